@@ -1,0 +1,1 @@
+"""A time-aware scoring service."""

@@ -1,0 +1,1 @@
+"""Fetch, route, featurize, run, observe. Knows no HTTP."""

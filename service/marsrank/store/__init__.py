@@ -1,0 +1,1 @@
+"""Keeps histories and the item feed, in Redis or SQLite."""
