@@ -1,0 +1,92 @@
+"""The options that say how to read a user's files, written once for every command that reads some."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from marsrank.logs.options import DateOrder, ReadOptions
+
+Result = TypeVar("Result")
+
+
+def _option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading files")
+
+
+def _read_options(
+    column: Annotated[
+        list[str] | None, _option("--column", "OURS=YOURS", "Map a column, as in user_id=CustomerID. Repeatable.")
+    ] = None,
+    columns: Annotated[str | None, _option("--columns", "A,B,C", "Name the columns of events with no header.")] = None,
+    item_columns: Annotated[
+        str | None, _option("--item-columns", "A,B", "Name the columns of items with no header.")
+    ] = None,
+    where: Annotated[str | None, _option("--where", "SQL", "Keep only such events, as in 'quantity > 0'.")] = None,
+    label: Annotated[str | None, _option("--label", "SQL", "Derive the 0/1 label, as in 'rating >= 8'.")] = None,
+    skip_bad_rows: Annotated[bool, _option("--skip-bad-rows", None, "Count bad rows and go on without them.")] = False,
+    timezone: Annotated[str, _option("--timezone", "ZONE", "The zone of times that name none.")] = "UTC",
+    date_order: Annotated[DateOrder | None, _option("--date-order", None, "How to read 01/02/2024.")] = None,
+    time_format: Annotated[
+        str | None, _option("--time-format", "FORMAT", "The strptime format of the times, as in %Y%m%d.")
+    ] = None,
+    delimiter: Annotated[
+        str | None, _option("--delimiter", "TEXT", "What parts the cells, if not one of , tab ; | ::")
+    ] = None,
+    encoding: Annotated[str, _option("--encoding", "NAME", "The encoding of text files, as in cp1252.")] = "utf-8",
+) -> ReadOptions:
+    return ReadOptions(
+        column=_mapping(column or []),
+        columns=_names(columns),
+        item_columns=_names(item_columns),
+        where=where,
+        label=label,
+        skip_bad_rows=skip_bad_rows,
+        timezone=timezone,
+        date_order=date_order,
+        time_format=time_format,
+        delimiter=_delimiter(delimiter),
+        encoding=encoding,
+    )
+
+
+def _mapping(pairs: list[str]) -> dict[str, str]:
+    mapping: dict[str, str] = {}
+    for pair in pairs:
+        ours, _, theirs = (part.strip() for part in pair.partition("="))
+        if not ours or not theirs:
+            raise typer.BadParameter(f"{pair!r} is not OURS=YOURS, as in user_id=CustomerID", param_hint="--column")
+        if mapping.setdefault(ours, theirs) != theirs:
+            raise typer.BadParameter(f"{ours!r} is mapped twice", param_hint="--column")
+    return mapping
+
+
+def _names(text: str | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",")) if text else ()
+
+
+def _delimiter(text: str | None) -> str | None:
+    if text in ("tab", r"\t"):
+        return "\t"
+    if text and (len(text.encode()) > 4 or set(text) & set('"\r\n')):
+        raise typer.BadParameter("must be 1 to 4 bytes, with no quote or line end", param_hint="--delimiter")
+    return text
+
+
+def reads_log(command: Callable[..., Result]) -> Callable[..., Result]:
+    """Replaces the command's parameter `options: ReadOptions` with the options that make one."""
+    reading = inspect.signature(_read_options).parameters
+    signature = inspect.signature(command, eval_str=True)
+    own = [parameter for name, parameter in signature.parameters.items() if name != "options"]
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *reading.values())]
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> Result:
+        options = _read_options(**{name: given.pop(name) for name in reading if name in given})
+        return command(**given, options=options)
+
+    with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_options

@@ -1,0 +1,82 @@
+"""What a log holds, as far as it decides what can be learned from it."""
+
+from dataclasses import dataclass
+
+from marsrank.contract.events import DAY_MS
+from marsrank.contract.routes import TIER_STARTS, TIERS
+from marsrank.logs.sql import Database
+
+RESOLUTIONS_MS = {"days": DAY_MS, "hours": 3_600_000, "minutes": 60_000, "seconds": 1000, "milliseconds": 1}
+# A row with label 0 never enters a history, and one that is repeated enters it once.
+HISTORIES = "(SELECT DISTINCT user_id, item_id, timestamp_ms, action FROM events WHERE label IS DISTINCT FROM 0)"
+
+
+@dataclass(frozen=True)
+class Profile:
+    users: int
+    items: int
+    items_with_category: int
+    first_ms: int
+    last_ms: int
+    labels: dict[int | None, int]
+    actions: dict[str, int]  # the most frequent
+    users_by_tier: dict[str, int]
+    history_events: int
+    steps: int  # pairs of consecutive events of one user
+    steps_apart: int  # those of them with time in between
+    resolution: str
+
+    @classmethod
+    def of(cls, db: Database) -> "Profile":
+        users, items, first_ms, last_ms = db.execute(
+            "SELECT count(DISTINCT user_id), count(DISTINCT item_id), min(timestamp_ms), max(timestamp_ms) FROM events"
+        ).fetchall()[0]
+        (with_category,) = db.execute("""SELECT count(*) FROM items SEMI JOIN events USING (item_id)
+            WHERE json_exists(attributes, 'category')""").fetchall()[0]
+        lengths = db.execute(f"""SELECT length, count(*), sum(moments) FROM (
+            SELECT sum(events) AS length, count(*) AS moments
+            FROM (SELECT user_id, count(*) AS events FROM {HISTORIES} GROUP BY user_id, timestamp_ms) GROUP BY user_id
+            ) GROUP BY 1""").fetchall()
+        active = sum(count for _, count, _ in lengths)
+        tiers = dict.fromkeys(TIERS, 0) | {TIERS[0]: users - active}
+        for length, count, _ in lengths:
+            tiers[TIERS[sum(length >= start for start in TIER_STARTS) - 1]] += count
+        history_events = sum(length * count for length, count, _ in lengths)
+        actions = db.execute("SELECT action, count(*) FROM events GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10").fetchall()
+        return cls(
+            users=users,
+            items=items,
+            items_with_category=with_category,
+            first_ms=first_ms,
+            last_ms=last_ms,
+            labels=dict(db.execute("SELECT label, count(*) FROM events GROUP BY 1").fetchall()),
+            actions=dict(actions),
+            users_by_tier=tiers,
+            history_events=history_events,
+            steps=history_events - active,
+            steps_apart=sum(moments for *_, moments in lengths) - active,
+            resolution=_resolution(db, first_ms),
+        )
+
+    def decay_verdict(self) -> str:
+        if not self.steps_apart:
+            return "cannot be learned: no user has events at two different times"
+        apart = f"{self.steps_apart / self.steps:.0%} of a user's consecutive events differ in time"
+        if self.resolution == "days":
+            return f"can be learned over days, but not within a day: the times are whole days, and {apart}"
+        return f"can be learned: the times have {self.resolution}, and {apart}"
+
+
+def _resolution(db: Database, first_ms: int) -> str:
+    # Counted from the first event, because local midnights are no multiples of a day.
+    fits = ", ".join(f"bool_and((timestamp_ms - {first_ms}) % {unit} = 0)" for unit in RESOLUTIONS_MS.values())
+    fitting = db.execute(f"SELECT {fits} FROM events").fetchall()[0]
+    resolution = next(name for name, fit in zip(RESOLUTIONS_MS, fitting, strict=True) if fit)
+    if resolution != "hours":
+        return resolution
+    # Summer time moves a local midnight by an hour.
+    (hours,) = db.execute(f"SELECT list(DISTINCT (timestamp_ms - {first_ms}) // 3600000 % 24) FROM events").fetchall()[
+        0
+    ]
+    (span_ms,) = db.execute(f"SELECT max(timestamp_ms) - {first_ms} FROM events").fetchall()[0]
+    return "days" if set(hours) in ({0, 1}, {0, 23}) and span_ms > 2 * DAY_MS else "hours"

@@ -1,0 +1,51 @@
+"""The scratch database, and the only ways in which a user's text enters its SQL."""
+
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+Database = duckdb.DuckDBPyConnection
+
+
+def connect(folder: Path) -> Database:
+    db = duckdb.connect(
+        folder / "log.duckdb",
+        config={
+            "memory_limit": "1GB",
+            "temp_directory": str(folder / "spill"),
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        },
+    )
+    db.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'; PRAGMA disable_checkpoint_on_shutdown")
+    return db
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def scalar(db: Database, query: str) -> Any:
+    return db.execute(query).fetchall()[0][0]
+
+
+def cause_of(error: duckdb.Error) -> str:
+    """DuckDB's message without its class and the SQL that follows."""
+    return str(error).partition("\n")[0].split("Error: ", 1)[-1]
+
+
+def as_number(text: str) -> str:
+    """SQL for a cell as a finite number, else NULL."""
+    return f"CASE WHEN isfinite(TRY_CAST({text} AS DOUBLE)) THEN TRY_CAST({text} AS DOUBLE) END"
+
+
+def as_flag(text: str) -> str:
+    """SQL for a cell as 0 or 1, else NULL."""
+    return f"""CASE WHEN TRY_CAST({text} AS DOUBLE) IN (0, 1) THEN TRY_CAST({text} AS DOUBLE)::TINYINT
+        WHEN lower(trim({text})) IN ('true', 'yes') THEN 1 WHEN lower(trim({text})) IN ('false', 'no') THEN 0 END"""

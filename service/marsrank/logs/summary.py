@@ -1,0 +1,68 @@
+"""The account of a read: every row is kept, filtered, empty or bad."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+BAD_ROWS_SHOWN = 10
+
+
+def shown(value: str, limit: int = 80) -> str:
+    """A user's text, fit for a one-line message."""
+    return repr(value[:limit] + "..." if len(value) > limit else value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+@dataclass(frozen=True)
+class Fault:
+    subject: str  # a column, an option or "the row"
+    cause: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.cause}"
+
+
+@dataclass(frozen=True)
+class BadRow:
+    file: Path
+    line: int
+    fault: Fault
+    value: str | None = None
+    unit: str = "line"  # Parquet has rows
+
+    def __str__(self) -> str:
+        value = f" {shown(self.value)}" if self.value else ""
+        fix = f"; {self.fault.fix}" if self.fault.fix else ""
+        return f"{self.file}, {self.unit} {self.line}: {self.fault.subject}{value} {self.fault.cause}{fix}"
+
+
+@dataclass
+class Summary:
+    files: list[Path] = field(default_factory=list)
+    read: int = 0
+    kept: int = 0
+    filtered: int = 0
+    empty: int = 0
+    bad_by_cause: Counter[str] = field(default_factory=Counter)
+    first_bad: list[BadRow] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)  # our name -> the file's name, for every column
+    items: "Summary | None" = None  # the items file has an account of its own
+
+    @property
+    def bad(self) -> int:
+        return self.bad_by_cause.total()
+
+    def own_line(self) -> str:
+        source = self.files[0].name if len(self.files) == 1 else counted(len(self.files), "file")
+        dropped = {"filtered by --where": self.filtered, "empty": self.empty, "bad": self.bad}
+        counts = [f"{self.kept:,} kept", *(f"{count:,} {name}" for name, count in dropped.items() if count)]
+        causes = ", ".join(f"{cause}: {count:,}" for cause, count in self.bad_by_cause.most_common(3))
+        line = f"{counted(self.read, 'row')} of {source}: {', '.join(counts)}"
+        return f"{line} ({causes}{', ...' * (len(self.bad_by_cause) > 3)})" if causes else line
+
+    def __str__(self) -> str:
+        return f"Read {self.own_line()}" + (f"; and {self.items.own_line()}" if self.items else "")
