@@ -1,0 +1,15 @@
+"""How a store fails."""
+
+from marsrank.contract.errors import MarsrankError
+
+
+class StoreError(MarsrankError):
+    """The store did not do what was asked. The message gives the cause, never a password."""
+
+
+class Unreachable(StoreError):
+    """The store gave no answer: a write may or may not have landed, and asking again may work."""
+
+
+class Conflict(StoreError):
+    """Another writer changed the key first."""

@@ -1,0 +1,135 @@
+"""The packed record that holds one user.
+
+    header   stamp, event count, offset of the slots, deleted-until, trimmed-from, trimmed-until
+    names    the distinct actions, a msgpack array
+    slots    for each event: 6 bytes of time, then its action's place in `names` (1 byte; 2 above 256 names)
+    items    for each event: its item id, a msgpack string
+
+Each column is decoded by one call into C, and an event is appended without decoding any.
+"""
+
+import struct
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from msgspec import msgpack
+
+from marsrank.contract.arrays import Ints
+from marsrank.contract.events import Event
+from marsrank.store.errors import StoreError
+from marsrank.store.history import History
+from marsrank.store.stamps import FORMAT, require_format
+
+HEADER = struct.Struct("<8sHIqqq")
+MOST_EVENTS = 65_535
+SLOT = 7
+
+_NAMES_AT = HEADER.size
+_BLANK = HEADER.pack(bytes([FORMAT]), 0, _NAMES_AT + 1, 0, 0, 0) + b"\x90"
+_TIME_MASK = np.array((1 << 48) - 1)
+_INT64 = np.dtype("<i8")
+_ARRAY_OF = struct.Struct(">BH")
+_encode = msgpack.Encoder().encode
+_decode_texts = msgpack.Decoder(list[str]).decode
+
+
+@dataclass(slots=True)
+class Record:
+    history: History
+    deleted_until_ms: int = 0
+    # The times of the oldest and newest event that the cap has pushed out; 0 if none.
+    trimmed_from_ms: int = 0
+    trimmed_until_ms: int = 0
+
+
+def unpack(packed: bytes | None) -> Record:
+    packed = packed or _BLANK
+    if packed[0] != FORMAT:
+        require_format(packed[0])
+    try:
+        _, count, slots_at, deleted_until, trimmed_from, trimmed_until = HEADER.unpack_from(packed)
+        names = _decode_texts(packed[_NAMES_AT:slots_at])
+        width = _slot_width(names)
+        items_at = slots_at + width * count
+        items = _decode_texts(_ARRAY_OF.pack(0xDC, count) + packed[items_at:])
+        slots = np.ndarray((count,), _INT64, packed, slots_at, (width,))  # each reads on into its neighbour
+        if len(names) == 1:
+            actions = names * count
+        else:
+            codes = packed[slots_at + 6 : items_at : SLOT] if width == SLOT else (slots >> 48 & 0xFFFF).tolist()
+            actions = [names[code] for code in codes]
+    except (struct.error, ValueError, TypeError, IndexError):
+        raise StoreError("a user's record in the store is damaged; delete the user to replace it") from None
+    return Record(History(slots & _TIME_MASK, items, actions), deleted_until, trimmed_from, trimmed_until)
+
+
+def pack(record: Record, stamp: bytes) -> bytes:
+    history = record.history
+    names = sorted(set(history.actions))
+    code_of = dict(zip(names, range(len(names)), strict=True))
+    codes = np.fromiter(map(code_of.__getitem__, history.actions), np.int64) if len(names) > 1 else 0
+    table = _encode(names)
+    marks = record.deleted_until_ms, record.trimmed_from_ms, record.trimmed_until_ms
+    header = HEADER.pack(stamp, len(history), _NAMES_AT + len(table), *marks)
+    return b"".join((header, table, pack_slots(history.times_ms, codes, _slot_width(names)), pack_items(history.items)))
+
+
+def pack_slots(times_ms: Ints, action_codes: Ints | int, width: int = SLOT) -> bytes:
+    slots = (times_ms | action_codes << 48).astype(_INT64, copy=False)
+    return slots.view(np.uint8).reshape(-1, 8)[:, :width].tobytes()
+
+
+def pack_items(items: list[str]) -> bytes:
+    array_header = 1 if len(items) < 16 else 3 if len(items) < 65_536 else 5
+    return _encode(items)[array_header:]
+
+
+def append(packed: bytes | None, event: Event, stamp: bytes, max_events: int) -> bytes | None:
+    """The record with one more event, or None unless the event is plainly newer than all that the record knows."""
+    packed = packed or _BLANK
+    if packed[0] != FORMAT or len(packed) < _NAMES_AT:
+        return None
+    time_ms, item, action = event
+    _, count, slots_at, deleted_until, trimmed_from, trimmed_until = HEADER.unpack_from(packed)
+    items_at = kept_items_at = slots_at + SLOT * count
+    newest_ms = int.from_bytes(packed[items_at - SLOT : items_at - 1], "little") if count else deleted_until
+    table, code = _intern(packed[_NAMES_AT:slots_at], action)
+    if time_ms <= newest_ms or count > max_events or not table:
+        return None
+    if count < max_events:
+        count += 1
+    else:
+        trimmed_until = int.from_bytes(packed[slots_at : slots_at + 6], "little")
+        trimmed_from = trimmed_from if 0 < trimmed_from < trimmed_until else trimmed_until
+        slots_at += SLOT
+        kept_items_at += _text_size(packed, items_at)
+    header = HEADER.pack(stamp, count, _NAMES_AT + len(table), deleted_until, trimmed_from, trimmed_until)
+    slot = (time_ms | code).to_bytes(SLOT, "little")
+    return b"".join((header, table, packed[slots_at:items_at], slot, packed[kept_items_at:], _encode(item)))
+
+
+@lru_cache(maxsize=512)
+def _intern(table: bytes, action: str) -> tuple[bytes, int]:
+    """The table of names with the action in it, and the action's bits of a slot. No table: repack the record."""
+    try:
+        names = _decode_texts(table)
+    except ValueError:
+        return b"", 0
+    if action in names and _slot_width(names) == SLOT:
+        return table, names.index(action) << 48
+    if len(names) < 16:  # only repacking drops the names that no event uses any more
+        return _encode([*names, action]), len(names) << 48
+    return b"", 0
+
+
+def _slot_width(names: list[str]) -> int:
+    return SLOT if len(names) <= 256 else SLOT + 1
+
+
+def _text_size(packed: bytes, at: int) -> int:
+    """The bytes that the msgpack string at this offset takes."""
+    if packed[at] < 0xC0:
+        return packed[at] - 0xA0 + 1
+    length_size = 1 << (packed[at] - 0xD9)
+    return 1 + length_size + int.from_bytes(packed[at + 1 : at + 1 + length_size])

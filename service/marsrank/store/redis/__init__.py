@@ -1,0 +1,1 @@
+"""The Redis backend: one server, a Sentinel group or a cluster."""

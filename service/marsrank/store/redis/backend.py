@@ -1,0 +1,112 @@
+"""The backend's operations as Redis commands."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, entry_token
+from marsrank.store.deadline import Deadline
+from marsrank.store.errors import Conflict, StoreError, Unreachable
+from marsrank.store.redis import scripts
+from marsrank.store.redis.link import Command
+from marsrank.store.redis.router import Lane, Router
+from marsrank.store.redis.url import Address, RedisUrl
+
+_KEYS_AT_ONCE = 500  # Redis serves nobody else while a command runs
+
+_Reads = list[tuple[bytes, asyncio.Future[bytes | None]]]
+
+
+class RedisBackend:
+    def __init__(self, url: RedisUrl, deadline_ms: float) -> None:
+        self.description = url.description
+        self._router = Router(url, deadline_ms)
+        self._deadline = Deadline(deadline_ms / 1000)
+        self._missed = f"the store {url.description} timed out: no answer within {deadline_ms:g} ms"
+        self._gathering: dict[Address | None, _Reads] = {}
+
+    def read_one(self, key: bytes) -> asyncio.Future[bytes | None]:
+        """The reads of one loop turn go out together, node by node so that one bad node fails only its own users."""
+        loop = asyncio.get_running_loop()
+        owner = self._router.owner(key)
+        reads = self._gathering.get(owner)
+        if reads is None:
+            reads = self._gathering[owner] = []
+            task = loop.create_task(self._read_gathered(owner))
+            self._deadline.watch(task, lambda: _fail(reads, self._missed))
+        future: asyncio.Future[bytes | None] = loop.create_future()
+        reads.append((key, future))
+        return future
+
+    async def _read_gathered(self, owner: Address | None) -> None:
+        reads = self._gathering.pop(owner)
+        try:
+            values = await self.read([key for key, _ in reads], "scores")
+        except StoreError as error:
+            _fail(reads, str(error))
+            return
+        for (_, future), value in zip(reads, values, strict=True):
+            if not future.done():
+                future.set_result(value)
+
+    async def read(self, keys: Sequence[bytes], lane: Lane = "bulk") -> list[bytes | None]:
+        groups = self._groups(keys)
+        values: list[bytes | None] = []
+        for reply in await self._router.run(lane, [g[0] for g in groups], [(b"MGET", *g) for g in groups]):
+            if isinstance(reply, StoreError):
+                raise reply
+            values += reply
+        return values
+
+    async def swap(self, changes: dict[bytes, tuple[bytes, bytes]], lifetime_ms: int) -> dict[bytes, StoreError]:
+        groups = self._groups(list(changes))
+        commands: list[Command] = [
+            (b"EVAL", scripts.SWAP, len(keys), *keys, lifetime_ms, *chain.from_iterable(map(changes.__getitem__, keys)))
+            for keys in groups
+        ]
+        failures: dict[bytes, StoreError] = {}
+        for keys, reply in zip(groups, await self._router.run("bulk", [g[0] for g in groups], commands), strict=True):
+            if isinstance(reply, StoreError):
+                failures |= dict.fromkeys(keys, reply)
+            elif reply:
+                failures |= dict.fromkeys(map(keys.__getitem__, reply), Conflict())
+        return failures
+
+    async def remove(self, keys: Sequence[bytes]) -> None:
+        for key in keys:
+            await self._run(key, (b"UNLINK", key))
+
+    async def append(self, log: bytes, writer: bytes, number_us: int, body: bytes) -> None:
+        arguments = writer, number_us, entry_token(writer, number_us), body, number_us - WRITER_MEMORY_US
+        await self._run(log, (b"EVAL", scripts.APPEND, 2, log, log + b":writers", *arguments))
+
+    async def entries(self, log: bytes, position: int) -> list[Entry]:
+        found = await self._run(log, (b"EVAL", scripts.ENTRIES, 1, log, position, ENTRY_BYTES_PER_READ))
+        return [Entry(int(position), token, body) for position, token, body in found]
+
+    async def trim(self, log: bytes, position: int) -> None:
+        await self._run(log, (b"XTRIM", log, b"MINID", position))
+
+    async def purge(self) -> None:
+        """Redis expires keys by itself."""
+
+    async def close(self) -> None:
+        await self._router.close()
+
+    async def _run(self, key: bytes, command: Command) -> Any:
+        (reply,) = await self._router.run("bulk", [key], [command])
+        if isinstance(reply, StoreError):
+            raise reply
+        return reply
+
+    def _groups(self, keys: Sequence[bytes]) -> list[Sequence[bytes]]:
+        """The keys that share a command. In a cluster each goes alone, which works even while its slot moves."""
+        size = 1 if self._router.is_cluster else _KEYS_AT_ONCE
+        return [keys[start : start + size] for start in range(0, len(keys), size)]
+
+
+def _fail(reads: _Reads, cause: str) -> None:
+    for _, future in reads:
+        if not future.done():
+            future.set_exception(Unreachable(cause))
