@@ -28,13 +28,12 @@ class Rewriter:
         lifetime_ms: int,
         landed: list[Outcome],
         abandoned: Callable[[], bool] = lambda: False,
-        probably_absent: bool = False,
     ) -> None:
         """Gives each key the value of `change(stored, wish, stamp)`, unless that is None. The outcome of each value
         that lands goes into `landed`, even if other keys then fail."""
 
-        async def attempt(keys: list[bytes], read_first: bool) -> list[bytes]:
-            stored = await self._backend.read(keys) if read_first and not abandoned() else [None] * len(keys)
+        async def attempt(keys: list[bytes]) -> list[bytes]:
+            stored = await self._backend.read(keys) if not abandoned() else []
             if abandoned():
                 return []
             stamp, changes, outcomes = new_stamp(), {}, {}
@@ -51,11 +50,11 @@ class Rewriter:
                     raise failure
             return list(failures)
 
-        keys = await attempt(list(wishes), not probably_absent)
+        keys = await attempt(list(wishes))
         if keys:
             # In turns, or n writers on one user would need n squared attempts.
             async with self._retry_turn:
-                while keys := await attempt(keys, True):
+                while keys := await attempt(keys):
                     await asyncio.sleep(random.random() * 0.002)
 
     async def _settle(self, changes: dict[bytes, tuple[bytes, bytes]], lifetime_ms: int) -> dict[bytes, StoreError]:

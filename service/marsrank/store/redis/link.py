@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from hiredis import pack_command
 from redis import exceptions
 from redis.asyncio.connection import Connection, SSLConnection
 
@@ -40,8 +41,7 @@ class Link:
 
     def call(self, commands: Sequence[Command]) -> asyncio.Future[list[Any]]:
         """The replies, one for each command; where there is none, an exception stands in its place."""
-        for command in commands:
-            self._outbox += self._connection.pack_command(*command)
+        self._outbox += map(pack_command, commands)  # redis-py's own adds a Python step for every argument
         future: asyncio.Future[list[Any]] = self._loop.create_future()
         self._calls.append((future, len(commands), []))
         self._silence.watch(future, self._time_out)

@@ -1,0 +1,1 @@
+"""Loads a whole log into the store, with no Python step for each event of a new user."""
