@@ -20,6 +20,9 @@ class Backend(Protocol):
 
     description: str
 
+    def warm(self) -> None:
+        """Starts connecting, so that the first burst of score requests does not spend its deadline on that."""
+
     def read_one(self, key: bytes) -> Awaitable[bytes | None]:
         """The read of a score request: it fails when the deadline passes."""
 

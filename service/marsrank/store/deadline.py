@@ -4,7 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
 
 
 class Deadline:
@@ -13,28 +12,36 @@ class Deadline:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._tick_s = min(seconds / 20, 0.025)
-        self._waits: deque[tuple[float, asyncio.Future[Any], Callable[[], object]]] = deque()
+        self._waits: deque[tuple[float, Callable[[], bool], Callable[[], object]]] = deque()
         self._counted_s = 0.0
         self._ticked_at = 0.0
 
-    def watch(self, future: asyncio.Future[Any], expire: Callable[[], object]) -> None:
-        """Calls `expire` if the future is not done in time."""
-        if not self._waits:
+    def watch(self, done: Callable[[], bool], expire: Callable[[], object]) -> None:
+        """Calls `expire` unless `done` turns true in time."""
+        waits = self._waits
+        if not waits:
             self._ticked_at = monotonic()
-            future.get_loop().call_later(self._tick_s, self._tick)
-        self._waits.append((self._now() + self._seconds, future, expire))
+            self._schedule(self._seconds)
+        elif waits[-1][1]():
+            waits.pop()  # frees a finished call's buffers now, not at the next tick
+        waits.append((self._now() + self._seconds, done, expire))
 
     def _now(self) -> float:
         return self._counted_s + min(monotonic() - self._ticked_at, self._seconds / 8)
 
+    def _schedule(self, left_s: float) -> None:
+        asyncio.get_running_loop().call_later(max(0.001, min(left_s, self._seconds / 10)), self._tick)
+
     def _tick(self) -> None:
         self._counted_s, self._ticked_at = self._now(), monotonic()
+        expired = []
         while self._waits:
-            due, future, expire = self._waits[0]
-            if not future.done():
+            due, done, expire = self._waits[0]
+            if not done():
                 if due > self._counted_s:
-                    future.get_loop().call_later(self._tick_s, self._tick)
-                    return
-                expire()
+                    self._schedule(due - self._counted_s)
+                    break
+                expired.append(expire)
             self._waits.popleft()
+        for expire in expired:
+            expire()

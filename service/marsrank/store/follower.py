@@ -8,6 +8,7 @@ from marsrank.store import changes
 from marsrank.store.backend import ENTRY_BYTES_PER_READ, Backend, Entry
 from marsrank.store.catalog import Catalog
 from marsrank.store.keys import Keys
+from marsrank.store.rounds import Rounds
 from marsrank.store.snapshots import START, Cursor, Snapshot, Snapshots
 
 COMPACT_FROM_BYTES = 1_000_000
@@ -20,20 +21,11 @@ class Follower:
         self._backend, self._log, self._snapshots, self._catalog = backend, keys.log, snapshots, catalog
         self._cursor: Cursor | None = None  # None: the catalogue must be loaded
         self._snapshot = Snapshot()  # the latest that we know of
-        self._turn = asyncio.Lock()
-        self._rounds_begun = 0
-        self._last_round_done = 0
+        self._rounds = Rounds()
 
     async def catch_up(self) -> None:
         """Applies every entry that was in the log at the call."""
-        begun_before = self._rounds_begun
-        async with self._turn:
-            if self._last_round_done > begun_before:  # concurrent writers share one round
-                return
-            self._rounds_begun += 1
-            while self._cursor is None or not await self._read_on(self._cursor):
-                await self._reload()
-            self._last_round_done = self._rounds_begun
+        await self._rounds.join(self._catch_up)
 
     async def compact(self) -> None:
         """Writes a snapshot if the log has outgrown the last one, so the work is in proportion to the events."""
@@ -49,6 +41,10 @@ class Follower:
             # The previous generation stays, so that workers a little behind need not reload.
             if head.current.cursor < saved.cursor:
                 await self._backend.trim(self._log, head.current.cursor[0])
+
+    async def _catch_up(self) -> None:
+        while self._cursor is None or not await self._read_on(self._cursor):
+            await self._reload()
 
     def _outgrown(self) -> bool:
         if self._cursor is None or self._cursor == START:

@@ -4,12 +4,14 @@ import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from marsrank.contract.events import Event
 from marsrank.contract.trend import Counts
 from marsrank.store import changes
 from marsrank.store.backend import Backend
 from marsrank.store.keys import Keys
+from marsrank.store.rounds import Rounds
 from marsrank.store.snapshots import Snapshots
 
 _MOST_WAITING_ROWS = 2_000_000
@@ -20,7 +22,6 @@ class _Writer:
 
     def __init__(self) -> None:
         self.name = os.urandom(8)
-        self.turn = asyncio.Lock()
         self._number_us = 0
 
     def next_number(self) -> int:
@@ -32,10 +33,18 @@ class Publisher:
     def __init__(self, backend: Backend, keys: Keys, snapshots: Snapshots) -> None:
         self._backend, self._log, self._snapshots = backend, keys.log, snapshots
         self._counts_writer, self._items_writer = _Writer(), _Writer()
+        self._flushes, self._items_turn = Rounds(), asyncio.Lock()
         self._waiting: deque[changes.Counted] = deque()
         self._waiting_rows = 0
+        self._events: list[Event] = []
         self._unanswered: tuple[int, bytes] | None = None
         self._format_marked = False
+
+    def count_events(self, events: Sequence[Event]) -> None:
+        """Concurrent writes are summed in one go, at the next `flush`."""
+        self._events += events
+        if len(self._events) >= changes.ROWS_AT_ONCE:
+            self._sum_events()
 
     def count(self, counts: Counts) -> None:
         """Keeps the counts until a `flush` succeeds. In a very long outage, counts are lost rather than memory."""
@@ -44,19 +53,26 @@ class Publisher:
             self._waiting_rows += len(counts.items)
 
     async def flush(self) -> None:
-        writer = self._counts_writer
-        async with writer.turn:
-            while self._unanswered or self._waiting:
-                self._unanswered = self._unanswered or (writer.next_number(), self._next_body())
-                await self._append(writer, *self._unanswered)
-                self._unanswered = None
+        await self._flushes.join(self._flush)
 
     async def describe(self, attributes: Mapping[str, str], abandoned: Callable[[], bool] = lambda: False) -> None:
         """Not kept if it fails: landing late, it could undo a newer change."""
         body = changes.encode([changes.Described(list(attributes), list(attributes.values()))])
-        async with self._items_writer.turn:
+        async with self._items_turn:
             if not abandoned():
                 await self._append(self._items_writer, self._items_writer.next_number(), body)
+
+    async def _flush(self) -> None:
+        self._sum_events()
+        while self._unanswered or self._waiting:
+            self._unanswered = self._unanswered or (self._counts_writer.next_number(), self._next_body())
+            await self._append(self._counts_writer, *self._unanswered)
+            self._unanswered = None
+
+    def _sum_events(self) -> None:
+        if self._events:
+            events, self._events = self._events, []
+            self.count(changes.count_events(events))
 
     def _next_body(self) -> bytes:
         taken, rows = [], 0

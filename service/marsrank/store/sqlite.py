@@ -40,6 +40,9 @@ class SqliteBackend:
         self._reader: sqlite3.Connection | None = None
         self._writer: sqlite3.Connection | None = None
 
+    def warm(self) -> None:
+        """Any read opens the file."""
+
     async def read_one(self, key: bytes) -> bytes | None:
         reader = self._reader or await self._open()
         try:

@@ -13,7 +13,6 @@ from marsrank.contract.errors import MarsrankError
 from marsrank.contract.events import DAY_MS, Event
 from marsrank.contract.routes import STORED_EVENTS
 from marsrank.store.catalog import Catalog
-from marsrank.store.changes import count_events
 from marsrank.store.deadline import Deadline
 from marsrank.store.errors import StoreError, Unreachable
 from marsrank.store.follower import Follower
@@ -67,6 +66,7 @@ class Store:
     async def check(self) -> None:
         """Reaches the store and verifies its format."""
         await self._snapshots.head()
+        self._backend.warm()
 
     async def history(self, user_id: str) -> History:
         return unpack(await self._backend.read_one(self.keys.user(user_id))).history
@@ -89,8 +89,7 @@ class Store:
                 )
             finally:
                 new.extend(chain.from_iterable(landed))
-                if new:
-                    self.publisher.count(count_events(new))
+                self.publisher.count_events(new)
 
         if wishes:
             await self._write(write, needs_refresh=lambda: bool(new))
@@ -121,6 +120,7 @@ class Store:
         while True:
             try:
                 await self.refresh()
+                self._backend.warm()
                 await self.follower.compact()
                 if monotonic() > purge_at:
                     purge_at = monotonic() + _PURGE_EVERY_S
@@ -182,5 +182,5 @@ class Store:
         task = asyncio.create_task(run())
         self._writes.add(task)
         task.add_done_callback(self._writes.discard)
-        self._write_deadline.watch(answer, reply)
+        self._write_deadline.watch(answer.done, reply)
         await answer

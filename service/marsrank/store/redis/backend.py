@@ -2,56 +2,33 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, entry_token
-from marsrank.store.deadline import Deadline
-from marsrank.store.errors import Conflict, StoreError, Unreachable
+from marsrank.store.errors import Conflict, StoreError
 from marsrank.store.redis import scripts
 from marsrank.store.redis.link import Command
 from marsrank.store.redis.router import Lane, Router
-from marsrank.store.redis.url import Address, RedisUrl
-
-_KEYS_AT_ONCE = 500  # Redis serves nobody else while a command runs
-
-_Reads = list[tuple[bytes, asyncio.Future[bytes | None]]]
+from marsrank.store.redis.score_reads import ScoreReads
+from marsrank.store.redis.url import RedisUrl
 
 
 class RedisBackend:
     def __init__(self, url: RedisUrl, deadline_ms: float) -> None:
         self.description = url.description
         self._router = Router(url, deadline_ms)
-        self._deadline = Deadline(deadline_ms / 1000)
-        self._missed = f"the store {url.description} timed out: no answer within {deadline_ms:g} ms"
-        self._gathering: dict[Address | None, _Reads] = {}
+        self._score_reads = ScoreReads(self._router, partial(self.read, lane="scores"), deadline_ms, url.description)
+
+    def warm(self) -> None:
+        self._router.open_score_links()
 
     def read_one(self, key: bytes) -> asyncio.Future[bytes | None]:
-        """The reads of one loop turn go out together, node by node so that one bad node fails only its own users."""
-        loop = asyncio.get_running_loop()
-        owner = self._router.owner(key)
-        reads = self._gathering.get(owner)
-        if reads is None:
-            reads = self._gathering[owner] = []
-            task = loop.create_task(self._read_gathered(owner))
-            self._deadline.watch(task, lambda: _fail(reads, self._missed))
-        future: asyncio.Future[bytes | None] = loop.create_future()
-        reads.append((key, future))
-        return future
-
-    async def _read_gathered(self, owner: Address | None) -> None:
-        reads = self._gathering.pop(owner)
-        try:
-            values = await self.read([key for key, _ in reads], "scores")
-        except StoreError as error:
-            _fail(reads, str(error))
-            return
-        for (_, future), value in zip(reads, values, strict=True):
-            if not future.done():
-                future.set_result(value)
+        return self._score_reads.read(key)
 
     async def read(self, keys: Sequence[bytes], lane: Lane = "bulk") -> list[bytes | None]:
-        groups = self._groups(keys)
+        groups = self._router.groups(keys)
         values: list[bytes | None] = []
         for reply in await self._router.run(lane, [g[0] for g in groups], [(b"MGET", *g) for g in groups]):
             if isinstance(reply, StoreError):
@@ -60,7 +37,7 @@ class RedisBackend:
         return values
 
     async def swap(self, changes: dict[bytes, tuple[bytes, bytes]], lifetime_ms: int) -> dict[bytes, StoreError]:
-        groups = self._groups(list(changes))
+        groups = self._router.groups(list(changes))
         commands: list[Command] = [
             (b"EVAL", scripts.SWAP, len(keys), *keys, lifetime_ms, *chain.from_iterable(map(changes.__getitem__, keys)))
             for keys in groups
@@ -99,14 +76,3 @@ class RedisBackend:
         if isinstance(reply, StoreError):
             raise reply
         return reply
-
-    def _groups(self, keys: Sequence[bytes]) -> list[Sequence[bytes]]:
-        """The keys that share a command. In a cluster each goes alone, which works even while its slot moves."""
-        size = 1 if self._router.is_cluster else _KEYS_AT_ONCE
-        return [keys[start : start + size] for start in range(0, len(keys), size)]
-
-
-def _fail(reads: _Reads, cause: str) -> None:
-    for _, future in reads:
-        if not future.done():
-            future.set_exception(Unreachable(cause))

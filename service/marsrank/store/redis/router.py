@@ -20,13 +20,15 @@ Lane = Literal["scores", "bulk", "discovery"]
 
 _REDISCOVER_S = 1.0
 _MOST_HOPS = 4
+_KEYS_AT_ONCE = 500  # Redis serves nobody else while a command runs
 
 
 class Router:
     def __init__(self, url: RedisUrl, deadline_ms: float) -> None:
         self._url = url
-        self.is_cluster = url.topology == "cluster"
+        self._is_cluster = url.topology == "cluster"
         self._owners: list[Address] = [] if url.topology else url.addresses  # one, or one for each slot
+        self._primaries = set(self._owners)
         self._informants = list(url.addresses)
         self._links: dict[tuple[Lane, Address], Link] = {}
         self._silence = Deadline(max(2.0, deadline_ms / 1000))
@@ -35,20 +37,31 @@ class Router:
         self._discovered_at = 0.0
         self._closed = False
 
-    def owner(self, key: bytes) -> Address | None:
-        if not self._owners:
+    def groups(self, keys: Sequence[bytes]) -> list[Sequence[bytes]]:
+        """The keys that share a command. In a cluster each goes alone, which works even while its slot moves."""
+        size = 1 if self._is_cluster else _KEYS_AT_ONCE
+        return [keys] if len(keys) <= size else [keys[start : start + size] for start in range(0, len(keys), size)]
+
+    def score_link(self, key: bytes) -> Link | None:
+        if self._url.topology:
+            self._rediscover_if_due()
+        if self._closed or not self._owners:
             return None
-        return self._owners[key_slot(key) if self.is_cluster else 0]
+        return self._link("scores", self._owners[key_slot(key) if self._is_cluster else 0])
+
+    def open_score_links(self) -> None:
+        for address in () if self._closed else self._primaries:
+            self._link("scores", address)
 
     async def run(self, lane: Lane, keys: Sequence[bytes], commands: Sequence[Command]) -> list[Any]:
         """Each command's reply or StoreError; `keys` has one key of each. A command may be sent twice."""
-        if self._url.topology and (not self._owners or monotonic() > self._discovered_at + _REDISCOVER_S):
-            discovery = self._rediscover()  # also when nothing fails: a frozen or demoted primary gives no sign
-            if not self._owners and (error := await asyncio.shield(discovery)):
+        if self._url.topology:
+            discovery = self._rediscover_if_due()
+            if discovery and not self._owners and (error := await asyncio.shield(discovery)):
                 return [explain(error, self._url)] * len(commands)
         if self._closed:
             return [Unreachable("the store was closed")] * len(commands)
-        if self.is_cluster:
+        if self._is_cluster:
             replies = await self._spread(lane, keys, commands)
         else:
             replies = await self._call(lane, self._owners[0], commands)
@@ -60,10 +73,10 @@ class Router:
 
     async def close(self) -> None:
         self._closed = True
-        if self._discovery:
-            self._discovery.cancel()
         for link in list(self._links.values()):
             await link.close()
+        if self._discovery:
+            await self._discovery
 
     async def _call(self, lane: Lane, address: Address, commands: Sequence[Command]) -> list[Any]:
         link = self._link(lane, address)
@@ -108,8 +121,10 @@ class Router:
                 break
         return replies
 
-    def _rediscover(self) -> asyncio.Task[Exception | None]:
-        if self._discovery is None or self._discovery.done():
+    def _rediscover_if_due(self) -> asyncio.Task[Exception | None] | None:
+        """Also when nothing has failed: a frozen or superseded primary gives no sign."""
+        due = not self._owners or monotonic() > self._discovered_at + _REDISCOVER_S
+        if due and (self._discovery is None or self._discovery.done()):
             self._discovered_at = monotonic()
             self._discovery = asyncio.create_task(self._discover())
         return self._discovery
@@ -117,10 +132,12 @@ class Router:
     async def _discover(self) -> Exception | None:
         question: Command = (b"SENTINEL", b"GET-MASTER-ADDR-BY-NAME", self._url.service.encode())
         error: Exception = exceptions.ConnectionError("the store was closed")
-        for _ in range(0 if self._closed else len(self._informants)):
+        for _ in range(len(self._informants)):
+            if self._closed:
+                break
             informant = self._informants[0]
             (reply,) = await self._call(
-                "discovery", informant, [(b"CLUSTER", b"SLOTS") if self.is_cluster else question]
+                "discovery", informant, [(b"CLUSTER", b"SLOTS") if self._is_cluster else question]
             )
             if reply and not isinstance(reply, Exception):
                 self._learn(reply, informant)
@@ -130,14 +147,16 @@ class Router:
         return error
 
     def _learn(self, reply: list[Any], informant: Address) -> None:
-        if not self.is_cluster:
+        if not self._is_cluster:
             self._owners = [(reply[0].decode(), int(reply[1]))]
+            self._primaries = set(self._owners)
             return
         owners = [informant] * REDIS_CLUSTER_HASH_SLOTS
-        known = [informant]
+        primaries, known = set(), [informant]
         for first, last, *nodes in reply:
             addresses = [(host.decode() if host else informant[0], port) for host, port, *_ in nodes]
             owners[first : last + 1] = [addresses[0]] * (last + 1 - first)
+            primaries.add(addresses[0])
             known += addresses
-        self._owners = owners
+        self._owners, self._primaries = owners, primaries
         self._informants = list(dict.fromkeys(known + self._url.addresses))
