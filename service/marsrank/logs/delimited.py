@@ -23,7 +23,7 @@ class Delimited(Source):
         self._rejected = f"rejected_{staged.stem}"
         cells = [f"c{at}" for at in range(len(header.names))]
         self.columns = [
-            Column(name, f"nullif(trim({cell}, ' \t\xa0'), '')" if header.padded else cell)
+            Column(name, _unpadded(cell) if header.padded else cell)
             for name, cell in zip(header.names, cells, strict=True)
         ]
         self.relation = f"""read_csv({literal(staged)}, auto_detect = false, header = false, skip = {header.line},
@@ -94,6 +94,13 @@ class Delimited(Source):
             ),
             "LINE SIZE OVER MAXIMUM": TOO_LONG,
         }.get(kind, STRAY_QUOTE)
+
+
+def _unpadded(cell: str) -> str:
+    trimmed = f"trim({cell}, ' \t\xa0')"
+    # DuckDB leaves the quotes on a cell that has more than one space before them.
+    is_quoted = f"""regexp_full_match({cell}, '  +".*" *')"""
+    return f"""nullif(if({is_quoted}, replace({trimmed}[2:-2], '""', '"'), {trimmed}), '')"""
 
 
 def _blank_first_lines(staged: Path, count: int) -> None:

@@ -27,7 +27,11 @@ COLUMNS = {
 }
 NOT_COMPUTED = "does not come to true or false"
 NOT_COMPUTED_FIX = "is a cell empty, or no number? Rule that out first, as in --where 'x IS NOT NULL AND x > 0'"
-AMBIGUOUS_DAY = Fault("timestamp", "could have the day or the month first", "give --date-order dmy or --date-order mdy")
+AMBIGUOUS_DAY = Fault(
+    "timestamp",
+    "is in an order of day, month and year that the log's dates do not settle",
+    "give --date-order dmy, --date-order mdy or --time-format",
+)
 
 
 def read_events(db: Database, folder: Path, paths: list[Path], options: ReadOptions, features: FeatureKinds) -> Summary:
@@ -90,13 +94,14 @@ def _read_rare_times(rows: Rows, times: Times, order: DateOrder | None) -> None:
     pending = "split JOIN days USING (day_text) WHERE verdict ISNULL"
     if order is None and not times.time_format:
         verdict = rows.verdict([Check("true", AMBIGUOUS_DAY)])
-        unsettled = f"SELECT file, ordinality, {verdict}, time_text FROM {pending} AND dmy IS DISTINCT FROM mdy"
+        unsettled = f"""SELECT file, ordinality, {verdict}, time_text
+            FROM {pending} AND (dmy IS DISTINCT FROM mdy OR dmy <> ymd)"""
         if ambiguous := rows.bad_rows(unsettled):
             raise MarsrankError(str(ambiguous[0]))
     checks = [Check(fails, fault) for fails, fault in times.faults("ms")]
     if order and not times.time_format:
-        other_order = Fault("timestamp", f"does not fit --date-order {order}")
-        checks.insert(0, Check("ms ISNULL AND other_order", other_order))
+        other_order = Fault("timestamp", f"is no date in the order {order}", "check --date-order")
+        checks.insert(0, Check("other_order", other_order))
     # Inserting and deleting works out of core; updating does not.
     rows.db.execute(f"""
         DELETE FROM events WHERE time_text NOTNULL AND verdict ISNULL;
@@ -104,6 +109,7 @@ def _read_rare_times(rows: Rows, times: Times, order: DateOrder | None) -> None:
         SELECT * EXCLUDE (part, day_text, ms, other_order) REPLACE (
             {times.valid("ms")} AS timestamp_ms, {rows.verdict(checks)} AS verdict, NULL AS time_text,
             if({times.valid("ms")} ISNULL, time_text, NULL) AS bad_value)
-        FROM (SELECT split.*, {rare_ms(times, order or "dmy")} AS ms, dmy IS DISTINCT FROM mdy AS other_order
+        FROM (SELECT split.*, {rare_ms(times, order or "dmy")} AS ms,
+                {order or "dmy"} ISNULL AND coalesce(dmy, mdy) NOTNULL AS other_order
             FROM {pending});
         DROP TABLE split; DROP TABLE days""")

@@ -59,18 +59,18 @@ class Expression:
             raise MarsrankError(f"{self._where}: give one SQL expression, such as rating >= 8")
         return tree
 
-    def _bind(self, node: Node, use: Use | None) -> None:
+    def _bind(self, node: Node, use: Use | None, hides_null: bool = False) -> None:
         if node["class"] in ("SUBQUERY", "STAR", "WINDOW"):
             raise MarsrankError(f"{self._where}: an expression may only use the cells of its own row")
         if node["class"] == "COLUMN_REF":
-            typed = _root(self._parse(self._typed(self._column(node).text, use)))
+            typed = _root(self._parse(self._typed(self._column(node).text, use, hides_null)))
             node.clear()
             node.update(typed)
             return
         operands = list(_operands(node))
         inner = self._use(node, operands, use)
         for operand in operands:
-            self._bind(operand, inner)
+            self._bind(operand, inner, hides_null or _has_fallback(node))
 
     def _column(self, node: Node) -> Column:
         name = ".".join(node["column_names"])
@@ -84,9 +84,11 @@ class Expression:
         self._mentioned[name] = column
         return column
 
-    def _typed(self, text: str, use: Use | None) -> str:
+    def _typed(self, text: str, use: Use | None, hides_null: bool) -> str:
+        if use == "number" and not hides_null:
+            return as_number(text)
         if use == "number":
-            # The cast of a word fails the row, where a NULL could pass for an empty cell.
+            # A word must fail the row here, since its NULL would pass for an empty cell.
             return f"coalesce({as_number(text)}, CAST('not a number: ' || {text} AS DOUBLE))"
         if use == "time":
             return f"timezone({literal(self._times.timezone)}, to_timestamp(({self._times.usual_ms(text)}) / 1000))"
@@ -98,7 +100,7 @@ class Expression:
             return "number"
         if node["class"] == "FUNCTION":
             return "text"
-        if node["type"] == "OPERATOR_COALESCE" or node["class"] == "CASE":
+        if _has_fallback(node):
             return "number" if outer == "number" or any(map(_is_number, operands)) else "as it is"
         if not node["type"].startswith("COMPARE_"):
             return "as it is"
@@ -131,6 +133,10 @@ def _operands(holder: Node | list[Any]) -> Iterator[Node]:
             yield value
         elif isinstance(value, dict | list):
             yield from _operands(value)
+
+
+def _has_fallback(node: Node) -> bool:
+    return node["type"] in ("OPERATOR_COALESCE", "CASE_EXPR")
 
 
 def _is_number(node: Node) -> bool:

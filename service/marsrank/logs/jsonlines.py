@@ -22,8 +22,8 @@ class JsonLines(Source):
         objects = f"""read_json_objects({literal(staged)}, format = 'newline_delimited', ignore_errors = true,
             hive_partitioning = false)"""
         # An optional key may first appear on the last line, so no sample will do.
-        found = db.execute(f"""SELECT DISTINCT unnest(keys) FROM (SELECT DISTINCT json_keys(json) AS keys FROM {objects})
-            ORDER BY 1 LIMIT {MOST_KEYS + 1}""").fetchall()
+        shapes = f"SELECT DISTINCT json_keys(json) AS keys FROM {objects}"
+        found = db.execute(f"SELECT DISTINCT unnest(keys) FROM ({shapes}) ORDER BY 1 LIMIT {MOST_KEYS + 1}").fetchall()
         if not 0 < len(found) <= MOST_KEYS:
             raise MarsrankError(f"{path}: is not JSON Lines; write one object a line, with 1 to {MOST_KEYS} keys")
         pointers = [literal("/" + key.replace("~", "~0").replace("/", "~1")) for (key,) in found]

@@ -46,6 +46,7 @@ def blank_broken_lines(staged: Path, delimiter: str) -> Quotes:
 def _row(delimiter: str, inside_quotes: bytes) -> bytes:
     between = re.escape(delimiter.encode())
     bare = rb"[^\n%s]*+" % between if len(delimiter.encode()) == 1 else rb"(?:(?!%s).)*+" % between
-    spaces = b"" if delimiter == " " else b" *+"
-    cell = rb'(?:%s"(?:%s++|"")*+"%s|(?!%s")%s)' % (spaces, inside_quotes, spaces, spaces, bare)
+    # As DuckDB has it: one space may come before the opening quote, and any number after the closing one.
+    before, after = (b"", b"") if delimiter == " " else (b" ?", b" *+")
+    cell = rb'(?:%s"(?:%s++|"")*+"%s|(?!%s")%s)' % (before, inside_quotes, after, before, bare)
     return rb"%s(?:%s%s)*+\n" % (cell, between, cell)

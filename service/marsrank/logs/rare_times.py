@@ -10,13 +10,14 @@ SPELLING = (
     r"(?:(?:t|:|,? +(?:at +)?)(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)? *(?:([ap])\.?m\.?)?"
     r" *(z|utc|gmt)? *(?:([+-])([01]?\d|2[0-3]):?([0-5]\d)?)?( \d{4})?)?$"
 )
+GROUPED_DIGITS = r"\d{1,3}([\pP\pZ]\d{3}){3,}"  # as a spreadsheet shows 1,710,498,600
 # Every separator has become a space by now.
 PLAIN_DAYS = ["%d %b %y", "%d %b %Y", "%d %B %y", "%d %B %Y", "%b %d %y", "%b %d %Y", "%B %d %y", "%B %d %Y"]
 YEAR_FIRST_DAYS = ["%Y %m %d", "%Y %b %d", "%Y %B %d", "%G w%V %u"]
 
 
 def split_times(db: Database, table: str) -> None:
-    """Makes `split`: the rows with a `time_text`, and its `part`s. And `days`: each day's text, read both ways."""
+    """Makes `split`: the rows with a `time_text`, and its `part`s. And `days`: each day's text, read every way."""
     text = r"lower(trim(regexp_replace(time_text, '[\s\pZ]+', ' ', 'g')))"
     # ISO 8601 may leave out the colons, and the minutes.
     text = rf"regexp_replace({text}, '(\d)t(\d\d)(\d\d)(\d\d)', '\1t\2:\3:\4')"
@@ -29,21 +30,24 @@ def split_times(db: Database, table: str) -> None:
 
         CREATE TEMP TABLE days AS
         SELECT day_text,
-            trim(regexp_replace(regexp_replace(day_text, '(\d)(st|nd|rd|th)\b', '\1'), '[-/., 年月日]+', ' ', 'g')) AS words,
+            regexp_replace(day_text, '(\d)(st|nd|rd|th)\b', '\1') AS cardinal,
+            trim(regexp_replace(cardinal, '[-/., 年月日]+', ' ', 'g')) AS words,
             CASE WHEN regexp_matches(words, '^\d{{8}}$') THEN try_strptime(words, '%Y%m%d')
                 WHEN regexp_matches(words, '^\d{{4}} ') THEN try_strptime(words, {YEAR_FIRST_DAYS})
                 ELSE try_strptime(replace(words, 'sept ', 'sep '), {PLAIN_DAYS}) END AS plain,
             coalesce(plain, try_strptime(words, ['%d %m %y', '%d %m %Y'])) AS dmy,
-            coalesce(plain, try_strptime(words, ['%m %d %y', '%m %d %Y'])) AS mdy
+            coalesce(plain, try_strptime(words, ['%m %d %y', '%m %d %Y'])) AS mdy,
+            if(regexp_full_match(words, '\d\d \d\d \d\d'), try_strptime(words, '%y %m %d'), NULL) AS ymd
         FROM (SELECT DISTINCT day_text FROM split)""")
 
 
 def proven_order(db: Database) -> DateOrder | None:
     """The order that some days need and none contradicts."""
-    day_first, month_first = db.execute(
-        "SELECT bool_or(dmy NOTNULL AND mdy ISNULL), bool_or(mdy NOTNULL AND dmy ISNULL) FROM days"
-    ).fetchall()[0]
-    if day_first == month_first:
+    # 24-03-15 proves nothing while every day could also start with its year.
+    day_first, month_first, maybe_year_first = db.execute("""
+        SELECT bool_or(mdy ISNULL), bool_or(dmy ISNULL), bool_and(coalesce(ymd <= now()::DATE + 1, false))
+        FROM days WHERE plain ISNULL AND coalesce(dmy, mdy) NOTNULL""").fetchall()[0]
+    if day_first == month_first or maybe_year_first:
         return None
     return "dmy" if day_first else "mdy"
 
@@ -59,7 +63,7 @@ def rare_ms(times: Times, order: DateOrder) -> str:
     offset = f"to_minutes(({_whole('zone_hours')} * 60 + {_whole('zone_minutes')}) * if(part.sign = '-', -1, 1))"
     grouped_digits = r"regexp_replace(time_text, '\D', '', 'g')"
     return rf"""CASE WHEN TRY_CAST(time_text AS DOUBLE) NOTNULL THEN {unix_ms("time_text")}
-        WHEN regexp_full_match(trim(time_text), '\d{{1,3}}([,.''\pZ\p{{Pf}}]\d{{3}}){{3,}}') THEN {unix_ms(grouped_digits)}
+        WHEN regexp_full_match(trim(time_text), '{GROUPED_DIGITS}') THEN {unix_ms(grouped_digits)}
         WHEN regexp_full_match(trim(time_text), '\d{{9,}},\d+') THEN {unix_ms("replace(time_text, ',', '.')")}
         WHEN part.utc <> '' OR part.sign <> '' THEN {utc_ms(f"{clock} - {offset}")}
         ELSE {times.local_ms(clock)} END"""

@@ -15,6 +15,7 @@ def connect(folder: Path) -> Database:
             "memory_limit": "1GB",
             "temp_directory": str(folder / "spill"),
             "preserve_insertion_order": False,
+            "force_compression": "uncompressed",  # on scratch data it would take two fifths of the time
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
         },

@@ -39,7 +39,7 @@ class Times:
             moment = f"try_strptime({text}, {literal(self.time_format)})"
             return utc_ms(moment) if "%z" in self.time_format.lower() else self.local_ms(moment)
         clock = f"TRY_CAST({text} AS TIMESTAMP)"
-        return f"""CASE WHEN NOT contains({text}, ':') AND TRY_CAST({text} AS DOUBLE) IS NOT NULL THEN {unix_ms(text)}
+        return f"""CASE WHEN NOT contains({text}, '-') AND TRY_CAST({text} AS DOUBLE) IS NOT NULL THEN {unix_ms(text)}
             WHEN regexp_full_match({text}, '{ISO_DAY}({ISO_CLOCK})?') THEN {self.local_ms(clock)}
             WHEN regexp_full_match({text}, '{ISO_DAY}{ISO_CLOCK}(Z|[+-]00:00)') THEN {utc_ms(clock)}
             WHEN regexp_full_match({text}, '{ISO_DAY}{ISO_CLOCK}[+-][01]\\d:[0-5]\\d')
