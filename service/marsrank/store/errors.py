@@ -11,5 +11,9 @@ class Unreachable(StoreError):
     """The store gave no answer: a write may or may not have landed, and asking again may work."""
 
 
+class Busy(StoreError):
+    """Another process holds the store's lock. Nothing was written, and asking again may work."""
+
+
 class Conflict(StoreError):
     """Another writer changed the key first."""

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from marsrank.contract.events import now_ms
 from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, entry_token
-from marsrank.store.errors import Conflict, StoreError, Unreachable
+from marsrank.store.errors import Busy, Conflict, StoreError
 from marsrank.store.stamps import FORMAT, STAMP_SIZE, require_format
 
 Result = TypeVar("Result")
@@ -117,13 +117,10 @@ class SqliteBackend:
         await self._delete("writers", "number_us < ?", now_ms() * 1000 - WRITER_MEMORY_US)
 
     async def close(self) -> None:
+        await self._on_thread(self._close_writer)
         if reader := self._reader:
             self._reader = None
             reader.close()
-        if self._writer:
-            await self._on_thread(self._writer.close)
-            self._writer = None
-        self._thread.shutdown()
 
     async def _delete(self, table: str, condition: str, *values: object) -> None:
         """In short transactions, so that other writers get their turns."""
@@ -168,13 +165,18 @@ class SqliteBackend:
             self._writer = db
         return self._writer
 
+    def _close_writer(self) -> None:
+        if writer := self._writer:
+            self._writer = None
+            writer.close()
+
     def _connect(self, lock_wait_s: float) -> sqlite3.Connection:
         return sqlite3.connect(self._path, lock_wait_s, isolation_level=None, check_same_thread=False)
 
     def _explain(self, error: sqlite3.Error | OSError) -> StoreError:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith("SQLITE_BUSY"):
-            return Unreachable(f"the store {self.description} timed out: another process holds its lock")
+            return Busy(f"the store {self.description} timed out: another process holds its lock")
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             return StoreError(f"the store {self.description} failed: disk full or not writable ({error})")
         return StoreError(f"the store {self.description} failed: {error}")

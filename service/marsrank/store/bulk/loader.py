@@ -10,7 +10,7 @@ from marsrank.contract.arrays import Flags, Ints
 from marsrank.contract.trend import Counts
 from marsrank.store.bulk.batches import Batch, SortedLog
 from marsrank.store.bulk.packing import first_records, packed_sizes
-from marsrank.store.errors import Unreachable
+from marsrank.store.errors import Busy, Unreachable
 from marsrank.store.merge import merge
 from marsrank.store.stamps import STAMP_SIZE
 from marsrank.store.store import Store
@@ -113,6 +113,6 @@ async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
     for attempt in range(1, _ATTEMPTS):
         try:
             return await step()
-        except Unreachable:
+        except (Unreachable, Busy):
             await asyncio.sleep(attempt)
     return await step()

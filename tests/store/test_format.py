@@ -1,0 +1,65 @@
+"""format-1.sql is a store as the first release wrote it. Never regenerate it: later releases must open it as it is."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from marsrank.store.store import StoreError
+from tests.store.samples import T0, assert_trend, attributes, events, stored
+
+LATE = [(T0 + 9000, "é\0", "buy"), (T0 + 9000, "é\0", "view")]
+
+
+@pytest.fixture
+def database(tmp_path, open_store):
+    open_store.url, open_store.namespace = f"sqlite:///{tmp_path}/store.db", "marsrank"
+    with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
+        db.executescript(Path(__file__).with_name("format-1.sql").read_text())
+        yield db
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def install(request, database):
+    """Redis holds the same keys and values as the file."""
+
+    def install():
+        if request.param == "redis":
+            server = request.getfixturevalue("own_redis")
+            for key, value in database.execute("SELECT key, value FROM records"):
+                server.command("SET", key, value)
+            for log, position, token, body in database.execute("SELECT * FROM entries ORDER BY position"):
+                server.command("XADD", log, f"{position}-0", "t", token, "b", body)
+
+    return install
+
+
+async def test_format_1_opens(install, open_store):
+    install()
+    store = open_store(max_events=4)
+    await store.check()
+    await store.refresh()
+    assert await stored(store, "ada") == events(2, 4) + LATE
+    assert await store.deleted_until(["ada", "gone"]) == [0, T0 + 999_999]
+    assert_trend(store.catalog, events(6) + LATE)
+    assert attributes(store.catalog, "00000001") == '{"category":"a|b"}'
+    assert attributes(store.catalog, "é\0") == '{"category":"c"}'
+    assert await store.add_events({"ada": events(12), "gone": events(12)}) == 6
+
+
+async def test_a_newer_format_is_refused_and_left_alone(database, install, open_store):
+    for key, value in database.execute("SELECT key, value FROM records").fetchall():
+        database.execute("UPDATE records SET value = ? WHERE key = ?", (b"\2" + value[1:], key))
+    install()
+    store = open_store()
+    writes = store.add_events({"ada": events(1, 99)}), store.delete_user("ada"), store.set_items({"a": "{}"})
+    for attempt in *writes, store.check(), store.refresh(), store.history("ada"):
+        with pytest.raises(StoreError, match=r"format 2.*reads format 1.*upgrade"):
+            await attempt
+
+
+async def test_a_newer_sqlite_schema_is_refused(database, open_store):
+    database.execute("PRAGMA user_version = 2")
+    with pytest.raises(StoreError, match="format 2"):
+        await open_store().check()

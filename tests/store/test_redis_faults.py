@@ -1,0 +1,172 @@
+"""One Redis server that is frozen, killed, full or locked."""
+
+import asyncio
+import shutil
+import time
+
+import pytest
+
+from marsrank.store.store import StoreError
+from tests.redis_servers import SecureRedisServer, wait_until
+from tests.store.samples import assert_trend, counted, events, eventually, following, stored
+
+
+async def test_a_store_starts_while_redis_is_down_and_recovers_by_itself(own_redis, open_store):
+    own_redis.kill()
+    store = open_store()
+    async with following(store):
+        for attempt in store.check(), store.history("u"), store.add_events({"u": events(1)}), store.delete_user("u"):
+            with pytest.raises(StoreError, match="is down"):
+                await attempt
+        own_redis.start()
+        await open_store().add_events({"u": events(2)})
+        await eventually(lambda: store.catalog.newest_ms)
+    assert await stored(store, "u") == events(2)
+
+
+async def test_after_a_restart_that_lost_everything_the_first_calls_work(own_redis, open_store):
+    store = open_store()
+    await store.add_events({"u": events(5, 900_000)})
+    assert await stored(store, "u")
+    catalog, rows = store.catalog, dict(store.catalog.rows)
+    own_redis.restart()  # the event loop is held, so the store has not seen its connections close
+    assert await stored(store, "u") == []
+    await store.add_events({"u": events(9)})
+    assert store.catalog is catalog and rows.items() <= catalog.rows.items()
+    assert_trend(catalog, events(9))
+
+
+async def test_flushed_scripts_are_no_fault(own_redis, open_store):
+    store = open_store()
+    await store.add_events({"u": events(1)})
+    own_redis.command("SCRIPT", "FLUSH")
+    assert await store.add_events({"u": events(2)}) == 1
+    assert await counted(store) == 2
+
+
+async def test_reads_of_a_frozen_redis_fail_by_the_deadline_on_one_connection(own_redis, open_store):
+    store = open_store(deadline_ms=50)
+    await store.add_events({f"u{number}": events(1, number) for number in range(8)})
+    await eventually(lambda: store.history("u0"))
+    own_redis.freeze()
+    for number in range(8):
+        faults = await asyncio.gather(*(store.history(f"u{number}") for _ in range(50)), return_exceptions=True)
+        assert all("no answer within 50 ms" in str(fault) for fault in faults)
+    own_redis.thaw()
+    with own_redis.client() as client:
+        assert client.info()["total_connections_received"] <= 4
+    await eventually(lambda: store.history("u0"))
+    assert await stored(store, "u7") == events(1, 7)
+
+
+async def test_time_in_which_the_worker_was_busy_is_not_the_stores_fault(own_redis, open_store):
+    async def request():
+        history = await store.history("u")
+        time.sleep(0.0003)
+        return len(history)
+
+    async def hog():
+        time.sleep(0.5)
+
+    store = open_store(deadline_ms=200)
+    await store.add_events({"u": events(3)})
+    assert await asyncio.gather(*(request() for _ in range(1000)), hog()) == [*[3] * 1000, None]
+
+
+async def test_concurrent_reads_share_one_command(own_redis, open_store):
+    store = open_store()
+    await asyncio.gather(*(store.history(f"u{number}") for number in range(300)))
+    with own_redis.client() as client:
+        assert client.info("commandstats")["cmdstat_mget"]["calls"] == 1
+
+
+async def test_a_write_sits_out_a_short_stall_with_one_copy_and_one_count(own_redis, open_store):
+    store = open_store(deadline_ms=100)
+    own_redis.command("CLIENT", "PAUSE", 300, "WRITE")
+    assert await store.add_events({"u": events(1)}) == 1
+    assert await stored(open_store(), "u") == events(1)
+    assert await counted(open_store()) == 1
+
+
+async def test_a_write_that_times_out_and_lands_later_is_counted_once(own_redis, open_store):
+    store, reader = open_store(), open_store()
+    own_redis.command("CLIENT", "PAUSE", 60_000, "WRITE")
+    with pytest.raises(StoreError, match="timed out"):
+        await store.add_events({"u": events(1)})
+    assert await stored(store, "u") == []
+    await asyncio.sleep(0.8)  # by now the connection that carried the write has been given up
+    own_redis.command("CLIENT", "UNPAUSE")
+    await eventually(lambda: counted(reader))
+    assert await store.add_events({"u": events(1)}) == 0
+    assert await counted(reader) == 1
+
+
+def fill_memory(server):
+    server.command("CONFIG", "SET", "maxmemory", 1)
+    return lambda: server.command("CONFIG", "SET", "maxmemory", 0)
+
+
+def break_disk(server):
+    folder = server.folder / "dump.rdb"
+    folder.mkdir()  # saving fails, as on a full disk
+    server.command("CONFIG", "SET", "save", "3600 1")
+    server.command("BGSAVE")
+    wait_until(lambda: b"rdb_last_bgsave_status:err" in server.command("INFO"), "the save to fail")
+    return lambda: (shutil.rmtree(folder), server.command("SAVE"))
+
+
+@pytest.mark.parametrize(("fault", "cause"), [(fill_memory, "out of memory"), (break_disk, "disk full")])
+async def test_a_full_redis_refuses_writes_with_the_cause_and_still_reads(own_redis, open_store, fault, cause):
+    store = open_store()
+    await store.add_events({"u": events(1)})
+    mend = fault(own_redis)
+    for write in store.add_events({"u": events(2)}), store.set_items({"a": "{}"}), store.delete_user("u"):
+        with pytest.raises(StoreError, match=cause):
+            await write
+    started_meanwhile = open_store()
+    await started_meanwhile.check()
+    assert (await stored(started_meanwhile, "u"), await counted(started_meanwhile)) == (events(1), 1)
+    mend()
+    assert await store.add_events({"u": events(2)}) == 1
+
+
+async def test_tls_and_an_acl_user_with_the_documented_permissions(open_store):
+    with SecureRedisServer() as server:
+        store = open_store(server.url, namespace="marsrank")
+        for user in range(8):
+            await store.add_events({f"u{user}": events(5000)})
+            await store.follower.compact()
+        await store.delete_user("u0")
+        assert await stored(store, "u1") == events(200, 4800)
+        assert await counted(open_store(server.url, namespace="marsrank")) == 40_000
+        assert "s3cret" not in store.description
+        for url, cause in (
+            (server.url.replace("s3cret", "s3cret-not"), "bad password"),
+            (server.url.replace(f"{server.USER}:{server.QUOTED_PASSWORD}@", ""), "bad password"),
+            (server.url.partition("?")[0], "certificate verify failed"),
+            (server.url, "permission"),  # another namespace
+        ):
+            with pytest.raises(StoreError, match=cause) as refusal:
+                await open_store(url).history("u")
+            assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("count", [50, 200])
+async def test_an_event_takes_at_most_twenty_bytes(own_redis, open_store, count):
+    store, actions = open_store(namespace="marsrank"), ["view", "click", "add_to_cart", "purchase"]
+    for time_ms, item, _ in events(count):
+        await store.add_events({"12345678": [(time_ms, item, actions[int(item) % 4])]})
+    assert own_redis.command("MEMORY", "USAGE", store.keys.user("12345678")) <= 20 * count
+
+
+async def test_only_user_keys_expire_counted_from_their_last_write(own_redis, open_store):
+    store = open_store(retention_days=2)
+    await store.add_events({"secret-name": events(1)})
+    key = store.keys.user("secret-name")
+    own_redis.command("EXPIRE", key, 100)
+    await store.add_events({"secret-name": events(2)})
+    await store.delete_user("deleted")
+    lifetimes = {name: own_redis.command("TTL", name) for name in own_redis.command("KEYS", "*")}
+    assert all(name.startswith(open_store.namespace.encode()) and b"secret" not in name for name in lifetimes)
+    assert 86_400 < lifetimes.pop(key) <= 2 * 86_400
+    assert set(lifetimes.values()) == {-1}

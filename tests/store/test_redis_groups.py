@@ -1,0 +1,64 @@
+"""Redis Cluster and Sentinel: slots that move and primaries that fail."""
+
+import asyncio
+
+import pytest
+
+from marsrank.store.store import StoreError
+from tests.redis_servers import RedisCluster, RedisSentinel
+from tests.store.samples import counted, events, eventually, stored
+
+
+async def test_a_slot_moves_under_a_user_and_under_the_catalogue(shared_cluster, open_store):
+    store, loop, written = open_store(shared_cluster.url), asyncio.get_running_loop(), []
+
+    async def write_and_read():
+        written.extend(events(1, len(written)))
+        assert await store.add_events({"u": written}) == 1
+        assert await stored(store, "u") == written
+        assert await counted(store) == len(written)
+
+    await write_and_read()
+    for key in store.keys.user("u"), store.keys.log:
+        await asyncio.to_thread(
+            shared_cluster.move_slot, key, lambda: asyncio.run_coroutine_threadsafe(write_and_read(), loop).result()
+        )
+        await write_and_read()
+
+
+async def test_a_cluster_node_given_as_a_plain_server_is_named(shared_cluster, open_store):
+    with pytest.raises(StoreError, match=r"use redis\+cluster://"):
+        await open_store(shared_cluster.nodes[0].url).add_events({f"u{n}": events(1) for n in range(50)})
+
+
+async def test_a_frozen_primary_fails_only_its_own_users_until_its_replica_takes_over(open_store):
+    with RedisCluster() as cluster:
+        store, users = open_store(cluster.url, deadline_ms=300), [f"u{number}" for number in range(30)]
+        await store.add_events(dict.fromkeys(users, events(1)))
+        victim = cluster.primary_of(store.keys.log)
+        hit = [cluster.primary_of(store.keys.user(user)) is victim for user in users]
+        victim.wait_for_replica()
+        victim.freeze()
+        answers = await asyncio.gather(*map(store.history, users), return_exceptions=True)
+        assert [isinstance(answer, StoreError) for answer in answers] == hit
+
+        async def recovered():
+            await store.add_events(dict.fromkeys(users, events(2)))
+            return await counted(store) == 60
+
+        await eventually(recovered, 40)
+        assert [await stored(store, user) for user in users] == [events(2)] * 30
+
+
+async def test_sentinel_failover_needs_no_restart(open_store):
+    with RedisSentinel() as group:
+        store = open_store(group.url)
+        await store.add_events({"u": events(1)})
+        for wrong, cause in ((group.PASSWORD, "bad password"), (group.NAME, "no such primary")):
+            with pytest.raises(StoreError, match=cause):
+                await open_store(group.url.replace(wrong, "wrong")).check()
+        group.primary.wait_for_replica()
+        group.primary.kill()
+        await eventually(lambda: store.history("u"), 40)
+        assert await store.add_events({"u": events(2)}) == 1
+        assert await counted(open_store(group.url)) == 2
