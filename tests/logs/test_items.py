@@ -59,3 +59,7 @@ def test_faults_of_features(read):
     features = {"price": "numeric"}
     assert "feature 'price' is in neither" in read.error(EVENTS, "item_id\na\n", features=features)
     assert "items.csv, line 2: price 'nan'" in read.error(EVENTS, "item_id,price\na,nan\n", features=features)
+
+
+def test_an_empty_items_file_is_an_error(read):
+    assert "items.csv: no items" in read.error(EVENTS, "item_id,category\n")

@@ -38,23 +38,24 @@ def open_log(
     item_files = list_files(items, without=events) if items else []
     with tempfile.TemporaryDirectory(prefix="marsrank-") as folder, connect(Path(folder)) as db:
         summary = read_events(db, Path(folder), event_files, options, features)
-        _refuse_bad_rows(summary, options)
-        if not summary.kept:
-            first = f". The first bad row is {summary.first_bad[0]}" if summary.first_bad else ""
-            raise MarsrankError(f"{events}: no events are left after reading {summary.own_line()}{first}")
+        _refuse_unusable(events, "events", summary, options)
         of_items = read_items(db, Path(folder), item_files, options, features)
-        _refuse_bad_rows(of_items, options)
+        if items:
+            _refuse_unusable(items, "items", of_items, options)
         _refuse_absent_columns([summary, of_items], options, features)
         summary.items = of_items if items else None
         yield Log(db, summary)
 
 
-def _refuse_bad_rows(summary: Summary, options: ReadOptions) -> None:
+def _refuse_unusable(path: Path, what: str, summary: Summary, options: ReadOptions) -> None:
     if summary.bad and not options.skip_bad_rows:
         raise MarsrankError(
             f"{summary.first_bad[0]} ({counted(summary.bad, 'bad row')} in all: `marsrank validate` lists them"
             ", --skip-bad-rows goes on without them)"
         )
+    if not summary.kept:
+        first = f". The first bad row is {summary.first_bad[0]}" if summary.first_bad else ""
+        raise MarsrankError(f"{path}: no {what} are left after reading {summary.own_line()}{first}")
 
 
 def _refuse_absent_columns(summaries: list[Summary], options: ReadOptions, features: FeatureKinds) -> None:
