@@ -1,15 +1,11 @@
 """The options that say how to read a user's files, written once for every command that reads some."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
+from marsrank.cli.groups import option_group
 from marsrank.logs.options import DateOrder, ReadOptions
-
-Result = TypeVar("Result")
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
@@ -75,18 +71,4 @@ def _delimiter(text: str | None) -> str | None:
     return text
 
 
-def reads_log(command: Callable[..., Result]) -> Callable[..., Result]:
-    """Replaces the command's parameter `options: ReadOptions` with the options that make one."""
-    reading = inspect.signature(_read_options).parameters
-    signature = inspect.signature(command, eval_str=True)
-    own = [parameter for name, parameter in signature.parameters.items() if name != "options"]
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *reading.values())]
-
-    @functools.wraps(command)
-    def with_options(**given: Any) -> Result:
-        options = _read_options(**{name: given.pop(name) for name in reading if name in given})
-        return command(**given, options=options)
-
-    with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_options
+reads_log = option_group("options", _read_options)

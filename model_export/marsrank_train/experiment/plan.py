@@ -1,0 +1,54 @@
+"""The studies that an experiment runs. Each is compared with its first variant."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from marsrank.contract.errors import MarsrankError
+from marsrank_train.models.backbones import MODEL_NAMES
+
+ABLATED = "din+mars"
+
+
+@dataclass(frozen=True)
+class Variant:
+    study: str
+    name: str
+    model: str
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+def all_variants() -> list[Variant]:
+    jitters = {f"last-event-jitter-{days}": {"t_now": "last_event", "jitter_days": days} for days in (0, 1, 3)}
+    tin_parts: dict[str, dict[str, Any]] = {
+        "tin-tte-p": {"encoding": "position"},
+        "tin-tte-t": {"encoding": "interval"},
+        "tin-coe": {"encoding": "chronological"},
+        "tin-no-tte": {"encoding": "none"},
+        "tin-no-ta": {"attention": False},
+        "tin-no-tr": {"representation": False},
+    }
+    return [
+        *(Variant("comparison", name, name) for name in MODEL_NAMES),
+        Variant("comparison", "dnn+mars-k1", "dnn+mars", {"mars": {"rates": 1}}),
+        *(Variant("rates", f"k{k}", ABLATED, {"mars": {"rates": k}}) for k in (4, 1, 2, 3, 6, 8)),
+        *(Variant("diversity", f"beta-{b}", ABLATED, {"mars": {"diversity": b}}) for b in (0.01, 0, 0.001, 0.05)),
+        Variant("t-now", "label-time", ABLATED, {"t_now": "label"}),
+        *(Variant("t-now", name, ABLATED, changes) for name, changes in jitters.items()),
+        Variant("time", "mars-alone", ABLATED, {"age_feature": False}),
+        Variant("time", "age-feature-alone", "din", {"age_feature": True}),
+        Variant("time", "mars-and-age-feature", ABLATED, {"age_feature": True}),
+        Variant("time", "fixed-rate-0.1", ABLATED, {"mars": {"fixed_rate_per_day": 0.1}}),
+        Variant("time", "summary-form", ABLATED, {"mars": {"form": "summary"}}),
+        *(Variant("tin-parts", name, "tin", {"tin": changes}) for name, changes in tin_parts.items()),
+    ]
+
+
+def choose_variants(names: list[str] | None) -> list[Variant]:
+    variants = all_variants()
+    if names is None:
+        return variants
+    known = dict.fromkeys([variant.study for variant in variants] + [variant.name for variant in variants])
+    wanted = {name.strip() for name in names}
+    if unknown := wanted - known.keys():
+        raise MarsrankError(f"--only: nothing is called {min(unknown)!r}; choose from {', '.join(known)}")
+    return [variant for variant in variants if {variant.study, variant.name} & wanted]

@@ -1,0 +1,1 @@
+"""Generated logs, for the demo and for tests with a known answer."""

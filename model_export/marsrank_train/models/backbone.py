@@ -1,0 +1,26 @@
+"""The base of all backbones."""
+
+import torch
+from torch import Tensor, nn
+
+from marsrank_train.models.blueprint import Blueprint
+from marsrank_train.models.layers import Interest, Sequence
+
+
+class Backbone(nn.Module):
+    per_candidate = False  # whether its vector depends on the candidate
+    multiplies = True  # whether the head sees vector ⊙ query
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+
+    def forward(self, history: Sequence, candidates: Tensor) -> Interest:
+        raise NotImplementedError
+
+    def correlation(self, history: Sequence, candidate: Tensor) -> Tensor | None:
+        """exp(z) · ‖r‖ for each event and one candidate, up to a common factor: [B, L]. None if it has no such form."""
+        return None
+
+
+def position_table(blueprint: Blueprint, rows: int | None = None) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(1 + (rows or blueprint.featuriser.model_events), blueprint.width))

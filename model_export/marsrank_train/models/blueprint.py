@@ -1,0 +1,28 @@
+"""What a network is built from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from marsrank.contract.arrays import Floats
+from marsrank.contract.featuriser import Featuriser
+from marsrank_train.config import TrainConfig
+
+HIDDEN_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    config: TrainConfig
+    featuriser: Featuriser
+    item_count: int
+    ages_days: Floats  # a sample of the ages in training histories
+    trend_ceiling: Floats  # the largest trend inputs in training
+    base_logit: float  # of the share of positives
+
+    @property
+    def width(self) -> int:
+        return 2 * self.config.embedding_width
+
+    def age_quantiles(self, levels: Floats) -> Floats:
+        return np.quantile(self.ages_days.astype(np.float64), levels)

@@ -1,0 +1,152 @@
+"""The networks behind the three routes: one user, many candidates, in training and in the exported graph."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from marsrank.contract.trend import TREND_INPUTS
+from marsrank_train.models.backbones import BACKBONES, MARS_SUFFIX
+from marsrank_train.models.blueprint import HIDDEN_WIDTH, Blueprint
+from marsrank_train.models.encoders import ItemEncoder, ScopeEncoder, Tensors, TrendEncoder, embedding
+from marsrank_train.models.layers import Sequence, event_count, masked_mean, swap
+from marsrank_train.models.mars import Decay, Mars
+
+FALLBACK = "popularity"
+REQUEST_WIDTH = 16
+
+
+class Output(NamedTuple):
+    logits: Tensor  # [B, N]
+    decay: Decay | None = None
+    attention: Tensor | None = None
+    history: Sequence | None = None  # as the backbone saw it
+    candidates: Tensor | None = None
+
+
+class Network(nn.Module):
+    reads_history = True
+
+    def __init__(self, name: str, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.name = name
+        self.mars: Mars | None = None
+        self.trend = TrendEncoder(blueprint)
+        self.to_logit = nn.Linear(HIDDEN_WIDTH, 1)
+        nn.init.constant_(self.to_logit.bias, blueprint.base_logit)
+        featuriser = blueprint.featuriser
+        scopes = {"user": featuriser.user, "context": featuriser.context}
+        self.request = nn.ModuleDict(
+            {key: ScopeEncoder(key, scope, REQUEST_WIDTH) for key, scope in scopes.items() if scope.features}
+        )
+
+    def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
+        raise NotImplementedError
+
+
+class PopularityNetwork(Network):
+    """The fallback: decayed popularity at several rates, smoothed by what is usual for the item's category."""
+
+    reads_history = False
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(FALLBACK, blueprint)
+        self.features = ScopeEncoder("item", blueprint.featuriser.item, HIDDEN_WIDTH)
+        self.of_trend = nn.Linear(TREND_INPUTS, HIDDEN_WIDTH)
+        self.of_request = nn.ModuleList(nn.Linear(REQUEST_WIDTH, HIDDEN_WIDTH) for _ in self.request)
+        # Returning users' rows teach it too, and this lets it tell them from the new users that it serves.
+        self.returning = nn.Parameter(torch.zeros(HIDDEN_WIDTH))
+
+    def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
+        hidden = self.of_trend(self.trend(inputs)) + self.features(inputs)
+        for encoder, projection in zip(self.request.values(), self.of_request, strict=True):
+            hidden = hidden + projection(encoder(inputs))
+        if mask is not None:
+            hidden = hidden[:, mask.shape[-1] :] + mask[..., :1] * self.returning
+        return Output(self.to_logit(torch.relu(hidden)).squeeze(-1))
+
+
+class SequenceNetwork(Network):
+    STATISTICS = 4
+    SEEN_INPUTS = 2
+
+    def __init__(self, name: str, blueprint: Blueprint) -> None:
+        super().__init__(name, blueprint)
+        config, featuriser, width = blueprint.config, blueprint.featuriser, blueprint.width
+        self.x = config.x
+        self.items = ItemEncoder(blueprint)
+        self.actions = embedding(len(featuriser.actions) + 1, width) if featuriser.actions else None
+        self.seen_actions = embedding(len(featuriser.actions) + 1, self.SEEN_INPUTS) if self.actions else None
+        self.of_age = nn.Linear(1, width, bias=False) if config.age_feature else None
+        self.backbone = BACKBONES[name.removesuffix(MARS_SUFFIX)](blueprint)
+        if name.endswith(MARS_SUFFIX):
+            self.mars = Mars(blueprint, self.STATISTICS + width + REQUEST_WIDTH * ("user" in self.request))
+        self.summarises = config.mars.form == "summary"
+        self.typical_age_days = float(blueprint.age_quantiles(torch.tensor(0.5).numpy()))
+        self.of_seen = nn.Linear(1, self.SEEN_INPUTS)
+
+        vectors = 1 + (self.backbone.multiplies or self.backbone.per_candidate)
+        self.of_candidate = nn.Linear(vectors * width + TREND_INPUTS + self.SEEN_INPUTS, HIDDEN_WIDTH, bias=False)
+        user_width = self.STATISTICS + REQUEST_WIDTH * len(self.request) + width * (not self.backbone.per_candidate)
+        self.of_user = nn.Linear(user_width, HIDDEN_WIDTH)
+
+    def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
+        ages_days = inputs["ages_days"].unsqueeze(-2)
+        length = ages_days.shape[-1]
+        trend = self.trend(inputs)
+        vectors = self.items(inputs, trend)
+        events, candidates = vectors[..., :length, :], vectors[..., length:, :]
+        log_ages = swap(torch.log(ages_days / self.typical_age_days) * 0.25)  # [B, L, 1]
+        if self.actions:
+            events = events + self.actions(inputs["actions"])
+        if self.of_age:
+            events = events + self.of_age(log_ages)
+        history = Sequence(events, ages_days, mask)
+        statistics = self._statistics(history, log_ages)
+        request = {key: encoder(inputs) for key, encoder in self.request.items()}
+
+        decay = None
+        if self.mars:
+            declared = [request["user"]] if "user" in request else []
+            decay = self.mars(torch.cat([*statistics, masked_mean(events, mask), *declared], dim=-1), history)
+            if not self.summarises:
+                history = history._replace(vectors=events * swap(decay.weights()))
+        interest = self.backbone(history, candidates)
+        vector = interest.vector
+        if decay and self.summarises:
+            vector = vector + decay.summary(interest.states, mask)
+
+        per_candidate = [candidates, trend[..., length:, :], self._seen(inputs, log_ages, mask)]
+        per_user = [*statistics, *request.values()]
+        if not self.backbone.per_candidate:
+            per_user.append(vector)
+        if self.backbone.multiplies:
+            per_candidate.append(vector * self.x.get("dot", 4) * interest.query)
+        elif self.backbone.per_candidate:
+            per_candidate.append(vector)
+        hidden = self.of_candidate(torch.cat(per_candidate, dim=-1)) + self.of_user(torch.cat(per_user, dim=-1))
+        logits = self.to_logit(torch.relu(hidden)).squeeze(-1)
+        if self.backbone.multiplies:
+            logits = logits + per_candidate[-1].sum(dim=-1)
+        return Output(logits, decay, interest.attention, history, candidates)
+
+    @staticmethod
+    def _statistics(history: Sequence, log_ages: Tensor) -> list[Tensor]:
+        """Idle time, mean age, span and length, each [B, 1, 1]."""
+        idle = log_ages[..., :1, :]
+        unpadded = log_ages if history.mask is None else torch.where(swap(history.mask), log_ages, idle)
+        length = torch.log1p(event_count(history)) * 0.5
+        return [idle, masked_mean(log_ages, history.mask), unpadded.amax(dim=-2, keepdim=True), length]
+
+    def _seen(self, inputs: Tensors, log_ages: Tensor, mask: Tensor | None) -> Tensor:
+        """How often, how lately and with which actions the user had each candidate before: [B, N, SEEN_INPUTS]."""
+        keys, length = inputs["item_keys"], log_ages.shape[-2]
+        same = keys[..., length:].unsqueeze(-1) == keys[..., :length].unsqueeze(-2)
+        worth: Tensor = self.of_seen(log_ages)
+        if self.seen_actions:
+            worth = worth + self.seen_actions(inputs["actions"])
+        return (same if mask is None else same & mask).float() @ worth
+
+
+def build_network(name: str, blueprint: Blueprint) -> Network:
+    return PopularityNetwork(blueprint) if name == FALLBACK else SequenceNetwork(name, blueprint)

@@ -1,0 +1,73 @@
+"""The front door of /v1: the guard, the limits, load shedding and the POST routes, in plain ASGI."""
+
+import logging
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from marsrank.api.guard import Guard
+from marsrank.api.posts import POSTS
+from marsrank.api.replies import EXPECTED, EXTRA_HEADERS, RefusalError, problem_body, to_refusal
+from marsrank.contract.events import now_ms
+from marsrank.monitoring.monitor import ENDPOINTS
+from marsrank.scoring.service import Service
+from marsrank.store.store import StoreError
+
+JSON = (b"content-type", b"application/json")
+SHED_PATHS = ("/v1/score", "/v1/rank")
+
+log = logging.getLogger("marsrank")
+
+
+class Front:
+    def __init__(self, service: Service, rest: ASGIApp) -> None:
+        self._service, self._rest, self._guard = service, rest, Guard(service.settings)
+        self._max_body = int(service.settings.max_body_mb * 2**20)
+        self._endpoint = {f"/v1/{name}": number for number, name in enumerate(ENDPOINTS)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        arrived_ms, service, path, status = now_ms(), self._service, scope["path"], 200
+        headers = dict(scope["headers"])
+        try:
+            self._guard.check(scope, headers)
+            post = POSTS.get(path)
+            if post is None:
+                return await self._pass_on(scope, receive, send)
+            if scope["method"] != "POST":
+                raise RefusalError(405, f"{path} takes POST")
+            if service.scorer.pacer.overloaded and path in SHED_PATHS:
+                raise RefusalError(503, "the service is past its capacity; try again, or add workers")
+            request = post.decoder.decode(await self._body(receive, headers))
+            body = await post.handle(service, request, arrived_ms)
+        except EXPECTED as error:
+            if isinstance(error, StoreError):
+                service.monitor.store_failed(error)
+            refusal = to_refusal(error)
+            status, body = refusal.status, problem_body(refusal)
+        except Exception:
+            log.exception("a request failed")
+            status, body = 500, problem_body(RefusalError(500, "marsrank failed; the service's log has the cause"))
+        service.monitor.responded(self._endpoint.get(path, len(ENDPOINTS) - 1), status)
+        reply_headers = [JSON, (b"content-length", b"%d" % len(body)), *EXTRA_HEADERS.get(status, ())]
+        await send({"type": "http.response.start", "status": status, "headers": reply_headers})
+        return await send({"type": "http.response.body", "body": body})
+
+    async def _body(self, receive: Receive, headers: dict[bytes, bytes]) -> bytes:
+        chunks, size = [], 0
+        if int(headers.get(b"content-length", 0)) <= self._max_body:
+            while size <= self._max_body:
+                message = await receive()
+                if message["type"] != "http.request":
+                    raise RefusalError(400, "ended early", "body")
+                chunks.append(message["body"])
+                size += len(chunks[-1])
+                if not message.get("more_body") and size <= self._max_body:
+                    return b"".join(chunks)
+        raise RefusalError(413, f"is larger than the limit of {self._max_body:,} bytes", "body")
+
+    async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def counting_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._service.monitor.responded(len(ENDPOINTS) - 1, message["status"])
+            await send(message)
+
+        await self._rest(scope, receive, counting_send)

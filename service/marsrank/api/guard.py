@@ -1,0 +1,56 @@
+"""Who may call /v1."""
+
+import hmac
+import ipaddress
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from starlette.types import Scope
+
+from marsrank.api.replies import RefusalError
+from marsrank.scoring.settings import Settings
+
+# A read-only key scores, and sees the model and its drift. Histories are personal, so it cannot list them.
+READ_ONLY_PATHS = ("/v1/score", "/v1/rank", "/v1/model", "/v1/drift")
+
+
+class Guard:
+    def __init__(self, settings: Settings) -> None:
+        self._key, self._read_key = (
+            key.get_secret_value().encode() if key else None for key in (settings.api_key, settings.read_key)
+        )
+        self._any_host = settings.no_auth
+
+    def check(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        if self._key or self._read_key:
+            self._check_key(scope["path"], headers.get(b"authorization", b""))
+            return
+        # With no key, the danger is a web page in a browser on this machine.
+        host = headers.get(b"host", b"localhost")
+        if not self._any_host and not _names_this_machine(host):
+            raise RefusalError(403, "with no API key, the service answers only as localhost or an IP address", "Host")
+        if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
+            raise RefusalError(403, "with no API key, pages from other origins cannot call the service", "Origin")
+
+    def _check_key(self, path: str, authorization: bytes) -> None:
+        scheme, _, key = authorization.partition(b" ")
+        if scheme.lower() == b"bearer":
+            if self._key and hmac.compare_digest(key.strip(), self._key):
+                return
+            if self._read_key and hmac.compare_digest(key.strip(), self._read_key):
+                if path in READ_ONLY_PATHS:
+                    return
+                raise RefusalError(
+                    403, f"this key is read-only: it opens {', '.join(READ_ONLY_PATHS)}", "Authorization"
+                )
+        raise RefusalError(401, "send `Bearer KEY` with the service's API key", "Authorization")
+
+
+@lru_cache(maxsize=64)
+def _names_this_machine(host: bytes) -> bool:
+    """Any other name could be an attacker's, pointed at this machine after the page has loaded."""
+    try:
+        name = urlsplit("//" + host.decode()).hostname or ""
+        return name == "localhost" or name.endswith(".localhost") or bool(ipaddress.ip_address(name))
+    except ValueError:
+        return False

@@ -1,0 +1,105 @@
+"""`marsrank run` and `demo`: train, import and serve in one command."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+from typer import Option, echo
+
+from marsrank.cli.log_options import reads_log
+from marsrank.cli.options import DEFAULT_MODELS, Events, Given, Items, serves, trains, uses_store
+from marsrank.cli.serving import import_files
+from marsrank.cli.training import require_train_extra, train_version, training_config
+from marsrank.logs.options import ReadOptions
+
+if TYPE_CHECKING:
+    from marsrank.scoring.settings import Settings
+    from marsrank_train.config import TrainConfig
+
+NoServe = Annotated[bool, Option("--no-serve", help="Stop after the import.")]
+DEMO_EPOCHS = 3
+
+
+@reads_log
+@serves
+@uses_store
+@trains
+def run(
+    events: Events,
+    training: Given,
+    store_options: Given,
+    serving: Given,
+    options: ReadOptions,
+    items: Items = None,
+    models: Annotated[Path, Option("--models", "--out", envvar="MARSRANK_MODELS")] = DEFAULT_MODELS,
+) -> None:
+    """Train on a log, import it and serve the new version, with a journal in ./journal."""
+    settings = _settings(Path("journal"), models=models, **store_options, **serving)
+    config = training_config(training)
+    config = config.changed(stored_events=store_options["max_events"], dense_from=settings.dense_from)
+    _prepare(events, items, options, config, settings)
+    _become_service(settings)
+
+
+@serves
+def demo(
+    serving: Given,
+    folder: Annotated[Path, Option(help="Where the demo keeps its log, models and store.")] = Path("marsrank-demo"),
+    store: Annotated[str | None, Option(metavar="URL", help="Use this store, in the namespace `demo`.")] = None,
+    users: Annotated[int, Option(min=50, help="How many users to generate.")] = 2500,
+    no_serve: NoServe = False,
+) -> None:
+    """Generate a shop's log, train on it and serve it."""
+    require_train_extra()
+    from marsrank.contract.events import now_ms
+    from marsrank_train.config import TrainConfig
+    from marsrank_train.generated.shop import Shop
+
+    folder.mkdir(parents=True, exist_ok=True)
+    own_store = folder / "demo.db"
+    url = store or f"sqlite:///{own_store}"
+    settings = _settings(folder / "journal", models=folder / "models", store=url, namespace="demo", **serving)
+    # Each run's log ends at its own present, and would add to the last one's.
+    for stale in folder.glob(f"{own_store.name}*"):
+        stale.unlink()
+    shop = Shop(users=users).generate(until_ms=now_ms())
+    events, items = shop.write(folder)
+    echo(
+        f"Generated a shop's log in {folder}: {len(shop.events):,} events of users whose interests fade at three speeds"
+    )
+    _prepare(events, items, ReadOptions(), TrainConfig(epochs=DEMO_EPOCHS), settings)
+    if not no_serve:
+        key = ' -H "Authorization: Bearer $MARSRANK_API_KEY"' if settings.api_key else ""
+        body = '{"user_id": "u1", "items": ["i1", "i2", "i3"]}'
+        echo(f"\nTry:\n  curl {settings.url}/v1/score{key} -H 'Content-Type: application/json' -d '{body}'\n")
+        _become_service(settings)
+
+
+def _settings(default_journal: Path, **given: object) -> "Settings":
+    """Finds a taken port or a bad store before minutes of training, not after."""
+    from marsrank.api.server import bind
+    from marsrank.scoring.settings import Settings
+
+    settings = Settings.given(**given)
+    bind(settings).close()
+    settings.check_store()
+    return settings.model_copy(update={"journal": settings.journal or default_journal})
+
+
+def _prepare(
+    events: Path, items: Path | None, options: ReadOptions, config: "TrainConfig", settings: "Settings"
+) -> None:
+    from marsrank.cli.models import promote
+
+    version = train_version(events, items, options, config, settings.models)
+    if version is None:
+        sys.exit()
+    import_files(events, items, options, settings)
+    promote(version, settings.models)
+
+
+def _become_service(settings: "Settings") -> NoReturn:
+    """A fresh process leaves torch and the training data behind."""
+    sys.stdout.flush()
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "marsrank", "serve"], os.environ | settings.as_environment())

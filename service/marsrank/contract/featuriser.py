@@ -1,0 +1,67 @@
+"""The one featuriser: training and serving both make a model's inputs here."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from marsrank.contract.arrays import Floats, Ints
+from marsrank.contract.events import DAY_MS
+from marsrank.contract.features import Encoded, Scope
+from marsrank.contract.trend import trend_mixing
+
+Inputs = dict[str, NDArray[Any]]
+UNKNOWN = 0  # the index of an item or an action that training never saw
+
+
+class Featuriser(BaseModel):
+    model_events: int
+    resolution_ms: int
+    traffic: list[float]  # the log's decayed totals; 0 for rates too fast for its resolution
+    actions: list[str]
+    item: Scope
+    user: Scope
+    context: Scope
+
+    @cached_property
+    def action_index(self) -> dict[str, int]:
+        return {action: index for index, action in enumerate(self.actions, start=1)}
+
+    def mixing(self, totals: Floats, newest_ms: Ints | int) -> Floats:
+        return trend_mixing(totals, newest_ms, np.array(self.traffic))
+
+    def ages_days(self, t_now_ms: Ints | int, times_ms: Ints) -> Floats:
+        """Whole steps of the log's resolution, and at least one: training only sees events strictly before a label."""
+        steps = np.maximum((t_now_ms - times_ms) // self.resolution_ms, 1)
+        return (steps * (self.resolution_ms / DAY_MS)).astype(np.float32)
+
+    def inputs(
+        self,
+        *,
+        t_now_ms: Ints | int,
+        times_ms: Ints,  # [..., L], newest first
+        actions: Ints | None,  # [..., L]
+        keys: Ints,  # [..., L + N], equal for the same item; the history comes first, then the candidates
+        ids: Ints,  # [..., L + N]
+        items: Encoded,  # [..., L + N, slots]
+        trend: Floats,  # [..., L + N, TREND_INPUTS]
+        user: Encoded | None,  # [..., 1, slots]
+        context: Encoded | None,
+    ) -> Inputs:
+        inputs: Inputs = {
+            "ages_days": self.ages_days(t_now_ms, times_ms),
+            "item_keys": keys,
+            "item_ids": ids,
+            "item_trend": trend.astype(np.float32),
+        }
+        if actions is not None:
+            inputs["actions"] = actions
+        for name, encoded in (("item", items), ("user", user), ("context", context)):
+            if encoded is not None:
+                if encoded.tokens.shape[-1]:
+                    inputs[f"{name}_tokens"] = encoded.tokens
+                if encoded.numbers.shape[-1]:
+                    inputs[f"{name}_numbers"] = encoded.numbers
+        return inputs

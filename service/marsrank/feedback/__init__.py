@@ -1,0 +1,1 @@
+"""Reads the journal back: a training log, results by version, and skew."""

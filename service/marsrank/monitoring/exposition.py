@@ -1,0 +1,122 @@
+"""The Prometheus page. Every figure comes from counts summed over workers, so any worker gives the same one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from marsrank.contract.arrays import Floats
+from marsrank.contract.reference import BINS
+from marsrank.contract.routes import ROUTES, TIERS
+from marsrank.monitoring.drift import DriftReport
+from marsrank.monitoring.monitor import COUNTERS, ENDPOINTS, STATUSES, Monitor
+from marsrank.monitoring.version_monitor import LATENCY_EDGES_S, MARS_EDGES, VersionMonitor
+
+SERIES = ["version", "signal", "route", "tier", "k"]
+MARS_HELP = {"lambda": "Decay rate k, per day; 0 is the fastest.", "alpha": "The weight of decay rate k."}
+
+
+@dataclass(frozen=True)
+class Watched:
+    role: str  # active, canary or shadow
+    monitor: VersionMonitor
+    drift: DriftReport
+
+
+@dataclass(frozen=True)
+class Page:
+    monitor: Monitor
+    versions: list[Watched]  # the active one first
+    version_refused: bool
+
+    def render(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._service()
+        yield from self._requests()
+        yield from self._mars()
+        yield from self._drift()
+        yield from self._drift_counts()
+
+    def _service(self) -> Iterator[Metric]:
+        for (name, text), value in zip(COUNTERS.items(), self.monitor.counters.total(), strict=True):
+            yield CounterMetricFamily(f"marsrank_{name}", text, value)
+        responses = CounterMetricFamily("marsrank_responses", "Answers under /v1.", labels=["endpoint", "status"])
+        for (endpoint, status), value in np.ndenumerate(self.monitor.responses.total()):
+            if value or STATUSES[status] in ("200", "500", "503"):
+                responses.add_metric([ENDPOINTS[endpoint], STATUSES[status]], float(value))
+        yield responses
+        info = GaugeMetricFamily("marsrank_model_info", "The versions that serve.", labels=["version", "role"])
+        for one in self.versions:
+            info.add_metric([one.monitor.version, one.role], 1)
+        yield info
+        yield GaugeMetricFamily("marsrank_model_refused", "1 while a new version is refused.", self.version_refused)
+
+    def _requests(self) -> Iterator[Metric]:
+        labels = ["version", "route"]
+        requests = CounterMetricFamily("marsrank_requests", "Scored requests.", labels=labels)
+        degraded = CounterMetricFamily("marsrank_degraded", "Requests scored without the store.", labels=labels[:1])
+        latency = HistogramMetricFamily(
+            "marsrank_request_seconds", "From a parsed request to its scores.", labels=labels
+        )
+        for one in self.versions:
+            rows = one.monitor.latency.total()
+            degraded.add_metric([one.monitor.version], rows[:, 1, :-1].sum())
+            for route, row in zip(ROUTES, rows.sum(axis=1), strict=True):
+                requests.add_metric([one.monitor.version, route], row[:-1].sum())
+                _add_histogram(latency, [one.monitor.version, route], LATENCY_EDGES_S, row)
+        yield from (requests, degraded, latency)
+
+    def _mars(self) -> Iterator[Metric]:
+        totals = [(one.monitor.version, one.monitor.mars.total()) for one in self.versions]
+        for kind, (signal, edges) in enumerate(MARS_EDGES.items()):
+            labels = ["version", "route", "tier", "k"]
+            family = HistogramMetricFamily(f"marsrank_mars_{signal}", MARS_HELP[signal], labels=labels)
+            for version, rows in totals:
+                for route, tier, k in np.argwhere(rows[:, kind].any(axis=-1)):
+                    _add_histogram(
+                        family, [version, ROUTES[route], TIERS[tier], str(k)], edges, rows[route, kind, tier, k]
+                    )
+            yield family
+
+    def _drift(self) -> Iterator[Metric]:
+        distance = GaugeMetricFamily("marsrank_drift_psi", "The window's distance from training.", labels=SERIES)
+        samples = GaugeMetricFamily("marsrank_drift_samples", "Requests in the window.", labels=SERIES)
+        alarm = GaugeMetricFamily("marsrank_drift_alarm", "1 if /v1/drift says drifted.", labels=SERIES[:1])
+        for one in self.versions:
+            alarm.add_metric([one.monitor.version], one.drift.status == "drifted")
+            for signal in one.drift.signals:
+                names = [one.monitor.version, signal.signal, signal.route, signal.tier, signal.k]
+                samples.add_metric(names, signal.samples)
+                if signal.psi is not None:
+                    distance.add_metric(names, signal.psi)
+        yield from (distance, samples, alarm)
+        feed = self.versions[0].drift.feed
+        yield GaugeMetricFamily("marsrank_feed_events_per_second", "Over about an hour.", feed.events_per_second)
+        yield GaugeMetricFamily(
+            "marsrank_feed_age_limit_seconds", "Past this age the feed is stalled.", feed.age_limit_s
+        )
+        if feed.newest_event_age_s is not None:
+            yield GaugeMetricFamily("marsrank_feed_age_seconds", "The newest event's age.", feed.newest_event_age_s)
+
+    def _drift_counts(self) -> Iterator[Metric]:
+        """What the recording rules need, to compute drift over replicas."""
+        labels = [*SERIES, "bin"]
+        observed = CounterMetricFamily("marsrank_drift_observations", "Live values in each bin.", labels=labels)
+        expected = GaugeMetricFamily("marsrank_drift_reference_share", "Training's share in each bin.", labels=labels)
+        for one in self.versions:
+            ever = one.monitor.window.ever().reshape(-1, BINS).tolist()
+            for reference, counts in zip(one.monitor.distributions, ever, strict=False):
+                names = [one.monitor.version, reference.signal, reference.route, reference.tier, reference.k]
+                for number, share in enumerate(reference.shares):
+                    observed.add_metric([*names, str(number)], counts[number])
+                    expected.add_metric([*names, str(number)], share)
+        yield from (observed, expected)
+
+
+def _add_histogram(family: HistogramMetricFamily, labels: list[str], edges: Sequence[float], row: Floats) -> None:
+    buckets = zip([*map(str, edges), "+Inf"], np.cumsum(row[:-1]).tolist(), strict=True)
+    family.add_metric(labels, list(buckets), row[-1])

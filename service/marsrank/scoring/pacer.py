@@ -1,0 +1,61 @@
+"""Shares the event loop among scoring jobs, and knows when more work would only wait."""
+
+import asyncio
+from collections import deque
+
+# After this much scoring the loop looks at its sockets again, so that refusals and store replies stay quick.
+SLICE_S = 0.002
+# A request costs about as much as this many more candidates.
+REQUEST_UNITS = 200
+
+
+class Pacer:
+    """Work is counted in units of one candidate, at the CPU cost that recent jobs had."""
+
+    def __init__(self, max_queue_ms: float) -> None:
+        self._max_queue_s = max_queue_ms / 1000
+        self._unit_s = 1e-6
+        self._backlog = 0
+        self._spent_s = 0.0
+        self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    @property
+    def idle(self) -> bool:
+        return not self._backlog
+
+    @property
+    def overloaded(self) -> bool:
+        return self._backlog * self._unit_s > self._max_queue_s
+
+    def admit(self, candidates: int) -> None:
+        self._backlog += candidates + REQUEST_UNITS
+
+    def release(self, candidates: int) -> None:
+        self._backlog -= candidates + REQUEST_UNITS
+        if not self._backlog:
+            self._spent_s = 0.0
+
+    def measured(self, candidates: int, cpu_s: float) -> None:
+        self._unit_s += (cpu_s / (candidates + REQUEST_UNITS) - self._unit_s) * 0.02
+
+    def turn(self, candidates: int, last_in_line: bool = False) -> asyncio.Future[None] | None:
+        """None if the job may run now; otherwise wait for the future."""
+        units = candidates + REQUEST_UNITS
+        if not self._waiting and not last_in_line and self._spent_s < SLICE_S:
+            self._spent_s += units * self._unit_s
+            return None
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._next_slice)
+        self._waiting.append((units, loop.create_future()))
+        return self._waiting[-1][1]
+
+    def _next_slice(self) -> None:
+        self._spent_s = 0.0
+        while self._waiting and self._spent_s < SLICE_S:
+            units, future = self._waiting.popleft()
+            if not future.done():
+                self._spent_s += units * self._unit_s
+                future.set_result(None)
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._next_slice)
