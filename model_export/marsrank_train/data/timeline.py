@@ -49,6 +49,7 @@ class Timeline:
 def load_timeline(db: DuckDBPyConnection, declared: FeaturesConfig) -> Timeline:
     """Reads the `events` and `items` tables of an open log."""
     features = declared.kinds
+    db.execute("SET preserve_insertion_order = true")
     _number(db, "user", "SELECT DISTINCT user_id AS id FROM events")
     _number(db, "item", "SELECT item_id AS id FROM events UNION SELECT item_id FROM items")
     _number(db, "action", "SELECT DISTINCT action AS id FROM events WHERE label IS DISTINCT FROM 0")

@@ -19,7 +19,7 @@ class Guard:
         self._key, self._read_key = (
             key.get_secret_value().encode() if key else None for key in (settings.api_key, settings.read_key)
         )
-        self._any_host = settings.no_auth
+        self._names = frozenset({"localhost", *settings.allowed_hosts.lower().replace(",", " ").split()})
 
     def check(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
         if self._key or self._read_key:
@@ -27,8 +27,8 @@ class Guard:
             return
         # With no key, the danger is a web page in a browser on this machine.
         host = headers.get(b"host", b"localhost")
-        if not self._any_host and not _names_this_machine(host):
-            raise RefusalError(403, "with no API key, the service answers only as localhost or an IP address", "Host")
+        if not _is_allowed(host, self._names):
+            raise RefusalError(403, "with no API key, this must be localhost, an IP address or in --allowed-hosts", "Host")
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
             raise RefusalError(403, "with no API key, pages from other origins cannot call the service", "Origin")
 
@@ -47,10 +47,10 @@ class Guard:
 
 
 @lru_cache(maxsize=64)
-def _names_this_machine(host: bytes) -> bool:
+def _is_allowed(host: bytes, names: frozenset[str]) -> bool:
     """Any other name could be an attacker's, pointed at this machine after the page has loaded."""
     try:
         name = urlsplit("//" + host.decode()).hostname or ""
-        return name == "localhost" or name.endswith(".localhost") or bool(ipaddress.ip_address(name))
+        return name in names or name.endswith(".localhost") or bool(ipaddress.ip_address(name))
     except ValueError:
         return False

@@ -59,7 +59,9 @@ def export_log(journal: Path, settings: StoreSettings, out: Path) -> Exported:
             _refuse_formulas(db)
         with replacing(out) as partial:
             db.execute(f"COPY (FROM log ORDER BY timestamp, user_id, item_id) TO ? (FORMAT {kind})", [str(partial)])
-        [(rows, unmatched)] = db.sql("SELECT (SELECT count(*) FROM log), (SELECT count(request_id) FROM uncited)").fetchall()
+        [(rows, unmatched)] = db.sql(
+            "SELECT (SELECT count(*) FROM log), (SELECT count(request_id) FROM uncited)"
+        ).fetchall()
         return Exported(rows, unmatched, results_by_version(db))
 
 

@@ -19,6 +19,7 @@ class Settings(StoreSettings):
     api_key: SecretStr | None = None
     read_key: SecretStr | None = None
     no_auth: bool = False
+    allowed_hosts: str = ""
 
     max_candidates: int = Field(10_000, ge=1)
     max_batch: int = Field(10_000, ge=1)

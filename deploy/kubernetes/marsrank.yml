@@ -1,0 +1,112 @@
+# Needs the secret `marsrank` (keys `api-key` and `store-url`) and the image, as docs/deployment.md describes.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: marsrank
+spec:
+  selector:
+    matchLabels: {app: marsrank}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  template:
+    metadata:
+      labels: {app: marsrank}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8000"}
+    spec:
+      # Otherwise the Service below would set MARSRANK_PORT to a URL.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 35
+      securityContext: {runAsNonRoot: true, runAsUser: 10001, seccompProfile: {type: RuntimeDefault}}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app: marsrank}
+      containers:
+        - name: marsrank
+          image: marsrank:0.1.0
+          ports:
+            - {name: http, containerPort: 8000}
+          env:
+            - {name: MARSRANK_WORKERS, value: "2"}
+            - name: MARSRANK_API_KEY
+              valueFrom:
+                secretKeyRef: {name: marsrank, key: api-key}
+            - name: MARSRANK_STORE
+              valueFrom:
+                secretKeyRef: {name: marsrank, key: store-url}
+          resources:
+            requests: {cpu: "2", memory: 2Gi}
+            limits: {memory: 2Gi}
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Requests keep coming until every proxy has heard that the pod is leaving.
+            preStop:
+              exec:
+                command: [sleep, "10"]
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: models, mountPath: /data/models, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: models
+          persistentVolumeClaim: {claimName: marsrank-models}
+        - name: scratch
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: marsrank-models
+spec:
+  # All replicas follow the one pointer in this folder.
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 10Gi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: marsrank
+spec:
+  selector: {app: marsrank}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: marsrank
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: marsrank}
+  minReplicas: 2
+  maxReplicas: 50
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: 60}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: marsrank
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: marsrank}

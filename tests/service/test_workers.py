@@ -1,0 +1,78 @@
+import asyncio
+import time
+
+import httpx
+import pytest
+
+from marsrank.scoring.pacer import Pacer
+from tests.redis_servers import wait_until
+from tests.running import RunningService
+from tests.shops import event
+
+
+def test_totals_stay_exact_when_a_worker_is_killed_and_replaced(own):
+    def send(count):
+        for number in range(count):
+            service.reconnect()
+            service.post_events([event("busy", f"item{sent + number}")])
+            service.reconnect()
+            assert service.score("busy")["history_length"] == sent + number + 1
+
+    with RunningService(**own, workers=2) as service:
+        sent = 0
+        send(30)
+        wait_until(lambda: service.metric("marsrank_mars_lambda_count", k="0") == 30, "both workers' λ")
+        service.reconnect()
+        victim = service.workers()[0]
+        victim.kill()
+        wait_until(lambda: len({worker.pid for worker in service.workers()} - {victim.pid}) == 2, "a new worker")
+        sent = 30
+        send(30)
+        assert service.metric("marsrank_requests_total", route="sparse", version="v1") == 19
+        assert service.metric("marsrank_request_seconds_count") == service.metric("marsrank_events_total") == 60
+        wait_until(lambda: service.metric("marsrank_mars_alpha_sum") == pytest.approx(60), "α to sum to 1 a request")
+        assert service.metric("marsrank_mars_alpha_count", tier="5-9") == 5 * 4
+        assert service.metric("marsrank_model_info") == 1
+
+
+def test_an_idle_service_has_few_threads_no_torch_and_no_outside_connection(own):
+    with RunningService(**own) as service:
+        service.score()
+        [worker] = service.workers()
+        before = sum(worker.cpu_times()[:2])
+        time.sleep(1)
+        # A spinning thread pool would take the whole second.
+        assert sum(worker.cpu_times()[:2]) - before < 0.3
+        assert worker.num_threads() <= 10
+        assert not [mapping for mapping in worker.memory_maps() if "libtorch" in mapping.path]
+        assert {connection.laddr.ip for connection in worker.net_connections()} == {"127.0.0.1"}
+
+
+def test_past_capacity_load_is_shed_and_then_served_again(own):
+    async def flood(url):
+        async with httpx.AsyncClient(base_url=url, timeout=60, trust_env=False) as client:
+            body = {"user_id": "u0", "items": ["i1"] * 10_000}
+            return await asyncio.gather(*(client.post("/v1/score", json=body) for _ in range(30)))
+
+    with RunningService(**own, max_queue_ms=1) as service:
+        responses = asyncio.run(flood(service.url))
+        assert {response.status_code for response in responses} == {200, 503}
+        assert all(response.headers["retry-after"] for response in responses if response.status_code == 503)
+        assert service.score()["route"] == "sparse"
+
+
+def test_small_jobs_pass_a_large_one():
+    finished = []
+
+    async def job(pacer, name, parts):
+        for _ in range(parts):
+            if turn := pacer.turn(512, last_in_line=parts > 1):
+                await turn
+        finished.append(name)
+
+    async def race():
+        pacer = Pacer(500)
+        await asyncio.gather(job(pacer, "large", 10), *(job(pacer, "small", 1) for _ in range(8)))
+
+    asyncio.run(race())
+    assert finished == [*["small"] * 8, "large"]
