@@ -19,7 +19,15 @@ def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     log = generate(until=time.time(), users=1500, days=120)
     events, items = log.write(folder)
-    publish(log, folder / "models", epochs=2, final_epochs=1, validation_share=0.3)
+    publish(
+        log,
+        folder / "models",
+        epochs=2,
+        final_epochs=1,
+        validation_share=0.3,
+        sparse_model="tin+mars",
+        dense_model="dnn+mars",
+    )
     publish(log, folder / "models", epochs=1, final_epochs=0, sparse_model="dnn+mars", dense_model="dnn")
     marsrank("import", events, "--items", items, store=f"sqlite:///{folder}/store.db")
     return SimpleNamespace(log=log, events=events, items=items, models=folder / "models", store=folder / "store.db")

@@ -274,3 +274,18 @@ class RedisSentinel(_Group):
                 lambda: any(found["master-link-status"] == "ok" for found in client.sentinel_slaves(self.NAME)),
                 "Sentinel to find the replica",
             )
+
+
+def fill_memory(server):
+    """Like `break_disk`, returns what mends it."""
+    server.command("CONFIG", "SET", "maxmemory", 1)
+    return lambda: server.command("CONFIG", "SET", "maxmemory", 0)
+
+
+def break_disk(server):
+    folder = server.folder / "dump.rdb"
+    folder.mkdir()  # saving fails, as on a full disk
+    server.command("CONFIG", "SET", "save", "3600 1")
+    server.command("BGSAVE")
+    wait_until(lambda: b"rdb_last_bgsave_status:err" in server.command("INFO"), "the save to fail")
+    return lambda: (shutil.rmtree(folder), server.command("SAVE"))

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -79,7 +80,10 @@ class RunningService:
 
     def workers(self):
         children = psutil.Process(self.process.pid).children()
-        found = [child for child in children if child.status() != "zombie" and "spawn_main" in str(child.cmdline())]
+        found = []
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * ("spawn_main" in str(child.cmdline()))
         return found or [psutil.Process(self.process.pid)]
 
     def request(self, method, path, body=None, status=200):

@@ -49,8 +49,8 @@ class FeaturesConfig(Section):
 
 
 class TrainConfig(Section):
-    sparse_model: str = "tin+mars"
-    dense_model: str = "dnn+mars"
+    sparse_model: str = "dnn+mars"
+    dense_model: str = "dnn"
     dense_from: int = Field(DENSE_FROM, ge=1)
     stored_events: int = Field(STORED_EVENTS, ge=1, le=30_000)
     model_events: int = Field(MODEL_EVENTS, ge=1, le=1000)
@@ -65,20 +65,19 @@ class TrainConfig(Section):
     tin: TinConfig = TinConfig()
 
     seed: int = Field(0, ge=0, lt=2**32)
-    epochs: int = Field(12, ge=1)
+    epochs: int = Field(10, ge=1)
     patience: int = Field(2, ge=1)
     batch_size: int | None = Field(None, ge=1)
-    learning_rate: float = Field(0.004, gt=0)
-    embedding_decay: float = Field(2.0, ge=0)
-    recency: float = Field(2.0, ge=0, le=20)
+    learning_rate: float = Field(0.003, gt=0)
+    embedding_decay: float = Field(2.5, ge=0)
+    recency: float = Field(1.0, ge=0, le=20)
     negatives: int = Field(8, ge=2)
-    id_dropout: float = Field(0.25, ge=0, lt=1)
+    id_dropout: float = Field(0.15, ge=0, lt=1)
     validation_share: float = Field(0.1, gt=0, lt=1)
     final_epochs: int = Field(3, ge=0)
     t_now: Literal["label", "last_event"] = "label"
     jitter_days: float = Field(0.0, ge=0)
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
-    x: dict[str, float] = {}
 
     @field_validator("sparse_model", "dense_model")
     @classmethod

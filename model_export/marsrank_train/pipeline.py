@@ -40,11 +40,11 @@ def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, version
         fits = dict(workshop.fit([(name, config) for name in distinct]))
         if team.rank > 0:
             return None
-        _write_version(folder, workshop, {route: fits[distinct.index(names[route])] for route in ROUTES}, config)
+        write_version(folder, workshop, {route: fits[distinct.index(names[route])] for route in ROUTES}, config)
         return versions.add(folder)
 
 
-def _write_version(folder: Path, workshop: Workshop, fits: dict[Route, Fit], config: TrainConfig) -> None:
+def write_version(folder: Path, workshop: Workshop, fits: dict[Route, Fit], config: TrainConfig) -> None:
     dataset, validation, dense_from = workshop.dataset, workshop.validation, config.dense_from
     # Without a final fit, items that came after the split have no trained vector, and stay unknown.
     horizon = dataset.horizon() if len(workshop.split.newest) else dataset.horizon(workshop.split.at_ms)

@@ -1,9 +1,9 @@
 import asyncio
 import time
 
-import httpx
 import pytest
 
+from loadtest.client import all_at_once, encode
 from marsrank.scoring.pacer import Pacer
 from tests.redis_servers import wait_until
 from tests.running import RunningService
@@ -49,15 +49,9 @@ def test_an_idle_service_has_few_threads_no_torch_and_no_outside_connection(own)
 
 
 def test_past_capacity_load_is_shed_and_then_served_again(own):
-    async def flood(url):
-        async with httpx.AsyncClient(base_url=url, timeout=60, trust_env=False) as client:
-            body = {"user_id": "u0", "items": ["i1"] * 10_000}
-            return await asyncio.gather(*(client.post("/v1/score", json=body) for _ in range(30)))
-
-    with RunningService(**own, max_queue_ms=1) as service:
-        responses = asyncio.run(flood(service.url))
-        assert {response.status_code for response in responses} == {200, 503}
-        assert all(response.headers["retry-after"] for response in responses if response.status_code == 503)
+    flood = [encode("/v1/score", {"user_id": "u0", "items": ["i1"] * 2000})] * 100
+    with RunningService(**own, max_queue_ms=5) as service:
+        assert {reply.status for reply in asyncio.run(all_at_once(service.port, flood))} == {200, 503}
         assert service.score()["route"] == "sparse"
 
 

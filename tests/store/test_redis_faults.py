@@ -1,13 +1,12 @@
 """One Redis server that is frozen, killed, full or locked."""
 
 import asyncio
-import shutil
 import time
 
 import pytest
 
 from marsrank.store.store import StoreError
-from tests.redis_servers import SecureRedisServer, wait_until
+from tests.redis_servers import SecureRedisServer, break_disk, fill_memory
 from tests.store.samples import assert_trend, counted, events, eventually, following, stored
 
 
@@ -99,20 +98,6 @@ async def test_a_write_that_times_out_and_lands_later_is_counted_once(own_redis,
     await eventually(lambda: counted(reader))
     assert await store.add_events({"u": events(1)}) == 0
     assert await counted(reader) == 1
-
-
-def fill_memory(server):
-    server.command("CONFIG", "SET", "maxmemory", 1)
-    return lambda: server.command("CONFIG", "SET", "maxmemory", 0)
-
-
-def break_disk(server):
-    folder = server.folder / "dump.rdb"
-    folder.mkdir()  # saving fails, as on a full disk
-    server.command("CONFIG", "SET", "save", "3600 1")
-    server.command("BGSAVE")
-    wait_until(lambda: b"rdb_last_bgsave_status:err" in server.command("INFO"), "the save to fail")
-    return lambda: (shutil.rmtree(folder), server.command("SAVE"))
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(fill_memory, "out of memory"), (break_disk, "disk full")])

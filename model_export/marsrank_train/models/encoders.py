@@ -9,12 +9,15 @@ from marsrank_train.models.blueprint import Blueprint
 
 Tensors = dict[str, Tensor]
 START_SCALE = 0.05
+TREND_WIDTH = 32
 # From this many items on, a step updates only the rows that it used.
 SPARSE_FROM = 100_000
 
 
-def embedding(rows: int, width: int, *, padded: bool = False, sparse: bool = False) -> nn.Embedding:
-    weight = torch.randn(rows, width) * START_SCALE
+def embedding(
+    rows: int, width: int, scale: float = START_SCALE, *, padded: bool = False, sparse: bool = False
+) -> nn.Embedding:
+    weight = torch.randn(rows, width) * scale
     weight[0] = 0
     return nn.Embedding(rows, width, padding_idx=0 if padded else None, sparse=sparse, _weight=weight)
 
@@ -64,12 +67,12 @@ class ItemEncoder(nn.Module):
         super().__init__()
         width = blueprint.config.embedding_width
         sparse = blueprint.item_count >= SPARSE_FROM and blueprint.config.device == "cpu"
-        self.ids = embedding(blueprint.item_count + 1, width, sparse=sparse)
-        self.ids.weight.data *= blueprint.config.x.get("init", 0.2)
+        self.ids = embedding(blueprint.item_count + 1, width, START_SCALE / 5, sparse=sparse)
         self.features = ScopeEncoder("item", blueprint.featuriser.item, width)
-        self.of_trend = nn.Linear(TREND_INPUTS, width)
-        nn.init.normal_(self.of_trend.weight, std=START_SCALE)
-        nn.init.zeros_(self.of_trend.bias)
+        last = nn.Linear(TREND_WIDTH, width)
+        nn.init.normal_(last.weight, std=START_SCALE / 2.5)
+        nn.init.zeros_(last.bias)
+        self.of_trend = nn.Sequential(nn.Linear(TREND_INPUTS, TREND_WIDTH), nn.ReLU(), last)
 
     def forward(self, inputs: Tensors, trend: Tensor) -> Tensor:
         return torch.cat([self.ids(inputs["item_ids"]), self.features(inputs) + self.of_trend(trend)], dim=-1)

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marsrank.contract.trend import TREND_INPUTS
+from marsrank.contract.trend import RATES, TREND_INPUTS
 from marsrank_train.models.backbones import BACKBONES, MARS_SUFFIX
 from marsrank_train.models.blueprint import HIDDEN_WIDTH, Blueprint
 from marsrank_train.models.encoders import ItemEncoder, ScopeEncoder, Tensors, TrendEncoder, embedding
@@ -14,6 +15,8 @@ from marsrank_train.models.mars import Decay, Mars
 
 FALLBACK = "popularity"
 REQUEST_WIDTH = 16
+# Embedding decay keeps item vectors short, and their products would otherwise be too faint to learn from.
+MATCH_GAIN = 4.0
 
 
 class Output(NamedTuple):
@@ -56,14 +59,18 @@ class PopularityNetwork(Network):
         self.of_request = nn.ModuleList(nn.Linear(REQUEST_WIDTH, HIDDEN_WIDTH) for _ in self.request)
         # Returning users' rows teach it too, and this lets it tell them from the new users that it serves.
         self.returning = nn.Parameter(torch.zeros(HIDDEN_WIDTH))
+        self.of_counts = nn.Parameter(torch.full((RATES,), 0.15))
 
     def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
         hidden = self.of_trend(self.trend(inputs)) + self.features(inputs)
         for encoder, projection in zip(self.request.values(), self.of_request, strict=True):
             hidden = hidden + projection(encoder(inputs))
+        # A part that can only rise with the counts, and goes on rising beyond any that training saw.
+        popularity = torch.log1p(inputs["item_trend"][..., :RATES]) @ self.of_counts.abs()
         if mask is not None:
             hidden = hidden[:, mask.shape[-1] :] + mask[..., :1] * self.returning
-        return Output(self.to_logit(torch.relu(hidden)).squeeze(-1))
+            popularity = popularity[:, mask.shape[-1] :]
+        return Output(self.to_logit(torch.relu(hidden)).squeeze(-1) + popularity)
 
 
 class SequenceNetwork(Network):
@@ -73,7 +80,6 @@ class SequenceNetwork(Network):
     def __init__(self, name: str, blueprint: Blueprint) -> None:
         super().__init__(name, blueprint)
         config, featuriser, width = blueprint.config, blueprint.featuriser, blueprint.width
-        self.x = config.x
         self.items = ItemEncoder(blueprint)
         self.actions = embedding(len(featuriser.actions) + 1, width) if featuriser.actions else None
         self.seen_actions = embedding(len(featuriser.actions) + 1, self.SEEN_INPUTS) if self.actions else None
@@ -82,7 +88,7 @@ class SequenceNetwork(Network):
         if name.endswith(MARS_SUFFIX):
             self.mars = Mars(blueprint, self.STATISTICS + width + REQUEST_WIDTH * ("user" in self.request))
         self.summarises = config.mars.form == "summary"
-        self.typical_age_days = float(blueprint.age_quantiles(torch.tensor(0.5).numpy()))
+        self.typical_age_days = float(blueprint.age_quantiles(np.array(0.5)))
         self.of_seen = nn.Linear(1, self.SEEN_INPUTS)
 
         vectors = 1 + (self.backbone.multiplies or self.backbone.per_candidate)
@@ -121,7 +127,7 @@ class SequenceNetwork(Network):
         if not self.backbone.per_candidate:
             per_user.append(vector)
         if self.backbone.multiplies:
-            per_candidate.append(vector * self.x.get("dot", 4) * interest.query)
+            per_candidate.append(vector * MATCH_GAIN * interest.query)
         elif self.backbone.per_candidate:
             per_candidate.append(vector)
         hidden = self.of_candidate(torch.cat(per_candidate, dim=-1)) + self.of_user(torch.cat(per_user, dim=-1))

@@ -21,7 +21,7 @@ class Tin(Backbone):
         super().__init__(blueprint)
         config = blueprint.config.tin
         self.encoding, self.per_candidate, self.multiplies = config.encoding, config.attention, config.representation
-        self.scale = blueprint.config.x.get("att", blueprint.width**-0.5)
+        self.scale = blueprint.width**-0.5
         if self.encoding != "none":
             self.table = position_table(blueprint, AGE_BUCKETS if self.encoding == "interval" else None)
         edges = blueprint.age_quantiles(np.arange(1, AGE_BUCKETS) / AGE_BUCKETS)

@@ -1,21 +1,16 @@
-"""An epoch's batches, with the noise that prepares a model for what serving will show it."""
+"""An epoch's batches."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from marsrank.contract.arrays import Ints
-from marsrank.contract.features import Encoded, forget
-from marsrank.contract.featuriser import UNKNOWN, Featuriser
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Batch, Dataset, Horizon
+from marsrank_train.training.noise import drop_features, drop_ids, pose_as_new, pose_as_unheard_of
 
 # Examples are sorted by length within pools of this many batches, so that little of a batch is padding.
 POOL_BATCHES = 32
-FEATURE_DROPOUT = 0.03
-# This share of uniform negatives pose as items with no events. Real ones only ever appear as somebody's choice, and
-# without the pretenders any id that nobody has heard of would rank high.
-UNHEARD_OF_SHARE = 0.05
 
 
 def plan_epoch(
@@ -48,26 +43,9 @@ def training_batch(
     batch = dataset.batch(
         examples, candidates, horizon.item_index, with_history=with_history, days_after_last_event=jitter
     )
-    ids = batch.inputs["item_ids"]
-    ids[random.random(ids.shape) < config.id_dropout] = UNKNOWN
+    drop_ids(batch, config.id_dropout, random)
+    pose_as_new(batch, random)
     if not dataset.labelled:
-        first = batch.history_mask.shape[1] + 1
-        user, negative = np.nonzero(
-            random.random((len(examples), config.negatives // 2)) < config.x.get("unheard", UNHEARD_OF_SHARE)
-        )
-        ids[user, first + negative] = UNKNOWN
-        batch.inputs["item_trend"][user, first + negative] = 0
-        batch.inputs["item_keys"][user, first + negative] = -1
-    _drop_features(batch, dataset.featuriser, random)
+        pose_as_unheard_of(batch, config.negatives // 2, random)
+    drop_features(batch, dataset.featuriser, random)
     return batch
-
-
-def _drop_features(batch: Batch, featuriser: Featuriser, random: np.random.Generator) -> None:
-    """Trains each feature's "missing" value, and the unknown action."""
-    for name, scope in (("item", featuriser.item), ("user", featuriser.user), ("context", featuriser.context)):
-        parts = [batch.inputs.get(f"{name}_{part}", np.zeros((0, 0, 1))) for part in ("tokens", "numbers")]
-        encoded = Encoded(*(part.reshape(-1, part.shape[-1]) for part in parts))
-        for place in scope.places:
-            forget(encoded, place, random.random(max(map(len, encoded))) < FEATURE_DROPOUT)
-    if (actions := batch.inputs.get("actions")) is not None:
-        actions[random.random(actions.shape) < FEATURE_DROPOUT] = UNKNOWN

@@ -28,7 +28,9 @@ class Guard:
         # With no key, the danger is a web page in a browser on this machine.
         host = headers.get(b"host", b"localhost")
         if not _is_allowed(host, self._names):
-            raise RefusalError(403, "with no API key, this must be localhost, an IP address or in --allowed-hosts", "Host")
+            raise RefusalError(
+                403, "with no API key, this must be localhost, an IP address or in --allowed-hosts", "Host"
+            )
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
             raise RefusalError(403, "with no API key, pages from other origins cannot call the service", "Origin")
 

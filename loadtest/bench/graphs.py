@@ -1,0 +1,45 @@
+"""CPU time of one run of each graph in ONNX Runtime, on one thread."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from loadtest.bench.measuring import microseconds, print_table
+from loadtest.bench.peers.scoring import tile
+from loadtest.bench.tiled import export_tiled
+from loadtest.bench.world import SIZES, World, bodies, size_name
+from marsrank.contract.events import now_ms
+from marsrank.contract.featuriser import Inputs
+from marsrank.contract.graph import SCORES, Graph
+from marsrank.scoring.model import Model
+from marsrank.scoring.query import Query
+from marsrank.store.history import History
+from marsrank_train.models.backbones import BACKBONES
+
+
+def inputs_of(model: Model, world: World, size: tuple[int, int]) -> Inputs:
+    [body] = bodies(*size, count=1)
+    history = History.of((at * 1000, item, "") for at, item in world.histories[body["user_id"]])
+    return model.prepare(Query(None, body["items"], now_ms()), history).inputs
+
+
+def main(folder: Path) -> None:
+    world, rows, sizes = World(folder), [], (*SIZES, (50, 5000))
+    for name in BACKBONES:
+        models, network = world.train(f"{name}+mars")
+        model = Model.standalone(models / "v1")
+        inputs, graph = [inputs_of(model, world, size) for size in sizes], model.graphs["sparse"]
+        times = [microseconds(partial(graph.run, one)) for one in inputs]
+        rows.append([network.name, *times])
+        if name == "din":
+            export_tiled(network, model, inputs[0], folder / "tiled.onnx")
+            tiled = Graph(folder / "tiled.onnx")
+            for one in inputs:
+                np.testing.assert_allclose(tiled.run(tile(one))[SCORES], graph.run(one)[SCORES], atol=1e-5)
+            tiled_times = [microseconds(partial(tiled.run, tile(one))) for one in inputs]
+            rows.append(["din+mars, tiled", *tiled_times])
+            rows.append(
+                ["tiled ÷ ours", *(f"{slow / fast:.1f}×" for slow, fast in zip(tiled_times, times, strict=True))]
+            )
+    print_table(["µs a run", *map(size_name, sizes)], rows)

@@ -1,0 +1,30 @@
+"""A frozen split's later events and requests, in time order.
+
+Its folder holds train.csv.gz, items.csv.gz, later.csv.gz and requests.jsonl.gz.
+"""
+
+import csv
+import gzip
+import json
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def events_of(path: Path) -> list[Record]:
+    with gzip.open(path, "rt") as file:
+        return [row | {"timestamp": int(row["timestamp"])} for row in csv.DictReader(file)]
+
+
+def replay(folder: Path) -> Iterator[tuple[list[Record], Record]]:
+    """Each request, after the events that came since the last one."""
+    pending = deque(events_of(folder / "later.csv.gz"))
+    with gzip.open(folder / "requests.jsonl.gz", "rt") as file:
+        for request in map(json.loads, file):
+            due = []
+            while pending and pending[0]["timestamp"] < request["at"]:
+                due.append(pending.popleft())
+            yield due, request | {"items": [request["positive"], *request["uniform"], *request["popular"]]}

@@ -1,0 +1,101 @@
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from marsrank.cli.options import _serving, _store
+from marsrank.scoring.settings import Settings
+from marsrank_train.generated.shop import GeneratedLog
+from tests.running import RunningService, marsrank
+from tests.shops import generate
+
+
+def test_the_demo_ends_in_a_service_that_answers_the_printed_request(tmp_path):
+    with RunningService("demo", "--users", 200, cwd=tmp_path) as service:
+        assert "Generated" in service.output
+        curl = shlex.split(re.search(r"curl .*", service.output)[0])
+        answer = service.http.post(curl[1], content=curl[-1]).json()
+        assert [answer["route"], service.score("u0")["route"]] == ["sparse", "dense"]
+    assert [path.name for path in tmp_path.iterdir()] == ["marsrank-demo"]
+    assert list((tmp_path / "marsrank-demo" / "journal").iterdir())
+
+
+def test_run_promotes_its_own_version_and_keeps_ids_as_text_from_file_to_http(own, tmp_path):
+    names = {"i1": "0054890", "i2": "54890", "i3": "NA"}
+    rows = [
+        {
+            "Customer": row["user_id"],
+            "item_id": names.get(row["item_id"], row["item_id"]),
+            "timestamp": row["timestamp"],
+        }
+        for row in generate(users=150, items=24).events
+    ]
+    events, _ = GeneratedLog(rows, [{"item_id": "i0"}]).write(tmp_path)
+    with RunningService("run", events, "--column", "user_id=Customer", "--epochs", 1, cwd=tmp_path) as service:
+        answer = service.score("u0", [*names.values(), "054890"])
+        assert (answer["model_version"], answer["route"], answer["unknown_items"]) == ("v3", "dense", ["054890"])
+        assert len(set(answer["scores"])) == 4
+        assert all(word in service.output for word in ("GAUC", "popularity", "sqlite:///marsrank.db"))
+
+
+def test_evaluate_measures_only_newer_rows(shop, tmp_path):
+    cut = len(shop.log.events) * 2 // 3
+    older, items = GeneratedLog(shop.log.events[:cut], shop.log.items).write(tmp_path)
+    models = tmp_path / "models"
+    marsrank("train", older, "--items", items, "--out", models, "--epochs", 2, "--model", "dnn+mars")
+    assert "no later row" in marsrank("evaluate", older, "--models", models, succeeds=False)
+    table = marsrank("evaluate", shop.events, "--models", models)
+    warm, cold = (re.search(rf"{tier} .*", table)[0].replace(",", "").split() for tier in ("warm", "cold"))
+    assert int(warm[1]) + int(cold[1]) == len(shop.log.events) - cut
+    assert float(warm[2]) > float(warm[5]) + 0.05
+
+
+def test_an_experiment_resumes_and_reports_paired_intervals(tmp_path):
+    events, items = generate(users=150).write(tmp_path)
+    command = ("experiment", events, "--items", items, "--epochs", 1, "--seeds", 2, "--out", tmp_path / "out")
+    only = ("--only", "dnn,dnn+mars,din,sasrec,bst,tin,tin-tte-p")
+    first = marsrank(*command, *only)
+    assert "12 runs to do" in first and re.search(r"dnn\+mars +0\.\d{4} +[+-]0\.\d{4} ± 0\.\d{4}", first)
+    next((tmp_path / "out" / "runs").iterdir()).unlink()
+    second = marsrank(*command, *only)
+    assert "1 runs to do" in second
+    assert re.findall(r"\d\.\d{4}", first) == re.findall(r"\d\.\d{4}", second)
+    report = (tmp_path / "out" / "report.html").read_text()
+    assert all(f"{name}: Pearson" in report for name in ("din", "sasrec", "bst", "tin"))
+
+
+@pytest.mark.parametrize(
+    ("words", "config", "cause"),
+    [
+        (["--model", "gru"], "", "no model is called 'gru'; choose from dnn"),
+        ([], "epocs = 3", "config.toml: training settings: epocs"),
+        ([], "[features.item]\nprice = 'numeric'", "'price' is in neither"),
+    ],
+)
+def test_a_bad_setting_is_one_line_and_nothing_is_written(shop, tmp_path, words, config, cause):
+    (tmp_path / "config.toml").write_text(config)
+    output = marsrank("train", shop.events, *words, "--config", "config.toml", cwd=tmp_path, succeeds=False)
+    assert cause in output and output.count("\n") == 1
+    assert not list(tmp_path.glob("models/*"))
+
+
+def test_every_setting_is_an_option_except_the_keys():
+    assert {*_store(), *_serving(), "models", "api_key", "read_key"} == set(Settings.model_fields)
+
+
+def python(code, *words):
+    done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from marsrank.cli.main import build_app; build_app(); print(*sys.modules)"
+    loaded = set(python(code).split())
+    assert "typer" in loaded and not {"numpy", "pydantic", "duckdb", "torch", "fastapi"} & loaded
+
+
+def test_without_torch_train_names_the_extra():
+    code = "import sys; sys.modules['torch'] = None; from marsrank.cli.main import main; main()"
+    assert "train extra" in python(code, "train", "events.csv")

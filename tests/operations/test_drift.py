@@ -1,0 +1,132 @@
+"""Drift on generated traffic. The windows run in this process, on a clock of their own, through the service's parts."""
+
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from marsrank.contract.events import DAY_MS
+from marsrank.contract.trend import RATES
+from marsrank.monitoring import drift, window
+from marsrank.monitoring.drift import FeedState, Rule, drift_report
+from marsrank.monitoring.version_monitor import VersionMonitor
+from marsrank.scoring.model import Model
+from marsrank.scoring.query import Query
+from marsrank.store.history import History
+from tests.redis_servers import wait_until
+from tests.running import RunningService
+from tests.shops import DAY, END, event, generate, publish
+
+RULE = Rule(window_s=3600, min_samples=300, threshold=0.25, replays=False)
+SHOP = {"users": 5000, "days": 365}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return Model.standalone(publish(generate(**SHOP), tmp_path_factory.mktemp("drift"), epochs=1, final_epochs=1))
+
+
+def visits(model, new_items=0.0, **knobs):
+    """What the monitor is told of each of the last visits of other users in the same shop."""
+    random, histories, observed = np.random.default_rng(0), {}, []
+    log = generate(**SHOP | {"users": 12_000} | knobs)
+    for row in log.events:
+        past, at_ms = histories.setdefault(row["user_id"], []), row["timestamp"] * 1000
+        if row["timestamp"] > END - 36 * DAY:
+            items = [f"{'new' if random.random() < new_items else 'i'}{n}" for n in random.integers(240, size=6)]
+            prepared = model.prepare(Query(None, items, at_ms), History.of(past))
+            idle = prepared.inputs["ages_days"].item(0) if past else 0.0
+            observed.append(
+                (prepared.route, len(past), idle, prepared.unknown_candidates / 6, model.run(prepared), at_ms)
+            )
+        past.append((at_ms, row["item_id"], ""))
+    return observed
+
+
+@pytest.fixture(scope="module")
+def usual(model):
+    return visits(model)
+
+
+@pytest.fixture
+def watch(model, tmp_path, monkeypatch):
+    """Sends one window of requests, split between two workers, and returns the report."""
+    clock, random = SimpleNamespace(now=float(END)), np.random.default_rng(0)
+    monkeypatch.setattr(window, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(drift, "now_ms", lambda: int(clock.now * 1000))
+    first = VersionMonitor(tmp_path, "v1", model.card, RULE.window_s)
+    with monkeypatch.context() as other_process:
+        other_process.setattr("os.getpid", lambda: 1)
+        second = VersionMonitor(tmp_path, "v1", model.card, RULE.window_s)
+
+    def one_window(traffic, requests=1500, newest_event_s=None, rule=RULE):
+        clock.now += RULE.window_s
+        for number in random.integers(len(traffic), size=requests).tolist():
+            # Each worker alone sees a lopsided sample.
+            (first if traffic[number][2] < 3 else second).observe(*traffic[number], True)
+        first.flush(), second.flush()
+        newest_ms = int((newest_event_s or clock.now) * 1000)
+        return drift_report(first, FeedState(newest_ms, np.ones(RATES), newest_ms), rule)
+
+    one_window.clock = clock
+    return one_window
+
+
+def test_no_alarm_in_200_unshifted_windows(watch, usual):
+    reports = [watch(usual) for _ in range(200)]
+    assert {report.status for report in reports} == {"ok"}
+    assert any(one.signal == "lambda" and one.route == "sparse" and one.psi for one in reports[-1].signals)
+
+
+@pytest.mark.parametrize(("requests", "status"), [(10, "too_few_samples"), (1000, "ok"), (1_000_000, "ok")])
+def test_the_verdict_does_not_depend_on_the_samples_size(watch, usual, requests, status):
+    assert watch(usual, requests).status == status
+
+
+def test_a_change_of_rhythm_alarms_within_one_window_and_then_passes(watch, usual, model):
+    watch(usual)
+    report = watch(visits(model, gap_days=0.75))
+    assert {"idle_days", "lambda", "alpha"} <= set(report.moved)
+    assert "retrain" in report.advice[0]
+    assert watch(usual).status == "ok"
+
+
+def test_a_catalogue_that_is_a_third_new_alarms_within_one_window(watch, usual, model):
+    watch(usual)
+    assert watch(visits(model, new_items=1 / 3, users=3000)).moved == ["unknown_items"]
+
+
+def test_a_stalled_feed_alarms_within_one_window(watch, usual, model):
+    # This shop has some hundreds of events a day, so its window must be longer than its usual silences.
+    rule = Rule(window_s=DAY / 2, min_samples=300, threshold=0.25, replays=False)
+    assert model.card.reference.longest_silence_ms < DAY_MS / 4
+    stalled_at = watch.clock.now
+    assert watch(usual, newest_event_s=stalled_at, rule=rule).status == "ok"
+    watch.clock.now = stalled_at + rule.window_s - RULE.window_s
+    assert watch(usual, newest_event_s=stalled_at, rule=rule).moved == ["feed"]
+
+
+def samples(service):
+    return next(one["samples"] for one in service.get("/v1/drift")["signals"] if one["signal"] == "route")
+
+
+@pytest.mark.parametrize("replays", [False, True])
+def test_only_live_requests_enter_the_window(own, replays):
+    with RunningService(**own, drift_replays=replays) as service:
+        service.score(probe=True), service.score(probe=True, at=time.time())
+        service.score(history=[event(None, "i1")])
+        assert samples(service) == 0
+        service.score(at=time.time()), service.score()
+        assert samples(service) == 1 + replays
+
+
+def test_drift_over_http_is_summed_over_workers(own):
+    with RunningService(**own, workers=2, drift_min_samples=60) as service:
+        for number in range(60):
+            service.reconnect()
+            service.score(f"u{number}", ["brand new"])
+        wait_until(lambda: samples(service) == 60, "both workers' counts")
+        assert "unknown_items" in service.get("/v1/drift")["moved"]
+        assert service.metric("marsrank_drift_alarm") == 1
+        assert service.metric("marsrank_drift_psi", signal="unknown_items") > 1
