@@ -16,7 +16,7 @@ from marsrank_train.models.mars import Decay, Mars
 FALLBACK = "popularity"
 REQUEST_WIDTH = 16
 # Embedding decay keeps item vectors short, and their products would otherwise be too faint to learn from.
-MATCH_GAIN = 4.0
+MATCH_GAIN = 3.0
 
 
 class Output(NamedTuple):
