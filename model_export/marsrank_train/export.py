@@ -34,7 +34,7 @@ class Served(nn.Module):
         output = self.network(inputs, mask)
         outputs = {SCORES: torch.sigmoid(output.logits * self.calibrator.scale + self.calibrator.shift)}
         if decay := output.decay:
-            outputs |= {LAMBDA: decay.rates, ALPHA: decay.mixing, TIME_WEIGHTS: decay.weights()}
+            outputs |= {LAMBDA: decay.rates, ALPHA: decay.mixing, TIME_WEIGHTS: decay.weights}
         if output.attention is not None:
             outputs[ATTENTION] = output.attention
         return outputs

@@ -12,7 +12,6 @@ from marsrank_train.data.dataset import Dataset
 MOST_HELD_OUT = 50_000
 # Click probabilities need more rows to calibrate than one scale for sampled negatives does.
 CALIBRATION_SHARE = {True: 0.5, False: 0.15}
-COLD_CALIBRATION_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,9 @@ def split_examples(dataset: Dataset, config: TrainConfig) -> Split:
     held_out = later & (lot < share)
     if not config.final_epochs or not (held_out & warm).any():
         held_out = later.copy()
-    # Late in a log few users are new, so the cold route borrows rows from all of it.
-    held_out |= ~warm & (lot < min(COLD_CALIBRATION_SHARE, MOST_HELD_OUT / max((~warm).sum(), 1)))
+    # Late in a log few users are new, so the cold route also takes rows from the newest third of its own.
+    cold_from_ms = np.quantile(times_ms[~warm], 2 / 3) if not warm.all() else at_ms
+    held_out |= ~warm & (times_ms > cold_from_ms) & (lot < share)
 
     def indices(chosen: np.ndarray, most: int | None = None) -> Ints:
         found = np.flatnonzero(chosen).astype(np.int32)

@@ -23,4 +23,4 @@ class Backbone(nn.Module):
 
 
 def position_table(blueprint: Blueprint, rows: int | None = None) -> nn.Parameter:
-    return nn.Parameter(torch.zeros(1 + (rows or blueprint.featuriser.model_events), blueprint.width))
+    return nn.Parameter(torch.randn(1 + (rows or blueprint.featuriser.model_events), blueprint.width) * 0.01)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 class Sequence(NamedTuple):
     vectors: Tensor  # [B, L, D]
-    ages_days: Tensor  # [B, 1, L]
+    ages_days: Tensor  # [B, L, 1]
     mask: Tensor | None
 
 
@@ -39,7 +39,7 @@ def masked_mean(vectors: Tensor, mask: Tensor | None) -> Tensor:
 
 def event_count(history: Sequence) -> Tensor:
     """[B, 1, 1]"""
-    present = torch.ones_like(history.ages_days) if history.mask is None else history.mask.float()
+    present = swap(torch.ones_like(history.ages_days)) if history.mask is None else history.mask.float()
     return present.sum(dim=-1, keepdim=True)
 
 

@@ -27,19 +27,17 @@ LEAST_START_RATIO = 2.0
 class Decay(NamedTuple):
     rates: Tensor  # λ, per day: [B, 1, K]
     mixing: Tensor  # α: [B, 1, K]
-    exponents: Tensor  # -λ · age: [B, K, L]
-
-    def weights(self) -> Tensor:
-        """[B, 1, L]"""
-        return self.mixing @ torch.exp(self.exponents)
+    exponents: Tensor  # -λ · age: [B, L, K]
+    weights: Tensor  # [B, L, 1]
 
     def summary(self, states: Tensor, mask: Tensor | None) -> Tensor:
         """K recency summaries of the states, fused by α, which sees the idle time that the softmax cancels."""
-        return (self.mixing @ masked_softmax(self.exponents, mask)) @ states
+        return (self.mixing @ masked_softmax(swap(self.exponents), mask)) @ states
 
 
 class Mars(nn.Module):
     steps: Tensor
+    floor: Tensor
     grid_days: Tensor
 
     def __init__(self, blueprint: Blueprint, user_width: int) -> None:
@@ -52,21 +50,23 @@ class Mars(nn.Module):
             nn.init.zeros_(parameter)
 
         youngest, oldest = blueprint.age_quantiles(np.array([0.02, 0.99]))
-        self.floor = config.fixed_rate_per_day or math.log(2) / (10 * float(oldest))
+        floor = config.fixed_rate_per_day or math.log(2) / (10 * float(oldest))
         half_lives = blueprint.age_quantiles((np.arange(self.count) + 0.5) / self.count)
         for k in reversed(range(self.count - 1)):
             half_lives[k] = min(half_lives[k], half_lives[k + 1] / LEAST_START_RATIO)
         # Rate k is the floor plus positive steps k to K, which keeps the order. A fixed rate has no steps.
-        gaps = -np.diff(math.log(2) / half_lives, append=self.floor) * (config.fixed_rate_per_day is None)
+        gaps = -np.diff(math.log(2) / half_lives, append=floor) * (config.fixed_rate_per_day is None)
         steps = np.tril(np.ones((self.count, self.count))) * gaps[:, None] / math.log(2)
-        self.register_buffer("steps", torch.tensor(steps, dtype=torch.float32))
+        self.register_buffer("steps", torch.tensor(steps.T.copy(), dtype=torch.float32))
+        self.register_buffer("floor", torch.full((self.count,), floor))
         grid = np.geomspace(min(youngest, half_lives[0] / 2), 2 * oldest, GRID_POINTS)
         self.register_buffer("grid_days", torch.tensor(grid, dtype=torch.float32)[None])
 
     def forward(self, user: Tensor, history: Sequence) -> Decay:
         hidden = torch.relu(self.hidden(user))
-        rates = functional.softplus(self.to_rates(hidden)) @ self.steps + self.floor
-        return Decay(rates, torch.softmax(self.to_mixing(hidden), dim=-1), swap(-rates) * history.ages_days)
+        rates = functional.linear(functional.softplus(self.to_rates(hidden)), self.steps, self.floor)
+        mixing, exponents = torch.softmax(self.to_mixing(hidden), dim=-1), history.ages_days * -rates
+        return Decay(rates, mixing, exponents, torch.exp(exponents) @ swap(mixing))
 
     def diversity(self, rates: Tensor) -> Tensor:
         """The mean Jensen-Shannon divergence between pairs of decay profiles, each a distribution on the age grid."""

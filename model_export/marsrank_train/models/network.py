@@ -76,6 +76,7 @@ class PopularityNetwork(Network):
 class SequenceNetwork(Network):
     STATISTICS = 4
     SEEN_INPUTS = 2
+    log_lengths: Tensor
 
     def __init__(self, name: str, blueprint: Blueprint) -> None:
         super().__init__(name, blueprint)
@@ -89,6 +90,7 @@ class SequenceNetwork(Network):
             self.mars = Mars(blueprint, self.STATISTICS + width + REQUEST_WIDTH * ("user" in self.request))
         self.summarises = config.mars.form == "summary"
         self.typical_age_days = float(blueprint.age_quantiles(np.array(0.5)))
+        self.register_buffer("log_lengths", torch.arange(featuriser.model_events + 1).log1p().view(-1, 1, 1) * 0.5)
         self.of_seen = nn.Linear(1, self.SEEN_INPUTS)
 
         vectors = 1 + (self.backbone.multiplies or self.backbone.per_candidate)
@@ -97,18 +99,18 @@ class SequenceNetwork(Network):
         self.of_user = nn.Linear(user_width, HIDDEN_WIDTH)
 
     def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
-        ages_days = inputs["ages_days"].unsqueeze(-2)
-        length = ages_days.shape[-1]
+        ages_days = inputs["ages_days"].unsqueeze(-1)
+        length = inputs["ages_days"].shape[-1]
         trend = self.trend(inputs)
         vectors = self.items(inputs, trend)
         events, candidates = vectors[..., :length, :], vectors[..., length:, :]
-        log_ages = swap(torch.log(ages_days / self.typical_age_days) * 0.25)  # [B, L, 1]
+        log_ages = torch.log(ages_days / self.typical_age_days) * 0.25
         if self.actions:
             events = events + self.actions(inputs["actions"])
         if self.of_age:
             events = events + self.of_age(log_ages)
         history = Sequence(events, ages_days, mask)
-        statistics = self._statistics(history, log_ages)
+        statistics = self._statistics(history, log_ages, length)
         request = {key: encoder(inputs) for key, encoder in self.request.items()}
 
         decay = None
@@ -116,13 +118,13 @@ class SequenceNetwork(Network):
             declared = [request["user"]] if "user" in request else []
             decay = self.mars(torch.cat([*statistics, masked_mean(events, mask), *declared], dim=-1), history)
             if not self.summarises:
-                history = history._replace(vectors=events * swap(decay.weights()))
+                history = history._replace(vectors=events * decay.weights)
         interest = self.backbone(history, candidates)
         vector = interest.vector
         if decay and self.summarises:
             vector = vector + decay.summary(interest.states, mask)
 
-        per_candidate = [candidates, trend[..., length:, :], self._seen(inputs, log_ages, mask)]
+        per_candidate = [candidates, trend[..., length:, :], self._seen(inputs, log_ages, length, mask)]
         per_user = [*statistics, *request.values()]
         if not self.backbone.per_candidate:
             per_user.append(vector)
@@ -131,23 +133,25 @@ class SequenceNetwork(Network):
         elif self.backbone.per_candidate:
             per_candidate.append(vector)
         hidden = self.of_candidate(torch.cat(per_candidate, dim=-1)) + self.of_user(torch.cat(per_user, dim=-1))
-        logits = self.to_logit(torch.relu(hidden)).squeeze(-1)
+        logits = self.to_logit(torch.relu(hidden))
         if self.backbone.multiplies:
-            logits = logits + per_candidate[-1].sum(dim=-1)
-        return Output(logits, decay, interest.attention, history, candidates)
+            logits = logits + per_candidate[-1].sum(dim=-1, keepdim=True)
+        return Output(logits.squeeze(-1), decay, interest.attention, history, candidates)
 
-    @staticmethod
-    def _statistics(history: Sequence, log_ages: Tensor) -> list[Tensor]:
+    def _statistics(self, history: Sequence, log_ages: Tensor, length: int) -> list[Tensor]:
         """Idle time, mean age, span and length, each [B, 1, 1]."""
         idle = log_ages[..., :1, :]
-        unpadded = log_ages if history.mask is None else torch.where(swap(history.mask), log_ages, idle)
-        length = torch.log1p(event_count(history)) * 0.5
-        return [idle, masked_mean(log_ages, history.mask), unpadded.amax(dim=-2, keepdim=True), length]
+        if history.mask is None:
+            unpadded, log_length = log_ages, self.log_lengths[length]
+        else:
+            unpadded = torch.where(swap(history.mask), log_ages, idle)
+            log_length = self.log_lengths[history.mask.sum(dim=(1, 2))]
+        return [idle, masked_mean(log_ages, history.mask), unpadded.amax(dim=-2, keepdim=True), log_length]
 
-    def _seen(self, inputs: Tensors, log_ages: Tensor, mask: Tensor | None) -> Tensor:
+    def _seen(self, inputs: Tensors, log_ages: Tensor, length: int, mask: Tensor | None) -> Tensor:
         """How often, how lately and with which actions the user had each candidate before: [B, N, SEEN_INPUTS]."""
-        keys, length = inputs["item_keys"], log_ages.shape[-2]
-        same = keys[..., length:].unsqueeze(-1) == keys[..., :length].unsqueeze(-2)
+        keys = inputs["item_keys"]
+        same = keys[..., length:].unsqueeze(-1) == (keys[..., :length] if mask is None else keys[:, None, :length])
         worth: Tensor = self.of_seen(log_ages)
         if self.seen_actions:
             worth = worth + self.seen_actions(inputs["actions"])

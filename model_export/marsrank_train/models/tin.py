@@ -1,6 +1,8 @@
 """TIN (arXiv 2308.08487): temporal encoding, target-aware attention and target-aware representation.
 
 The product with the candidate factors out of the sum over events, so the network applies it once, to the result.
+Unlike the paper's, the attention logits are multiplied by SHARPNESS: our vectors are far shorter than the √D that the
+usual scale assumes, and the attention would stay flat.
 """
 
 import numpy as np
@@ -12,6 +14,7 @@ from marsrank_train.models.blueprint import Blueprint
 from marsrank_train.models.layers import Interest, Sequence, event_count, masked_mean, masked_softmax, positions, swap
 
 AGE_BUCKETS = 10
+SHARPNESS = 24
 
 
 class Tin(Backbone):
@@ -21,7 +24,7 @@ class Tin(Backbone):
         super().__init__(blueprint)
         config = blueprint.config.tin
         self.encoding, self.per_candidate, self.multiplies = config.encoding, config.attention, config.representation
-        self.scale = blueprint.width**-0.5
+        self.scale = SHARPNESS * blueprint.width**-0.5
         if self.encoding != "none":
             self.table = position_table(blueprint, AGE_BUCKETS if self.encoding == "interval" else None)
         edges = blueprint.age_quantiles(np.arange(1, AGE_BUCKETS) / AGE_BUCKETS)
@@ -40,7 +43,7 @@ class Tin(Backbone):
         if self.encoding == "position":
             codes = positions(self.table, history)
         elif self.encoding == "interval":
-            codes = self.table[1 + (swap(history.ages_days) > self.edges_days).long().sum(dim=-1)]
+            codes = self.table[1 + (history.ages_days > self.edges_days).long().sum(dim=-1)]
         else:
             newer = torch.arange(history.vectors.shape[-2], device=candidates.device)
             codes = self.table[(event_count(history).long().squeeze(-1) - newer).clamp(min=0)]

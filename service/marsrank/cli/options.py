@@ -55,7 +55,7 @@ def _serving(
     max_candidates: Annotated[int | None, Option(help="In one request. Default 10000.")] = None,
     max_batch: Annotated[int | None, Option(help="Events or items in one request. Default 10000.")] = None,
     max_body_mb: Annotated[float | None, Option(help="Default 8.")] = None,
-    max_queue_ms: Annotated[float | None, Option(help="With more work waiting, answer 503. Default 500.")] = None,
+    max_queue_ms: Annotated[float | None, Option(help="With more work waiting, answer 503. Default 1000.")] = None,
     journal: Annotated[Path | None, Option(help="Record scores and events in this folder.")] = None,
     journal_max_mb: Annotated[float | None, Option(help="The oldest records go beyond this. Default 1024.")] = None,
     drift_window_s: Annotated[float | None, Option(help="Default 3600.")] = None,

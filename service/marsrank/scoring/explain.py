@@ -21,7 +21,7 @@ def explain(
     top = np.argsort(-scores, kind="stable")[:TOP_CANDIDATES]
     outputs = model.run(prepared, top, explain=True)
     count = prepared.events
-    weights = outputs[TIME_WEIGHTS][0].tolist() if TIME_WEIGHTS in outputs else [None] * count
+    weights = outputs[TIME_WEIGHTS][:, 0].tolist() if TIME_WEIGHTS in outputs else [None] * count
     attention = [None] * count
     if ATTENTION in outputs:
         attention = np.broadcast_to(outputs[ATTENTION], (len(top), count)).T.tolist()

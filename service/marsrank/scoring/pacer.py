@@ -7,6 +7,8 @@ from collections import deque
 SLICE_S = 0.002
 # A request costs about as much as this many more candidates.
 REQUEST_UNITS = 200
+# Roughly what HTTP, the store and the featuriser add to a run of the graph.
+AROUND_GRAPH_S = 0.0002
 
 
 class Pacer:
@@ -15,28 +17,26 @@ class Pacer:
     def __init__(self, max_queue_ms: float) -> None:
         self._max_queue_s = max_queue_ms / 1000
         self._unit_s = 1e-6
-        self._backlog = 0
+        self.in_flight = self._backlog = 0
         self._spent_s = 0.0
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
-
-    @property
-    def idle(self) -> bool:
-        return not self._backlog
 
     @property
     def overloaded(self) -> bool:
         return self._backlog * self._unit_s > self._max_queue_s
 
     def admit(self, candidates: int) -> None:
+        self.in_flight += 1
         self._backlog += candidates + REQUEST_UNITS
 
     def release(self, candidates: int) -> None:
+        self.in_flight -= 1
         self._backlog -= candidates + REQUEST_UNITS
         if not self._backlog:
             self._spent_s = 0.0
 
-    def measured(self, candidates: int, cpu_s: float) -> None:
-        self._unit_s += (cpu_s / (candidates + REQUEST_UNITS) - self._unit_s) * 0.02
+    def measured(self, candidates: int, graph_s: float) -> None:
+        self._unit_s += ((graph_s + AROUND_GRAPH_S) / (candidates + REQUEST_UNITS) - self._unit_s) * 0.02
 
     def turn(self, candidates: int, last_in_line: bool = False) -> asyncio.Future[None] | None:
         """None if the job may run now; otherwise wait for the future."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from marsrank.contract.arrays import Ints
 from marsrank.contract.events import now_ms
 from marsrank.contract.graph import SCORES
 from marsrank.monitoring.journal import Journal
@@ -102,20 +103,27 @@ class Scorer:
         return history, False
 
     async def _run(self, model: Model, query: Query, history: History) -> tuple[Prepared, dict[str, Any]]:
-        count, started = len(query.items), time.thread_time()
-        prepared = model.prepare(query, history)
+        prepared, count = model.prepare(query, history), len(query.items)
         if count <= PART:
-            outputs = model.run(prepared)
-            self.pacer.measured(count, time.thread_time() - started)
+            # Concurrent requests take each step together, which keeps its code in the CPU's caches: a tenth less time.
+            if self.pacer.in_flight > 1:
+                await asyncio.sleep(0)
+            outputs = self._timed(model, prepared, None)
+            if self.pacer.in_flight > 1:
+                await asyncio.sleep(0)
             return prepared, outputs
         parts = []
         for start in range(0, count, PART):
             if turn := self.pacer.turn(PART, last_in_line=True):
                 await turn
-            started = time.thread_time()
-            parts.append(model.run(prepared, np.arange(start, min(start + PART, count))))
-            self.pacer.measured(len(parts[-1][SCORES]), time.thread_time() - started)
+            parts.append(self._timed(model, prepared, np.arange(start, min(start + PART, count))))
         return prepared, parts[0] | {SCORES: np.concatenate([part[SCORES] for part in parts])}
+
+    def _timed(self, model: Model, prepared: Prepared, candidates: Ints | None) -> dict[str, Any]:
+        started = time.thread_time()
+        outputs = model.run(prepared, candidates)
+        self.pacer.measured(len(outputs[SCORES]), time.thread_time() - started)
+        return outputs
 
     def _is_live(self, request: ScoreRequest) -> bool:
         return not request.probe and request.history is None and (request.at is None or self._settings.drift_replays)
@@ -133,8 +141,8 @@ class Scorer:
             if not self._shadowed:
                 self._shadow_has_work.clear()
                 await self._shadow_has_work.wait()
-            await asyncio.sleep(0 if self.pacer.idle else SHADOW_PAUSE_S)
-            if not self.pacer.idle:
+            await asyncio.sleep(SHADOW_PAUSE_S if self.pacer.in_flight else 0)
+            if self.pacer.in_flight:
                 continue
             request_id, query, history, in_window = self._shadowed.popleft()
             if not (shadow := self._roster.shadow):

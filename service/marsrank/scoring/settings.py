@@ -24,7 +24,7 @@ class Settings(StoreSettings):
     max_candidates: int = Field(10_000, ge=1)
     max_batch: int = Field(10_000, ge=1)
     max_body_mb: float = Field(8.0, gt=0)
-    max_queue_ms: float = Field(500.0, gt=0)
+    max_queue_ms: float = Field(1000.0, gt=0)
 
     drift_window_s: float = Field(3600.0, gt=0)
     drift_min_samples: int = Field(300, ge=20)
