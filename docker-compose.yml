@@ -41,6 +41,9 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    # By default it lets any web page read it.
+    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus, --web.cors.origin=none]
+    ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
       - prometheus:/prometheus

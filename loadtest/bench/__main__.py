@@ -11,8 +11,9 @@ BENCHMARKS = {
     "writes": "import, POST /v1/events and Redis memory",
     "training": "examples a second, beside torch-rechub; takes a split's folder",
     "quality": "torch-rechub's DIN and a trending list on a split's frozen requests; takes its folder",
+    "repeats": "repeat purchases against new ones; takes the Online Retail log",
     "drift": "false alarms while a split's later events are replayed; takes its folder and a models folder",
-    "scale": "a large generated log and catalogue; takes the number of events",
+    "scale": "a large generated log and catalogue; takes events, items and options for `train`",
     "interfaces": "/v1/rank, explain, /metrics, the journal and --help",
 }
 
@@ -21,7 +22,7 @@ def main() -> None:
     listing = "\n".join(f"  {name:<11}{text}" for name, text in BENCHMARKS.items())
     parser = argparse.ArgumentParser("bench", epilog=listing, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=BENCHMARKS)
-    parser.add_argument("arguments", nargs="*")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
     given = parser.parse_args()
     os.environ.update(ORT_DISABLE_TELEMETRY="1", BENTOML_DO_NOT_TRACK="1")
     with tempfile.TemporaryDirectory(prefix="marsrank-bench-") as folder:

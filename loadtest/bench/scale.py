@@ -26,22 +26,24 @@ def timed(*words: object) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
-def build(folder: Path, redis: RedisServer, events: int, items: int) -> list[str]:
+def build(folder: Path, redis: RedisServer, events: int, items: int, options: tuple[str, ...]) -> list[str]:
     log, listing = write_log(folder, events, events // 15, items)
     (folder / "config.toml").write_text(ONE_EPOCH)
     imported = timed("import", log, "--items", listing, "--store", redis.url, "--namespace", items)
-    trained = timed("train", log, "--items", listing, "--out", folder / str(items), "--config", folder / "config.toml")
+    trained = timed(
+        "train", log, "--items", listing, "--out", folder / str(items), "--config", folder / "config.toml", *options
+    )
     row = [f"{events:,}", f"{items:,}", *(f"{seconds:,.0f} s, {gb:.2f} GB" for seconds, gb in (imported, trained))]
     print(row, flush=True)
     return row
 
 
-def main(folder: Path, events: str = "30000000", items: str = "1000000") -> None:
+def main(folder: Path, events: str = "30000000", items: str = "1000000", *options: str) -> None:
     most_events, most_items, small = int(events), int(items), 10_000
     with RedisServer() as redis:
-        rows = [build(folder, redis, most_events // part, most_items // part) for part in (10, 1)]
+        rows = [build(folder, redis, most_events // part, most_items // part, options) for part in (10, 1)]
         print_table(["events", "items", "import", "train, one epoch"], rows)
-        build(folder, redis, 300_000, small)
+        build(folder, redis, 300_000, small, options)
 
         rows, chance = [], random.Random(0)
         for count in (small, most_items):

@@ -40,12 +40,13 @@ class Traffic:
         time.sleep(3 if FULL else 0.3)
 
     def lost(self, service):
+        acknowledged = set(self.acknowledged[:])
         stored = {
             (user, event["item_id"])
-            for user in {user for user, _ in self.acknowledged}
+            for user in {user for user, _ in acknowledged}
             for event in service.get(f"/v1/users/{user}")["events"]
         }
-        return len(set(self.acknowledged) - stored)
+        return len(acknowledged - stored)
 
     async def _run(self):
         await asyncio.gather(*map(self._keep_calling, self._callers))

@@ -73,6 +73,14 @@ def test_tin_learns_a_decline_by_position():
     assert warm_gauc(network, workshop) > warm_gauc(*fit(log, "tin", epochs=4, tin={"encoding": "none"})) + 0.003
 
 
+def test_an_item_that_a_user_had_before_ranks_high_where_users_repeat():
+    random, plain = np.random.default_rng(0), generate(users=600, items=6000, signal=0, appeal=0, taste=0)
+    usual = {row["user_id"]: row["item_id"] for row in plain.events}
+    events = [row | {"item_id": usual[row["user_id"]]} if random.random() < 0.5 else row for row in plain.events]
+    # Half of the choices are repeats, which can all be ranked first. The other half cannot be told from negatives.
+    assert warm_gauc(*fit(GeneratedLog(events, plain.items), "dnn+mars", epochs=2, id_dropout=0.999)) > 0.7
+
+
 def test_with_no_signal_nothing_is_learned():
     log = generate(users=1500, signal=0, appeal=0, taste=0)
     assert warm_gauc(*fit(log, "tin+mars", epochs=3, validation_share=0.3)) == pytest.approx(0.5, abs=0.015)

@@ -10,7 +10,7 @@ from marsrank.contract.trend import RATES, TREND_INPUTS
 from marsrank_train.models.backbones import BACKBONES, MARS_SUFFIX
 from marsrank_train.models.blueprint import HIDDEN_WIDTH, Blueprint
 from marsrank_train.models.encoders import ItemEncoder, ScopeEncoder, Tensors, TrendEncoder, embedding
-from marsrank_train.models.layers import Sequence, event_count, masked_mean, swap
+from marsrank_train.models.layers import Sequence, masked_mean, swap
 from marsrank_train.models.mars import Decay, Mars
 
 FALLBACK = "popularity"

@@ -22,6 +22,9 @@ def _read_options(
     ] = None,
     where: Annotated[str | None, _option("--where", "SQL", "Keep only such events, as in 'quantity > 0'.")] = None,
     label: Annotated[str | None, _option("--label", "SQL", "Derive the 0/1 label, as in 'rating >= 8'.")] = None,
+    positive_actions: Annotated[
+        str | None, _option("--positive-actions", "A,B", "The actions to predict. All of them enter histories.")
+    ] = None,
     skip_bad_rows: Annotated[bool, _option("--skip-bad-rows", None, "Count bad rows and go on without them.")] = False,
     timezone: Annotated[str, _option("--timezone", "ZONE", "The zone of times that name none.")] = "UTC",
     date_order: Annotated[DateOrder | None, _option("--date-order", None, "How to read 01/02/2024.")] = None,
@@ -39,6 +42,7 @@ def _read_options(
         item_columns=_names(item_columns),
         where=where,
         label=label,
+        positive_actions=_names(positive_actions),
         skip_bad_rows=skip_bad_rows,
         timezone=timezone,
         date_order=date_order,

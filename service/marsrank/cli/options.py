@@ -20,7 +20,6 @@ def _training(
     dense_model: Annotated[str | None, Option(help="The model for long histories.")] = None,
     epochs: Annotated[int | None, Option(help="The most passes before the final fit.")] = None,
     seed: Annotated[int | None, Option(help="One seed gives one result. Default 0.")] = None,
-    positive_actions: Annotated[str | None, Option(metavar="A,B", help="The actions to predict. Default all.")] = None,
     device: Annotated[str | None, Option(help="cpu or cuda.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of features and other settings.")] = None,
 ) -> Given:
@@ -30,7 +29,6 @@ def _training(
         "dense_model": dense_model or model,
         "epochs": epochs,
         "seed": seed,
-        "positive_actions": [name.strip() for name in positive_actions.split(",")] if positive_actions else None,
         "device": device,
     }
 

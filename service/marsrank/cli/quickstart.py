@@ -36,8 +36,9 @@ def run(
 ) -> None:
     """Train on a log, import it and serve the new version, with a journal in ./journal."""
     settings = _settings(Path("journal"), models=models, **store_options, **serving)
-    config = training_config(training)
-    config = config.changed(stored_events=store_options["max_events"], dense_from=settings.dense_from)
+    config = training_config(training, options)
+    max_events = settings.max_events if "max_events" in settings.model_fields_set else None
+    config = config.changed(stored_events=max_events, dense_from=settings.dense_from)
     _prepare(events, items, options, config, settings)
     _become_service(settings)
 

@@ -28,7 +28,7 @@ def train(
     """Train, evaluate, export and verify a new model version."""
     from marsrank.contract.versions import Versions
 
-    version = train_version(events, items, options, training_config(training), out)
+    version = train_version(events, items, options, training_config(training, options), out)
     if version and (active := Versions(out).pointer().active) != version:
         echo(f"{active} stays active until: marsrank models promote {version} --models {out}")
 
@@ -91,7 +91,7 @@ def experiment(
     only: Annotated[str | None, Option(metavar="A,B", help="Some studies or variants. Default all.")] = None,
 ) -> None:
     """Compare the models, and ablate MARS and TIN, on your own log."""
-    config = training_config(training)
+    config = training_config(training, options)
     from marsrank_train.experiment.plan import choose_variants
     from marsrank_train.experiment.runner import run_experiment
 
@@ -111,11 +111,11 @@ def require_train_extra() -> None:
         )
 
 
-def training_config(training: Given) -> "TrainConfig":
+def training_config(training: Given, options: ReadOptions) -> "TrainConfig":
     require_train_extra()
     from marsrank_train.config import load_config
 
-    changes = dict(training)
+    changes = dict(training, positive_actions=list(options.positive_actions) or None)
     return load_config(changes.pop("path")).changed(**changes)
 
 

@@ -16,6 +16,7 @@ class ReadOptions:
     timezone: str = "UTC"
     where: str | None = None
     label: str | None = None
+    positive_actions: tuple[str, ...] = ()  # for training; reading keeps every action
     skip_bad_rows: bool = False
     delimiter: str | None = None
     encoding: str = "utf-8"

@@ -15,7 +15,9 @@ from marsrank.monitoring.journal_format import HEADER, SUFFIX, Record, frame, jo
 from marsrank.monitoring.monitor import Monitor
 
 WRITE_EVERY_S = 0.05
-MOST_WAITING = 2000
+# In candidates and events, so that the memory behind a slow disk is bounded. A record itself counts as 50.
+MOST_WAITING = 500_000
+RECORD_WEIGHT = 50
 FILES_IN_LIMIT = 32
 
 log = logging.getLogger("marsrank")
@@ -28,17 +30,18 @@ class Journal:
         except OSError as error:
             raise MarsrankError(f"cannot make the journal folder {folder}: {error.strerror}") from None
         self._folder, self._max_bytes, self._monitor = folder, int(max_mb * 2**20), monitor
-        self._waiting: deque[tuple[Callable[..., Record], tuple[Any, ...]]] = deque()
+        self._waiting: deque[tuple[int, Callable[..., Record], tuple[Any, ...]]] = deque()
         self._path: Path | None = None
-        self._size = 0
+        self._size = self._added = self._taken = 0
         self._failing = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, name="journal", daemon=True)
         self._thread.start()
 
-    def add(self, build: Callable[..., Record], *arguments: Any) -> None:
-        if len(self._waiting) < MOST_WAITING:
-            self._waiting.append((build, arguments))
+    def add(self, entries: int, build: Callable[..., Record], *arguments: Any) -> None:
+        if self._added - self._taken < MOST_WAITING:
+            self._added += entries + RECORD_WEIGHT
+            self._waiting.append((self._added, build, arguments))
         else:
             self._monitor.count("journal_dropped")
 
@@ -55,7 +58,7 @@ class Journal:
         while self._waiting:
             frames, size = [], 0
             while self._waiting and size < min(self._max_bytes / FILES_IN_LIMIT, 2**20):
-                build, arguments = self._waiting.popleft()
+                self._taken, build, arguments = self._waiting.popleft()
                 frames.append(frame(build(*arguments)))
                 size += len(frames[-1])
             try:

@@ -1,6 +1,7 @@
 """One request, from the route to the score."""
 
 import asyncio
+import logging
 import os
 import time
 from collections import deque
@@ -15,7 +16,7 @@ from marsrank.contract.graph import SCORES
 from marsrank.monitoring.journal import Journal
 from marsrank.monitoring.monitor import Monitor
 from marsrank.scoring.explain import explain
-from marsrank.scoring.messages import BadRequestError, ScoreRequest
+from marsrank.scoring.messages import ScoreRequest
 from marsrank.scoring.model import Model, Prepared
 from marsrank.scoring.pacer import Pacer
 from marsrank.scoring.query import Query, to_events, to_query
@@ -29,6 +30,8 @@ from marsrank.store.store import Store, StoreError
 PART = 512
 SHADOW_QUEUE = 64
 SHADOW_PAUSE_S = 0.005
+
+log = logging.getLogger("marsrank")
 
 
 @dataclass(slots=True)
@@ -80,7 +83,9 @@ class Scorer:
         serving.monitor.served(prepared.route, degraded, time.perf_counter() - started)
         if not request.probe:
             if self._journal:
-                self._journal.add(scored_record, request_id, serving.model.version, query, history, prepared, scores)
+                self._journal.add(
+                    len(scores), scored_record, request_id, serving.model.version, query, history, prepared, scores
+                )
             if self._roster.shadow and request.history is None and not degraded:
                 self._queue_shadow(request_id, query, history, in_window)
         return Result(query.items, scores, fields)
@@ -149,14 +154,17 @@ class Scorer:
                 continue
             try:
                 prepared, outputs = await self._run(shadow.model, query, history)
-            except BadRequestError:
+            except Exception as error:  # a shadow may be broken, or read a feature in another way
+                log.debug("the shadow failed: %r", error)
                 self._monitor.count("shadow_dropped")
                 continue
             _observe(shadow, query, history, prepared, outputs, in_window)
             self._monitor.count("shadow_scored")
             if self._journal:
-                version = shadow.model.version
-                self._journal.add(scored_record, request_id, version, query, history, prepared, outputs[SCORES], True)
+                version, scores = shadow.model.version, outputs[SCORES]
+                self._journal.add(
+                    len(scores), scored_record, request_id, version, query, history, prepared, scores, True
+                )
 
 
 def _observe(

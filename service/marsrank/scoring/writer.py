@@ -32,7 +32,7 @@ class Writer:
             await self._store.add_events(by_user)
         self._monitor.count("events", len(events))
         if self._journal and events:
-            self._journal.add(events_record, given, events)
+            self._journal.add(len(events), events_record, given, events)
 
     async def set_items(self, items: list[Item]) -> None:
         check_count("items", items, self._max_batch)
@@ -48,4 +48,4 @@ class Writer:
     async def delete_user(self, user_id: str) -> None:
         await self._store.delete_user(user_id)
         if self._journal:
-            self._journal.add(DeletedRecord.of, user_id, now_ms())
+            self._journal.add(1, DeletedRecord.of, user_id, now_ms())
