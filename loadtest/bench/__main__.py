@@ -13,7 +13,8 @@ BENCHMARKS = {
     "quality": "torch-rechub's DIN and a trending list on a split's frozen requests; takes its folder",
     "repeats": "repeat purchases against new ones; takes the Online Retail log",
     "drift": "false alarms while a split's later events are replayed; takes its folder and a models folder",
-    "scale": "a large generated log and catalogue; takes events, items and options for `train`",
+    "scale": "import and one epoch on a large generated log; takes events, items and options for `train`",
+    "catalogue": "serving a million items",
     "interfaces": "/v1/rank, explain, /metrics, the journal and --help",
 }
 

@@ -10,14 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from marsrank.contract.errors import MarsrankError
-from marsrank.contract.featuriser import Inputs
+from marsrank.contract.featuriser import HISTORY_INPUTS, Inputs
 from marsrank.contract.graph import ALPHA, ATTENTION, LAMBDA, SCORES, TIME_WEIGHTS, Graph
 from marsrank_train.data.dataset import Batch
 from marsrank_train.evaluation.calibration import Calibrator
 from marsrank_train.models.network import Network
 
 TOLERANCE = 1e-5
-HISTORY_INPUTS = ("ages_days", "actions")
 # Tensors of this size go in a file of their own, which workers map and share.
 SHARED_FROM_BYTES = 1 << 20
 OPSET = 18

@@ -63,7 +63,7 @@ def test_an_experiment_resumes_and_reports_paired_intervals(tmp_path):
     assert "1 runs to do" in second
     assert re.findall(r"\d\.\d{4}", first) == re.findall(r"\d\.\d{4}", second)
     report = (tmp_path / "out" / "report.html").read_text()
-    assert all(f"{name}: Pearson" in report for name in ("din", "sasrec", "bst", "tin"))
+    assert all(f"{name}: Pearson" in report for name in ("dnn", "din", "sasrec", "bst", "tin"))
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,13 @@ def test_the_explanation_adds_up(service):
     assert math.fsum(one["attention"][0] for one in why["events"]) == pytest.approx(1)
 
 
+def test_an_events_effect_is_the_score_that_it_adds(service):
+    history, at = [event(None, "i0", DAY), event(None, "i5", 2 * DAY)], time.time()
+    both, without = (service.score(None, ["i12"], history=past, at=at, explain=True) for past in (history, history[1:]))
+    [effect] = both["explanation"]["events"][0]["effect"]
+    assert 0 < effect == pytest.approx(both["scores"][0] - without["scores"][0], abs=1e-6)
+
+
 def test_concurrent_callers_each_get_their_own_history(service):
     service.post_events(event(f"own{length}", f"i{n}") for length in range(1, 41) for n in range(length))
     with ThreadPoolExecutor(16) as pool:

@@ -77,8 +77,6 @@ def learned(network: Network, pairs: Pairs) -> Floats | None:
         assert output.history is not None and output.candidates is not None
         history = layers.Sequence(*(part[user] for part in output.history if part is not None))
         correlation = network.backbone.correlation(history, output.candidates[user, candidate][:, None])
-        if correlation is None:
-            return None
         values.append(_to_positions(correlation.cpu().numpy()))
     by_pair = np.concatenate(values)
     grid = np.zeros(pairs.has.shape[1:])

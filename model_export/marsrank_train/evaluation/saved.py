@@ -10,6 +10,7 @@ from marsrank.contract.card import TierMetrics
 from marsrank.contract.errors import MarsrankError
 from marsrank.contract.events import format_time
 from marsrank.contract.features import Encoded
+from marsrank.contract.featuriser import select
 from marsrank.contract.graph import SCORES, Graph
 from marsrank.contract.routes import ROUTES, route_for
 from marsrank_train.config import TrainConfig
@@ -19,7 +20,6 @@ from marsrank_train.evaluation.findings import Calibration
 from marsrank_train.evaluation.predictions import scored_rows
 from marsrank_train.evaluation.routes import calibration_by_route
 from marsrank_train.evaluation.summary import metrics_by_tier, trending_list
-from marsrank_train.export import HISTORY_INPUTS
 
 MOST_EXAMPLES = 200_000
 
@@ -41,10 +41,7 @@ class SavedVersion:
     def _score_one(self, batch: Batch, user: int) -> Floats:
         mask = batch.history_mask[user]
         unpadded = np.append(mask, np.ones(batch.real.shape[1], bool))
-        inputs = {
-            name: array[user][mask if name in HISTORY_INPUTS else unpadded if name.startswith("item_") else slice(None)]
-            for name, array in batch.inputs.items()
-        }
+        inputs = select({name: array[user] for name, array in batch.inputs.items()}, mask, unpadded)
         route = route_for(int(self.dataset.examples.history_length[batch.examples[user]]), self._card.dense_from)
         scores: Floats = self._graphs[route].run(inputs)[SCORES]
         return scores

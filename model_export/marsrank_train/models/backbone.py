@@ -17,9 +17,9 @@ class Backbone(nn.Module):
     def forward(self, history: Sequence, candidates: Tensor) -> Interest:
         raise NotImplementedError
 
-    def correlation(self, history: Sequence, candidate: Tensor) -> Tensor | None:
-        """exp(z) · ‖r‖ for each event and one candidate, up to a common factor: [B, L]. None if it has no such form."""
-        return None
+    def correlation(self, history: Sequence, candidate: Tensor) -> Tensor:
+        """exp(z) · ‖r‖ for each event and one candidate: [B, L]. z is its attention logit and r its representation."""
+        return (history.vectors * candidate).square().sum(-1).sqrt()
 
 
 def position_table(blueprint: Blueprint, rows: int | None = None) -> nn.Parameter:

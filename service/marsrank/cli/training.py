@@ -115,7 +115,7 @@ def training_config(training: Given, options: ReadOptions) -> "TrainConfig":
     require_train_extra()
     from marsrank_train.config import load_config
 
-    changes = dict(training, positive_actions=list(options.positive_actions) or None)
+    changes: Given = dict(training, positive_actions=list(options.positive_actions) or None)
     return load_config(changes.pop("path")).changed(**changes)
 
 

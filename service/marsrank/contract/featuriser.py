@@ -7,13 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from marsrank.contract.arrays import Floats, Ints
+from marsrank.contract.arrays import Flags, Floats, Ints
 from marsrank.contract.events import DAY_MS
 from marsrank.contract.features import Encoded, Scope
 from marsrank.contract.trend import trend_mixing
 
 Inputs = dict[str, NDArray[Any]]
 UNKNOWN = 0  # the index of an item or an action that training never saw
+HISTORY_INPUTS = ("ages_days", "actions")
+
+
+def select(inputs: Inputs, events: Ints | Flags, items: Ints | Flags) -> Inputs:
+    """One user's inputs, with only some rows of the history's inputs and of the items' inputs."""
+    return {
+        name: array[events] if name in HISTORY_INPUTS else array[items] if name.startswith("item_") else array
+        for name, array in inputs.items()
+    }
 
 
 class Featuriser(BaseModel):

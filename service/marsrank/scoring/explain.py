@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats
-from marsrank.contract.graph import ALPHA, ATTENTION, LAMBDA, TIME_WEIGHTS
+from marsrank.contract.arrays import Floats, Ints
+from marsrank.contract.graph import ALPHA, ATTENTION, LAMBDA, SCORES, TIME_WEIGHTS
 from marsrank.scoring.model import Model, Prepared
 from marsrank.scoring.query import Query
 from marsrank.store.history import History
 
 TOP_CANDIDATES = 5
+EVENTS_WITH_EFFECT = 20
 
 
 def explain(
@@ -22,9 +23,11 @@ def explain(
     outputs = model.run(prepared, top, explain=True)
     count = prepared.events
     weights = outputs[TIME_WEIGHTS][:, 0].tolist() if TIME_WEIGHTS in outputs else [None] * count
-    attention = [None] * count
+    # A backbone without attention takes the mean of the events.
+    attention = np.full((count, len(top)), 1 / max(count, 1)).tolist()
     if ATTENTION in outputs:
         attention = np.broadcast_to(outputs[ATTENTION], (len(top), count)).T.tolist()
+    effects = _effects(model, prepared, top, outputs[SCORES])
     return {
         "route": prepared.route,
         "reason": _reason(len(history), model.dense_from, degraded),
@@ -41,10 +44,22 @@ def explain(
                 "age_days": float(prepared.inputs["ages_days"][back]),
                 "time_weight": weights[back],
                 "attention": attention[back],
+                "effect": effects[back],
             }
             for back in range(count)
         ],
     }
+
+
+def _effects(model: Model, prepared: Prepared, top: Ints, scores: Floats) -> list[list[float] | None]:
+    """How much lower each top score would be without the event. Each takes a run of the graph."""
+    events = np.arange(prepared.events)
+    return [
+        (scores - model.run(prepared, top, events=events[events != back])[SCORES]).tolist()
+        if len(events) > 1 and back < EVENTS_WITH_EFFECT
+        else None
+        for back in events
+    ]
 
 
 def _reason(history_length: int, dense_from: int, degraded: bool) -> str:

@@ -11,7 +11,7 @@ from marsrank.contract.arrays import Ints
 from marsrank.contract.bundle import Bundle, graph_path, read_bundle
 from marsrank.contract.errors import MarsrankError
 from marsrank.contract.features import CATEGORY, Encoded, Scope, number_or_none
-from marsrank.contract.featuriser import UNKNOWN, Inputs
+from marsrank.contract.featuriser import UNKNOWN, Inputs, select
 from marsrank.contract.graph import SCORES, Graph
 from marsrank.contract.routes import ROUTES, Route, route_for
 from marsrank.scoring.item_table import ItemTable
@@ -96,12 +96,14 @@ class Model:
         route = route or route_for(len(history), self.dense_from)
         return Prepared(route, inputs, len(past), unknown_items, unknown_candidates, missing)
 
-    def run(self, prepared: Prepared, candidates: Ints | None = None, explain: bool = False) -> dict[str, Any]:
-        """Scores all the candidates, or those at the given positions."""
+    def run(
+        self, prepared: Prepared, candidates: Ints | None = None, events: Ints | None = None, explain: bool = False
+    ) -> dict[str, Any]:
+        """Scores all the candidates; or those at some positions, from all the events or from some."""
         inputs = prepared.inputs
         if candidates is not None:
-            kept = np.concatenate([np.arange(prepared.events), prepared.events + candidates])
-            inputs = {name: array[kept] if name.startswith("item_") else array for name, array in inputs.items()}
+            events = np.arange(prepared.events) if events is None else events
+            inputs = select(inputs, events, np.concatenate([events, prepared.events + candidates]))
         return self.graphs[prepared.route].run(inputs, explain)
 
     def _declared(self, query: Query, candidates: Encoded) -> tuple[Encoded, Encoded, list[str] | None]:

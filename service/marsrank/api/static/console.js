@@ -65,14 +65,15 @@ function showRanking({ ranked, route, explanation, unknown_items: unknown }) {
 function showExplanation({ half_lives_days: halfLives, alpha, events, top_candidates: top }) {
   const rates = halfLives?.map((days, k) => `${short(days)} days (α ${alpha[k].toFixed(2)})`);
   byId("half-lives").textContent = rates ? `Half-lives: ${rates.join(", ")}` : "This route has no time decay.";
-  const attends = events.some((event) => event.attention);
+  const signed = (value) => element("td", { className: value > 0 ? "ok" : "drifted" }, (value > 0 ? "+" : "") + value.toFixed(3));
   const rows = events.map((event) => [
     event.item_id + (event.action ? ` (${event.action})` : ""),
     short(event.age_days),
     bar(event.time_weight),
-    ...(attends ? [bar(event.attention[0])] : []),
+    bar(event.attention[0]),
+    event.effect ? signed(event.effect[0]) : "–",
   ]);
-  fillTable(byId("events"), ["past event", "age in days", "time weight", ...(attends ? [`attention for ${top[0]}`] : [])], rows);
+  fillTable(byId("events"), ["past event", "age in days", "time weight", `attention for ${top[0]}`, "effect on its score"], rows);
 }
 
 async function showStatus() {
@@ -85,7 +86,7 @@ async function showStatus() {
   ].filter(Boolean).join(" · ");
   Object.assign(byId("drift-status"), { textContent: drift.status.replaceAll("_", " "), className: drift.status });
   const { newest_event_age_s: age, events_per_second: rate } = drift.feed;
-  const feed = age === null ? "The store has no events." : `The newest event is ${short(age)} s old; ${rate.toFixed(2)} events a second.`;
+  const feed = age === null ? "The store has no events." : `The newest event is ${short(age)} s old; ${short(rate)} events a second.`;
   byId("feed").textContent = `${feed} A signal needs ${drift.min_samples} live requests in ${short(drift.window_s / 60)} minutes.`;
   byId("advice").replaceChildren(...drift.advice.map((text) => element("li", {}, text)));
   const rows = drift.signals.filter((one) => one.psi !== null).slice(0, SIGNALS_SHOWN).map((one) => [
