@@ -36,7 +36,8 @@ class TextbookDin(nn.Module):
 
 class ScoresOnly(Served):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return (super().forward(*inputs)[0].squeeze(-1),)
+        named = dict(zip(self.input_names, inputs, strict=True))
+        return (self.outputs(named, mask=named["ages_days"][:, None] > 0)["scores"].squeeze(-1),)
 
 
 def export_tiled(network: Network, model: Model, example: Inputs, path: Path) -> None:

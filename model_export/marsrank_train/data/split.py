@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marsrank.contract.arrays import Ints
+from marsrank.contract.arrays import Flags, Ints
 from marsrank.contract.errors import MarsrankError
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
@@ -17,7 +17,7 @@ CALIBRATION_SHARE = {True: 0.5, False: 0.15}
 @dataclass(frozen=True)
 class Split:
     at_ms: int
-    train: Ints  # before the split
+    train: Ints  # before the split; oldest first, like `newest`
     validation: Ints  # from the split on
     newest: Ints  # from the split on, and open to the final fit
     calibration: Ints  # no fit sees these
@@ -48,14 +48,16 @@ def split_examples(dataset: Dataset, config: TrainConfig) -> Split:
     cold_from_ms = np.quantile(times_ms[~warm], 2 / 3) if not warm.all() else at_ms
     held_out |= ~warm & (times_ms > cold_from_ms) & (lot < share)
 
-    def indices(chosen: np.ndarray, most: int | None = None) -> Ints:
+    by_time = np.argsort(times_ms, kind="stable").astype(np.int32)
+
+    def sample(chosen: Flags, most: int) -> Ints:
         found = np.flatnonzero(chosen).astype(np.int32)
-        return np.sort(random.choice(found, most, replace=False)) if most and len(found) > most else found
+        return np.sort(random.choice(found, most, replace=False)) if len(found) > most else found
 
     return Split(
         at_ms,
-        train=indices(~later & ~held_out),
-        validation=indices(later, MOST_HELD_OUT),
-        newest=indices(later & ~held_out),
-        calibration=indices(held_out, 2 * MOST_HELD_OUT),
+        train=by_time[(~later & ~held_out)[by_time]],
+        validation=sample(later, MOST_HELD_OUT),
+        newest=by_time[(later & ~held_out)[by_time]],
+        calibration=sample(held_out, 2 * MOST_HELD_OUT),
     )

@@ -7,6 +7,7 @@ import numpy as np
 from marsrank.contract.arrays import Ints
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Batch, Dataset, Horizon
+from marsrank_train.data.examples import CHUNK
 from marsrank_train.training.noise import drop_features, drop_ids, pose_as_new, pose_as_unheard_of
 
 # Examples are sorted by length within pools of this many batches, so that little of a batch is padding.
@@ -17,11 +18,12 @@ def plan_epoch(
     dataset: Dataset, examples: Ints, batch_size: int, recency: float, random: np.random.Generator
 ) -> Iterator[Ints]:
     """`examples` come oldest first. The newest is drawn e^recency times as often as the oldest."""
-    places = (np.arange(len(examples)) + random.random()) / len(examples)
-    if recency:
-        places = np.log1p(places * np.expm1(recency)) / recency
-    shuffled = examples.take((places * len(examples)).astype(np.int32), mode="clip")
-    del places
+    shuffled, offset = np.empty_like(examples), random.random()
+    for start in range(0, len(examples), CHUNK):
+        places = (np.arange(start, min(start + CHUNK, len(examples))) + offset) / len(examples)
+        if recency:
+            places = np.log1p(places * np.expm1(recency)) / recency
+        shuffled[start : start + CHUNK] = examples.take((places * len(examples)).astype(np.int32), mode="clip")
     random.shuffle(shuffled)
     for start in range(0, len(shuffled), batch_size * POOL_BATCHES):
         pool = shuffled[start : start + batch_size * POOL_BATCHES]

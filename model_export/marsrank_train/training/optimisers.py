@@ -7,6 +7,7 @@ from torch import nn
 
 from marsrank_train.config import TrainConfig
 from marsrank_train.models.network import Network
+from marsrank_train.training.row_adam import RowAdam
 
 AVERAGE_EVERY = 8
 # Beyond this many steps, an average would trail too far behind the weights.
@@ -23,11 +24,15 @@ class Optimiser:
         special = {id(weight) for weight in sparse + decayed}
         rest = [weight for weight in network.parameters() if id(weight) not in special]
         # Given per epoch, so that an item's vector meets the same pull between two of its events in a log of any size.
-        decay = min(config.embedding_decay / steps_an_epoch, 0.02) / config.learning_rate
-        groups = [{"params": rest, "weight_decay": 0.0}, {"params": decayed, "weight_decay": decay}]
-        self._optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, config.learning_rate, fused=True)]
-        if sparse:
-            self._optimisers.append(torch.optim.SparseAdam(sparse, config.learning_rate))
+        decay = min(config.embedding_decay / steps_an_epoch, 0.02)
+        groups = [
+            {"params": rest, "weight_decay": 0.0},
+            {"params": decayed, "weight_decay": decay / config.learning_rate},
+        ]
+        self._optimisers: list[torch.optim.Optimizer | RowAdam] = [
+            torch.optim.AdamW(groups, config.learning_rate, fused=True)
+        ]
+        self._optimisers += [RowAdam(table, config.learning_rate, decay, steps_an_epoch) for table in sparse]
 
         # A table too large to update whole is too large to average, and is shared with the copy.
         self.averaged = copy.deepcopy(network, {id(weight): weight for weight in sparse})

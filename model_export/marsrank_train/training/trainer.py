@@ -71,7 +71,9 @@ class Trainer:
             if quality > best_quality + LEAST_GAIN:
                 gained_at = epoch
             if quality > best_quality:
-                best, best_quality, best_epoch = copy.deepcopy(session.optimiser.averaged), quality, epoch
+                best, best_quality, best_epoch = session.optimiser.averaged, quality, epoch
+                if epoch < self.config.epochs:
+                    best = copy.deepcopy(best)
             if epoch - gained_at >= self.config.patience:
                 break
         return best, best_epoch
@@ -88,13 +90,13 @@ class Trainer:
         return gauc(rows) or 0.0
 
     def _suited(self, network: Network, examples: Ints, random: np.random.Generator) -> Ints:
-        """The examples that this network learns from, oldest first."""
+        """The examples that this network learns from."""
         warm = self.dataset.examples.history_length[examples] > 0
         if network.reads_history:
-            examples = examples[warm]
-        else:
-            examples = examples[~warm | (random.random(len(examples), np.float32) < FALLBACK_EXAMPLES / warm.sum())]
-        return examples[np.argsort(self.dataset.examples.time_ms(examples), kind="stable")]
+            return examples[warm]
+        chosen = ~warm
+        chosen[random.integers(len(examples), size=FALLBACK_EXAMPLES)] = True
+        return examples[chosen]
 
 
 class _Session:

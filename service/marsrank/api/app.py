@@ -36,6 +36,8 @@ class App(FastAPI):
             # FastAPI's own pages load their scripts from a CDN.
             docs_url=None,
             redoc_url=None,
+            # Its spans would carry paths, and so user ids, to any exporter that the environment names.
+            telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
             exception_handlers={BadRequestError: _refuse, StoreError: _refuse},
         )
         self.state.service = service

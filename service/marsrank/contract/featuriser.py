@@ -38,13 +38,19 @@ class Featuriser(BaseModel):
     def action_index(self) -> dict[str, int]:
         return {action: index for index, action in enumerate(self.actions, start=1)}
 
+    @cached_property
+    def _step_days(self) -> Floats:
+        return np.array(self.resolution_ms / DAY_MS, np.float32)
+
     def mixing(self, totals: Floats, newest_ms: Ints | int) -> Floats:
         return trend_mixing(totals, newest_ms, np.array(self.traffic))
 
     def ages_days(self, t_now_ms: Ints | int, times_ms: Ints) -> Floats:
         """Whole steps of the log's resolution, and at least one: training only sees events strictly before a label."""
-        steps = np.maximum((t_now_ms - times_ms) // self.resolution_ms, 1)
-        return (steps * (self.resolution_ms / DAY_MS)).astype(np.float32)
+        steps = ((t_now_ms - times_ms) // self.resolution_ms).astype(np.float32)
+        steps *= self._step_days
+        ages_days: Floats = np.maximum(steps, self._step_days)
+        return ages_days
 
     def inputs(
         self,

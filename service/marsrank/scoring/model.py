@@ -72,7 +72,8 @@ class Model:
             unknown = (ids == UNKNOWN).tolist()
             unknown_items = list(dict.fromkeys(compress(names, unknown)))
             unknown_candidates = sum(unknown[len(past) :])
-            _tell_apart(names, rows)
+            if np.count_nonzero(rows) < len(names):
+                _tell_apart(names, rows)
 
         items = self.items.features(rows)
         user = context = missing = None

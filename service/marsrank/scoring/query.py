@@ -1,5 +1,6 @@
 """Checks a request's meaning, and puts it in the form that scoring uses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -23,7 +24,10 @@ def to_query(request: ScoreRequest, arrived_ms: int, max_candidates: int) -> Que
     check_count("items", request.items, max_candidates)
     if request.user_id is None and request.history is None:
         raise BadRequestError("user_id", "is required, unless `history` is given")
-    t_now_ms = arrived_ms if request.at is None else _time_ms("at", request.at)
+    try:
+        t_now_ms = arrived_ms if request.at is None else parse_time_ms(request.at)
+    except ValueError as error:
+        raise _bad_time("at", request.at, error) from None
     user_id = None if request.user_id is None else id_text("user_id", request.user_id)
     query = Query(user_id, cast(list[str], request.items), t_now_ms, None, request.user_features, request.context)
     try:
@@ -36,22 +40,19 @@ def to_query(request: ScoreRequest, arrived_ms: int, max_candidates: int) -> Que
     return query
 
 
-def _to_event(event: PastEvent, latest_ms: int) -> Event:
-    timestamp_ms = _time_ms("timestamp", event.timestamp)
-    if timestamp_ms > latest_ms + CLOCK_SLACK_MS:
-        raise BadRequestError("timestamp", f"{event.timestamp!r} {AHEAD}")
-    item_id = event.item_id
-    return timestamp_ms, item_id if isinstance(item_id, str) else id_text("item_id", item_id), event.action or ""
-
-
-def to_events(field: str, events: list[Any], latest_ms: int, limit: int) -> list[Event]:
+def to_events(field: str, events: Sequence[PastEvent], clock_ms: int, limit: int) -> list[Event]:
     check_count(field, events, limit)
     checked: list[Event] = []
-    try:
-        for event in events:
-            checked.append(_to_event(event, latest_ms))
-    except BadRequestError as error:
-        raise BadRequestError(f"{field}[{len(checked)}].{error.field}", error.cause) from None
+    latest_ms = clock_ms + CLOCK_SLACK_MS
+    for event in events:
+        try:
+            if (timestamp_ms := parse_time_ms(event.timestamp)) > latest_ms:
+                raise ValueError(AHEAD)
+        except ValueError as error:
+            raise _bad_time(f"{field}[{len(checked)}].timestamp", event.timestamp, error) from None
+        if not isinstance(item_id := event.item_id, str):
+            item_id = id_text(f"{field}[{len(checked)}].item_id", item_id)
+        checked.append((timestamp_ms, item_id, event.action or ""))
     return checked
 
 
@@ -62,13 +63,10 @@ def id_text(field: str, value: str | int) -> str:
     return text
 
 
-def check_count(field: str, values: list[Any], limit: int) -> None:
+def check_count(field: str, values: Sequence[Any], limit: int) -> None:
     if len(values) > limit:
         raise BadRequestError(field, f"holds {len(values):,} entries, and the limit is {limit:,}")
 
 
-def _time_ms(field: str, value: float | str) -> int:
-    try:
-        return parse_time_ms(value)
-    except ValueError as error:
-        raise BadRequestError(field, f"{value!r} {error}") from None
+def _bad_time(field: str, value: object, cause: ValueError) -> BadRequestError:
+    return BadRequestError(field, f"{value!r} {cause}")
