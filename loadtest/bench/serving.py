@@ -48,7 +48,7 @@ def prepare_peers(world: World, models: Path, redis: RedisServer) -> Model:
     return model
 
 
-def main(folder: Path, rounds: str = "3", seconds: str = "1.5") -> None:
+def main(folder: Path, rounds: str = "3", seconds: str = "1") -> None:
     world = World(folder, {length for length, _ in SIZES})
     (models, network), (default_models, _) = world.train("din+mars"), world.train()
     take_client_core()
