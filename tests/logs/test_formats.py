@@ -33,7 +33,7 @@ FORMS = {
     "empty rows": CLEAN.replace("\n", "\n\n  \n,,\n,\n , ,\n"),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "repeated header": CLEAN + HEADER,
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "json lines": JSON_LINES,
     "json lines, as Windows saves them": "\ufeff\r\n" + JSON_LINES.replace("\n", "\r\n \r\n"),
 }
@@ -110,7 +110,7 @@ def test_a_folder_of_mixed_files_with_odd_names(read, tmp_path):
     [
         (CLEAN.encode("cp1252"), {}, "--encoding"),
         (CLEAN, {"encoding": "klingon"}, "--encoding: 'klingon'"),
-        (gzip.compress(CLEAN.encode())[:-12], {}, "cut off"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "cut off"),
         (b"PAR1\x15 and no more", {}, "events.csv: cannot be read"),
         (b"PK\x03\x04", {}, "save it as CSV"),
         ('[\n {"user_id": 1}]', {}, "not JSON Lines"),

@@ -1,0 +1,46 @@
+"""format-1/ is a model folder and a journal as the first release wrote them, from a generated log. Never regenerate
+them: later releases must open them as they are."""
+
+import csv
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.running import RunningService, marsrank
+from tests.shops import DAY, END
+
+SCORES = {
+    ("cold", 0): [0.046736717, 0.059140086, 0.010217071],
+    ("sparse", 2): [0.07921252, 0.030080736, 0.016757697],
+    ("dense", 4): [0.044484228, 0.054819405, 0.010272056],
+}
+
+
+@pytest.fixture
+def released(tmp_path):
+    shutil.copytree(Path(__file__).with_name("format-1"), tmp_path, dirs_exist_ok=True)
+    return {"models": tmp_path / "models", "journal": tmp_path / "journal", "store": f"sqlite:///{tmp_path}/store.db"}
+
+
+def test_a_model_folder_of_format_1_gives_the_scores_that_it_gave(released):
+    items = ["i1", {"item_id": "i2", "features": {"price": 3}}, "new"]
+    given = {"at": END + 60, "context": {"hour": 9}, "user_features": {"group": "slow"}}
+    with RunningService(**released) as service:
+        for (route, length), scores in SCORES.items():
+            history = [{"item_id": f"i{n}", "timestamp": END - n * DAY, "action": "buy"} for n in range(length)]
+            answer = service.score("u1", items, history=history, **given)
+            assert (answer["route"], answer["scores"]) == (route, pytest.approx(scores, abs=1e-5))
+
+
+def test_a_journal_of_format_1_replays_and_exports(released, tmp_path):
+    assert re.search(r"v1\s+4\s+0\s+0", marsrank("skew", **released))
+    marsrank("export", "--out", tmp_path / "log.csv", **released)
+    with (tmp_path / "log.csv").open() as file:
+        rows = {(row["user_id"], row["item_id"], row["label"], row["hour"]) for row in csv.DictReader(file)}
+    assert {row for row in rows if row[0] != "u1"} == {
+        ("kept", "i1", "1", "9"),
+        ("kept", "i2", "0", "9"),
+        ("kept", "i9", "", ""),
+    }
