@@ -11,11 +11,36 @@ from loadtest.bench.world import SIZES, World, requests, serve, size_name
 from loadtest.client import Reply, closed_loop, on_schedule
 from tests.redis_servers import RedisServer
 
-SECONDS = 5
+SECONDS = 2
+ROUNDS = 5
 
 
 def milliseconds(replies: list[Reply], percentile: float) -> float:
     return float(np.percentile([reply.seconds for reply in replies], percentile)) * 1000 if replies else float("nan")
+
+
+def measure(port: int, load: list[bytes]) -> dict[str, float]:
+    def scheduled(load: list[bytes], rate: float, seconds: float = SECONDS, pool: int = 200) -> list[Reply]:
+        return uvloop.run(on_schedule(port, load, rate, seconds, pool))
+
+    unloaded = milliseconds(scheduled(load, 200, 1), 50)
+    capacity = len(uvloop.run(closed_loop(port, load, SECONDS))) / SECONDS
+    busy = milliseconds(scheduled(load, 0.7 * capacity), 99)
+    # The first two seconds fill the queue.
+    rate = 1.5 * capacity
+    flooded = scheduled(load, rate, SECONDS + 2, pool=5000)[int(2 * rate) :]
+    # One large request, then 49 small ones.
+    mixed = scheduled(requests(50, 5000, count=1) + load[:49], min(1000, capacity / 3))
+    return {
+        "capacity, requests a second": capacity,
+        "unloaded median, ms": unloaded,
+        "p99 at 70% of capacity, ms": busy,
+        "the same ÷ the unloaded median": busy / unloaded,
+        "p99 behind 5,000 candidates, ms": milliseconds([one for n, one in enumerate(mixed) if n % 50], 99),
+        "median of those large requests, ms": milliseconds(mixed[::50], 50),
+        "% of capacity kept under 150%": 100 * sum(one.status == 200 for one in flooded) / SECONDS / capacity,
+        "median of its 503s, ms": milliseconds([one for one in flooded if one.status == 503], 50),
+    }
 
 
 def main(folder: Path) -> None:
@@ -23,43 +48,13 @@ def main(folder: Path) -> None:
     models, _ = world.train()
     take_client_core()
     gc.disable()  # the client's pauses would count as the service's
-    columns = []
+    loads = [requests(*size) for size in SIZES]
     with RedisServer() as redis:
         world.load(redis.url)
         with serve(models, redis.url) as service:
-
-            def scheduled(load: list[bytes], rate: float, seconds: float = SECONDS, pool: int = 200) -> list[Reply]:
-                return uvloop.run(on_schedule(service.port, load, rate, seconds, pool))
-
-            for size in SIZES:
-                load = requests(*size)
-                capacity = len(uvloop.run(closed_loop(service.port, load, 3))) / 3
-                unloaded = milliseconds(scheduled(load, 200, 2), 50)
-                busy = milliseconds(scheduled(load, 0.7 * capacity), 99)
-                # One large request, then 49 small ones in the 50 ms after it.
-                mixed = scheduled(requests(50, 5000, count=1) + load[:49], min(1000, capacity / 3), 3)
-                small = [reply for number, reply in enumerate(mixed) if number % 50]
-                # The first two seconds fill the queue.
-                rate = 1.5 * capacity
-                flooded = scheduled(load, rate, SECONDS + 2, pool=5000)[int(2 * rate) :]
-                kept = sum(reply.status == 200 for reply in flooded) / SECONDS
-                shed = [reply for reply in flooded if reply.status == 503]
-                columns.append(
-                    [
-                        capacity,
-                        f"{unloaded:.2f} ms",
-                        f"{busy:.2f} ms ({busy / unloaded:.1f}×)",
-                        f"{milliseconds(small, 99):.2f} ms ({milliseconds(mixed[::50], 50):.1f} ms)",
-                        f"{kept / capacity:.0%}",
-                        f"{milliseconds(shed, 50):.1f} ms",
-                    ]
-                )
-    titles = [
-        "capacity, requests a second",
-        "unloaded median",
-        "p99 at 70% of capacity",
-        "p99 behind 5,000 candidates (their own median)",
-        "throughput kept at 150% of capacity",
-        "median of its 503s",
+            rounds = [[measure(service.port, load) for load in loads] for _ in range(ROUNDS)]
+    rows = [
+        [title, *(f"{np.nanmedian([one[title] for one in of_size]):,.1f}" for of_size in zip(*rounds, strict=True))]
+        for title in rounds[0][0]
     ]
-    print_table(["", *map(size_name, SIZES)], zip(titles, *columns, strict=True))
+    print_table([f"medians of {ROUNDS} rounds", *map(size_name, SIZES)], rows)

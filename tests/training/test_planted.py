@@ -7,14 +7,14 @@ from marsrank.contract.bundle import read_bundle
 from marsrank.contract.routes import ROUTES
 from marsrank_train.config import TrainConfig
 from marsrank_train.evaluation import correlation
-from marsrank_train.evaluation.metrics import calibration_error, gauc
+from marsrank_train.evaluation.metrics import auc, calibration_error, gauc
 from marsrank_train.evaluation.predictions import logits_of, run, scored_rows
 from marsrank_train.evaluation.routes import by_route
 from marsrank_train.evaluation.saved import SavedVersion
 from marsrank_train.evaluation.users import decays_of
 from marsrank_train.generated.shop import GROUPS, GeneratedLog, Shop
 from marsrank_train.models.mars import Mars
-from tests.shops import fit, generate, publish, timeline_of
+from tests.shops import END, fit, generate, publish, timeline_of
 
 BY_GROUP = {"features": {"user": {"group": "categorical"}}, "epochs": 5}
 
@@ -98,3 +98,16 @@ def test_scores_of_a_labelled_log_are_click_probabilities_on_every_route(tmp_pat
         print(f"{route}: {len(own):,} rows, calibration error {calibration_error(own):.4f}")
         assert len(own) >= 50_000
         assert calibration_error(own) <= 0.01
+
+
+def test_the_fallback_tells_an_item_that_is_liked_from_one_that_is_often_shown():
+    # Both kinds get as many clicks: a liked item is shown a quarter as often, and clicked four times as readily.
+    random, click_rates = np.random.default_rng(0), np.tile([0.6, 0.15], 30)
+    shown = random.choice(60, 20_000, p=1 / click_rates / (1 / click_rates).sum())
+    events = [
+        {"user_id": f"u{n // 10}", "item_id": f"i{item}", "timestamp": END + 60 * n, "label": int(chance < rate)}
+        for n, (item, rate, chance) in enumerate(zip(shown, click_rates[shown], random.random(20_000), strict=True))
+    ]
+    network, workshop = fit(GeneratedLog(events, [{"item_id": "i0"}]), "popularity", epochs=4)
+    # The true rates give 0.70.
+    assert auc(logits_of(network, workshop.dataset, workshop.validation)) > 0.66

@@ -19,6 +19,7 @@ class Blueprint:
     ages_days: Floats  # a sample of the ages in training histories
     trend_ceiling: Floats  # the largest trend inputs in training
     base_logit: float  # of the share of positives
+    labelled: bool
 
     @property
     def width(self) -> int:

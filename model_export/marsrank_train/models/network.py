@@ -17,6 +17,8 @@ FALLBACK = "popularity"
 REQUEST_WIDTH = 16
 # Embedding decay keeps item vectors short, and their products would otherwise be too faint to learn from.
 MATCH_GAIN = 3.0
+# An item's appeal is one weight that few steps touch, so each step must move it further.
+APPEAL_GAIN = 3.0
 
 
 class Output(NamedTuple):
@@ -37,6 +39,8 @@ class Network(nn.Module):
         self.trend = TrendEncoder(blueprint)
         self.to_logit = nn.Linear(HIDDEN_WIDTH, 1)
         nn.init.constant_(self.to_logit.bias, blueprint.base_logit)
+        # The trend counts clicks, and so cannot tell an item that is liked from one that is often shown.
+        self.appeal = embedding(blueprint.item_count + 1, 1, scale=0) if blueprint.labelled else None
         featuriser = blueprint.featuriser
         scopes = {"user": featuriser.user, "context": featuriser.context}
         self.request = nn.ModuleDict(
@@ -45,6 +49,12 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
         raise NotImplementedError
+
+    def _with_appeal(self, logits: Tensor, inputs: Tensors, history_length: int) -> Tensor:
+        if not self.appeal:
+            return logits
+        appeal: Tensor = self.appeal(inputs["item_ids"][..., history_length:])
+        return logits + APPEAL_GAIN * appeal.squeeze(-1)
 
 
 class PopularityNetwork(Network):
@@ -70,7 +80,8 @@ class PopularityNetwork(Network):
         if mask is not None:
             hidden = hidden[:, mask.shape[-1] :] + mask[..., :1] * self.returning
             popularity = popularity[:, mask.shape[-1] :]
-        return Output(self.to_logit(torch.relu(hidden)).squeeze(-1) + popularity)
+        logits = self.to_logit(torch.relu(hidden)).squeeze(-1) + popularity
+        return Output(self._with_appeal(logits, inputs, 0 if mask is None else mask.shape[-1]))
 
 
 class SequenceNetwork(Network):
@@ -136,7 +147,9 @@ class SequenceNetwork(Network):
         logits = self.to_logit(torch.relu(hidden))
         if self.backbone.multiplies:
             logits = logits + per_candidate[-1].sum(dim=-1, keepdim=True)
-        return Output(logits.squeeze(-1), decay, interest.attention, history, candidates)
+        return Output(
+            self._with_appeal(logits.squeeze(-1), inputs, length), decay, interest.attention, history, candidates
+        )
 
     def _statistics(self, history: Sequence, log_ages: Tensor, length: int) -> list[Tensor]:
         """Idle time, mean age, span and length, each [B, 1, 1]."""

@@ -23,4 +23,5 @@ def draw_blueprint(dataset: Dataset, examples: Ints, config: TrainConfig) -> Blu
         ages_days=np.concatenate([batch.inputs["ages_days"][batch.history_mask] for batch in batches]),
         trend_ceiling=np.max(ceilings, axis=0),
         base_logit=float(np.log((labels.sum() + 1) / ((1 - labels).sum() + 1))),
+        labelled=dataset.labelled,
     )
