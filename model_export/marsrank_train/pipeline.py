@@ -48,7 +48,7 @@ def write_version(folder: Path, workshop: Workshop, fits: dict[Route, Fit], conf
     dataset, validation, dense_from = workshop.dataset, workshop.validation, config.dense_from
     # Without a final fit, items that came after the split have no trained vector, and stay unknown.
     horizon = dataset.horizon() if len(workshop.split.newest) else dataset.horizon(workshop.split.at_ms)
-    held_out = list(dataset.evaluation_batches(workshop.split.calibration, horizon.item_index))
+    held_out = dataset.evaluation_batches(workshop.split.calibration, horizon.item_index)
     final = {route: fit.final for route, fit in fits.items()}
     scores, calibrators = calibrated_scores(final, dataset, held_out, dense_from)
     for route, network in final.items():
@@ -56,8 +56,10 @@ def write_version(folder: Path, workshop: Workshop, fits: dict[Route, Fit], conf
 
     checked = {route: fit.checked for route, fit in fits.items()}
     measured, _ = calibrated_scores(checked, dataset, validation, dense_from)
-    recent = list(dataset.evaluation_batches(workshop.split.validation, horizon.item_index))
-    decays = {route: decays_of(network, dataset, recent) for route, network in final.items()}
+    decays = {
+        route: decays_of(network, dataset, dataset.evaluation_batches(workshop.split.validation, horizon.item_index))
+        for route, network in final.items()
+    }
     card = ModelCard(
         labelled=dataset.labelled,
         events=len(dataset.timeline.events),

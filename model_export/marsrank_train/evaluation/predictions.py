@@ -1,6 +1,7 @@
 """Runs networks over batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -34,5 +35,16 @@ def scored_rows(dataset: Dataset, batches: Sequence[Batch], scores: Sequence[Flo
     )
 
 
-def logits_of(network: Network, dataset: Dataset, batches: Sequence[Batch]) -> Scored:
-    return scored_rows(dataset, batches, [run(network, batch).logits.cpu().numpy() for batch in batches])
+def logits_of_each(networks: Iterable[Network], dataset: Dataset, batches: Iterable[Batch]) -> dict[Network, Scored]:
+    """Lets go of each batch's inputs once it is scored: on a large log they would take hundreds of megabytes."""
+    logits: dict[Network, list[Floats]] = {network: [] for network in networks}
+    scored = []
+    for batch in batches:
+        for network, own in logits.items():
+            own.append(run(network, batch).logits.cpu().numpy())
+        scored.append(replace(batch, inputs={}))
+    return {network: scored_rows(dataset, scored, own) for network, own in logits.items()}
+
+
+def logits_of(network: Network, dataset: Dataset, batches: Iterable[Batch]) -> Scored:
+    return logits_of_each([network], dataset, batches)[network]

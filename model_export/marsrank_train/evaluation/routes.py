@@ -1,6 +1,6 @@
 """Scores each example with the network of its route."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.evaluation.calibration import Calibrator, fit_calibrator
 from marsrank_train.evaluation.findings import Calibration
 from marsrank_train.evaluation.metrics import Scored
-from marsrank_train.evaluation.predictions import logits_of
+from marsrank_train.evaluation.predictions import logits_of_each
 from marsrank_train.evaluation.summary import on_route
 from marsrank_train.models.network import Network
 
@@ -18,10 +18,10 @@ LEAST_POSITIVES = 100
 
 
 def calibrated_scores(
-    networks: Mapping[Route, Network], dataset: Dataset, batches: Sequence[Batch], dense_from: int
+    networks: Mapping[Route, Network], dataset: Dataset, batches: Iterable[Batch], dense_from: int
 ) -> tuple[Scored, dict[Route, Calibrator]]:
     """Fits each route's calibrator to these rows, and applies it."""
-    logits = {network: logits_of(network, dataset, batches) for network in dict.fromkeys(networks.values())}
+    logits = logits_of_each(networks.values(), dataset, batches)
     rows = next(iter(logits.values()))
     scores, calibrators = np.zeros(len(rows)), {}
     for route, network in networks.items():

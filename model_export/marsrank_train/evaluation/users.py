@@ -1,6 +1,6 @@
 """What MARS makes of each user in a sample, and the drift reference built from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +25,16 @@ class Decays(NamedTuple):
     mixing: Floats  # [users, K]
 
 
-def decays_of(network: Network, dataset: Dataset, batches: Sequence[Batch]) -> Decays | None:
+def decays_of(network: Network, dataset: Dataset, batches: Iterable[Batch]) -> Decays | None:
     if not network.mars:
         return None
-    decays = [decay for batch in batches if (decay := run(network, batch).decay)]
-    length = dataset.examples.history_length[np.concatenate([batch.examples for batch in batches])]
-    rates = np.concatenate([decay.rates[:, 0].cpu().numpy() for decay in decays])
-    mixing = np.concatenate([decay.mixing[:, 0].cpu().numpy() for decay in decays])
+    parts = [
+        (batch.examples, decay.rates[:, 0].cpu().numpy(), decay.mixing[:, 0].cpu().numpy())
+        for batch in batches
+        if (decay := run(network, batch).decay)
+    ]
+    examples, rates, mixing = map(np.concatenate, zip(*parts, strict=True))
+    length = dataset.examples.history_length[examples]
     return Decays(length[length > 0], rates[length > 0], mixing[length > 0])
 
 

@@ -1,5 +1,6 @@
 """Fits several networks to one log, side by side."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -52,6 +53,9 @@ class Workshop:
             finally:
                 cancelled.set()
                 pool.shutdown(cancel_futures=True)
+        # glibc keeps what those threads freed for them alone, which on a large log is hundreds of megabytes.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def _fit_one(self, name: str, config: TrainConfig, progress: Progress, cancelled: threading.Event) -> Fit:
         # Torch's generator is global. After the initial weights, all randomness comes from the trainer's own.
