@@ -153,6 +153,7 @@ def test_sigterm_lets_a_request_in_flight_finish(own):
             service.score()
             service.process.terminate()
             wait_until(lambda: traffic.outcomes["no connection"], "the port to close")
+            time.sleep(1)
             slow.sendall(request[-10:])
             assert slow.recv(1000).startswith(b"HTTP/1.1 200")
         assert service.process.wait(30) == 0

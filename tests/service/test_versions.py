@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import threading
 import time
@@ -102,11 +103,11 @@ def test_a_canary_takes_a_sticky_share_and_a_shadow_answers_nobody(own):
         assert service.metric("marsrank_model_info", version="v2", role="shadow") == 1
 
 
-def test_stored_histories_mean_the_same_items_after_retraining_with_new_ones(own, shop):
+def test_stored_histories_mean_the_same_items_after_retraining_with_new_ones(own, shop, tmp_path):
     # These sort first, and so shift every index.
     new_items = [{"item_id": f"a{number}", "category": "aaa"} for number in range(7)]
     folder = publish(GeneratedLog(shop.log.events, new_items + shop.log.items), own["models"], epochs=1, final_epochs=0)
-    with RunningService(**own) as service:
+    with RunningService(**own, journal=tmp_path / "journal") as service:
         point_at(own["models"], folder.name)
         service.wait_for(model_version=folder.name)
         history, at = [row for row in shop.log.events if row["user_id"] == "u1"], time.time()
@@ -114,3 +115,5 @@ def test_stored_histories_mean_the_same_items_after_retraining_with_new_ones(own
         assert service.score("u1", at=at)["scores"] == service.score(None, history=inline, at=at)["scores"]
         same, other = service.score(None, ["i12", "i3"], history=[{"item_id": "i0", "timestamp": at - 60}])["scores"]
         assert same > other
+    # Offline, the version numbers its items by itself, and must arrive at the inputs that were served.
+    assert re.search(r"v3\s+3\s+0\s+0", marsrank("skew", "--journal", tmp_path / "journal", **own))

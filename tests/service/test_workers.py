@@ -1,9 +1,11 @@
 import asyncio
 import time
 
+import psutil
 import pytest
 
 from loadtest.client import all_at_once, encode
+from marsrank.contract.graph import Graph
 from marsrank.scoring.pacer import Pacer
 from tests.redis_servers import wait_until
 from tests.running import RunningService
@@ -46,6 +48,13 @@ def test_an_idle_service_has_few_threads_no_torch_and_no_outside_connection(own)
         assert worker.num_threads() <= 10
         assert not [mapping for mapping in worker.memory_maps() if "libtorch" in mapping.path]
         assert {connection.laddr.ip for connection in worker.net_connections()} == {"127.0.0.1"}
+
+
+def test_a_graph_starts_no_threads_of_its_own(shop):
+    graphs = [Graph(shop.models / "v1" / "sparse.onnx")]
+    before = psutil.Process().num_threads()
+    graphs += [Graph(shop.models / "v1" / "sparse.onnx") for _ in range(5)]
+    assert psutil.Process().num_threads() <= before
 
 
 def test_past_capacity_load_is_shed_and_then_served_again(own):
