@@ -13,8 +13,9 @@ from marsrank_train.evaluation.predictions import logits_of_each
 from marsrank_train.evaluation.summary import on_route
 from marsrank_train.models.network import Network
 
-# A route with fewer positives than this is calibrated on every row that its network can score.
-LEAST_POSITIVES = 100
+# A route with fewer positives than this is calibrated on every row that its network can score. A dense user brings
+# many, and a few users' habits would otherwise set the whole route's level.
+LEAST_POSITIVES: dict[Route, int] = {"cold": 100, "sparse": 100, "dense": 1000}
 
 
 def calibrated_scores(
@@ -26,7 +27,7 @@ def calibrated_scores(
     scores, calibrators = np.zeros(len(rows)), {}
     for route, network in networks.items():
         own = on_route(route, rows.history_length, dense_from)
-        enough = rows.label[own].sum() >= LEAST_POSITIVES
+        enough = rows.label[own].sum() >= LEAST_POSITIVES[route]
         calibrators[route] = fit_calibrator(
             logits[network].where(own if enough else rows.history_length >= (route != "cold"))
         )
