@@ -1,6 +1,7 @@
 """Latency of the default models with arrivals on a schedule, timed from the plan."""
 
 import gc
+import time
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,12 @@ def measure(port: int, load: list[bytes]) -> dict[str, float]:
     unloaded = milliseconds(scheduled(load, 200, 1), 50)
     capacity = len(uvloop.run(closed_loop(port, load, SECONDS))) / SECONDS
     busy = milliseconds(scheduled(load, 0.7 * capacity), 99)
+    # One large request, then 49 small ones.
+    mixed = scheduled(requests(50, 5000, count=1) + load[:49], min(1000, capacity / 3))
     # The first two seconds fill the queue.
     rate = 1.5 * capacity
     flooded = scheduled(load, rate, SECONDS + 2, pool=5000)[int(2 * rate) :]
-    # One large request, then 49 small ones.
-    mixed = scheduled(requests(50, 5000, count=1) + load[:49], min(1000, capacity / 3))
+    time.sleep(1)  # for the service to close the flood's connections
     return {
         "capacity, requests a second": capacity,
         "unloaded median, ms": unloaded,

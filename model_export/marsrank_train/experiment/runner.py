@@ -87,7 +87,7 @@ def _report(path: Path, variants: list[Variant], results: Results, tables: dict[
         }
     )
     notes = [
-        f"Means over {seeds} seeds, on the examples with a history after the split, which also choose the epoch.",
+        f"Means over the seeds ({seeds}), on examples with a history after the split, which also choose the epoch.",
         "± is a 95% interval of the difference between runs with the same seed. It covers the luck of training only.",
     ]
     gains = mars_gains(results)

@@ -66,7 +66,12 @@ def _curves(decay: DecayFindings) -> Chart:
     ages = np.geomspace(x.low, x.high, 80)
     left = np.exp(-np.outer(rates, ages))
     lines = [
-        Line(f"k = {k}: half-life {math.log(2) / rate:,.3g} days", ages.tolist(), left[k].tolist(), dots=False)
+        Line(
+            f"k = {k}: half-life {float(f'{math.log(2) / rate:.3g}'):,g} days",
+            ages.tolist(),
+            left[k].tolist(),
+            dots=False,
+        )
         for k, rate in enumerate(rates)
     ]
     mixed = Line("mixed by the mean α", ages.tolist(), (decay.mixing @ left).tolist(), dots=False, is_guide=True)

@@ -4,7 +4,8 @@ import asyncio
 from collections import deque
 
 # After this much scoring the loop looks at its sockets again, so that refusals and store replies stay quick.
-SLICE_S = 0.002
+# With 2 ms, large requests run one at a time on cold caches, and cost a sixth more.
+SLICE_S = 0.008
 # A request costs about as much as this many more candidates.
 REQUEST_UNITS = 200
 # Roughly what HTTP, the store and the featuriser add to a run of the graph.
