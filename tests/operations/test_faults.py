@@ -145,6 +145,15 @@ def test_a_worker_and_then_the_whole_service_is_killed(own):
         assert traffic.lost(service) == 0
 
 
+def test_a_worker_that_dies_during_a_health_check_is_replaced(own):
+    with RunningService(**own, workers=2) as service:
+        victim = service.workers()[0]
+        victim.suspend()
+        time.sleep(1.5)  # the supervisor asks twice a second, so it now waits for this worker's answer
+        victim.kill()
+        wait_until(lambda: len(set(service.workers()) - {victim}) == 2, "a new worker")
+
+
 def test_sigterm_lets_a_request_in_flight_finish(own):
     request = encode("/v1/score", {"user_id": "u1", "items": ITEMS})
     with RunningService(**own) as service, Traffic(service.port) as traffic:

@@ -47,6 +47,14 @@ def _stop_with_parent() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
+class Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # While this end stays open here, a worker that dies before it answers a ping is only missed at the timeout.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
+
+
 def bind(settings: Settings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
@@ -87,7 +95,7 @@ def serve(settings: Settings) -> None:
         # uvicorn raises the signal again once it has drained, which would end the process before the clean-up.
         signal.signal(signal.SIGTERM, lambda *_: None)
         if settings.workers > 1:
-            workers = Multiprocess(config, sockets=[listener])
+            workers = Supervisor(config, sockets=[listener])
             workers.run()
             if any(process.exitcode == STARTUP_FAILURE for process in workers.processes):
                 raise MarsrankError("a worker did not start; the cause is above")
