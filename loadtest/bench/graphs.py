@@ -13,15 +13,23 @@ from marsrank.contract.events import now_ms
 from marsrank.contract.featuriser import Inputs
 from marsrank.contract.graph import SCORES, Graph
 from marsrank.scoring.model import Model
+from marsrank.scoring.preparing import Case
 from marsrank.scoring.query import Query
 from marsrank.store.history import History
 from marsrank_train.models.backbones import BACKBONES
 
+TOGETHER = 4
 
-def inputs_of(model: Model, world: World, size: tuple[int, int]) -> Inputs:
-    [body] = bodies(*size, count=1)
-    history = History.of((at * 1000, item, "") for at, item in world.histories[body["user_id"]])
-    return model.prepare(Query(None, body["items"], now_ms()), history).inputs
+
+def inputs_of(model: Model, world: World, size: tuple[int, int], users: int = 1) -> Inputs:
+    cases = [
+        Case(
+            Query(None, body["items"], now_ms()),
+            History.of((at * 1000, item, "") for at, item in world.histories[body["user_id"]]),
+        )
+        for body in bodies(*size, count=users)
+    ]
+    return model.prepare("sparse", cases)[0].batch
 
 
 def main(folder: Path) -> None:
@@ -32,11 +40,14 @@ def main(folder: Path) -> None:
         inputs, graph = [inputs_of(model, world, size) for size in sizes], model.graphs["sparse"]
         times = [microseconds(partial(graph.run, one)) for one in inputs]
         rows.append([network.name, *times])
+        together = [inputs_of(model, world, size, TOGETHER) for size in SIZES]
+        shares = [microseconds(partial(graph.run, batch)) / TOGETHER for batch in together]
+        rows.append([f"the same, for each of {TOGETHER} requests in one run", *shares, ""])
         if name == "din":
             export_tiled(network, model, inputs[0], folder / "tiled.onnx")
             tiled = Graph(folder / "tiled.onnx")
             for one in inputs:
-                np.testing.assert_allclose(tiled.run(tile(one))[SCORES], graph.run(one)[SCORES], atol=1e-5)
+                np.testing.assert_allclose(tiled.run(tile(one))[SCORES].T, graph.run(one)[SCORES], atol=1e-5)
             tiled_times = [microseconds(partial(tiled.run, tile(one))) for one in inputs]
             rows.append(["din+mars, tiled", *tiled_times])
             rows.append(

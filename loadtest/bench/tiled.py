@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from loadtest.bench.peers.scoring import tile
-from marsrank.contract.featuriser import Inputs
+from marsrank.contract.featuriser import HISTORY_INPUTS, Inputs
 from marsrank.scoring.model import Model
 from marsrank_train.evaluation.calibration import Calibrator
 from marsrank_train.export import OPSET, Served
@@ -37,7 +37,7 @@ class TextbookDin(nn.Module):
 class ScoresOnly(Served):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         named = dict(zip(self.input_names, inputs, strict=True))
-        return (self.outputs(named, mask=named["ages_days"][:, None] > 0)["scores"].squeeze(-1),)
+        return (self.outputs(named)["scores"],)
 
 
 def export_tiled(network: Network, model: Model, example: Inputs, path: Path) -> None:
@@ -54,6 +54,6 @@ def export_tiled(network: Network, model: Model, example: Inputs, path: Path) ->
             dynamo=False,
             input_names=list(inputs),
             output_names=["scores"],
-            dynamic_axes={name: {0: "rows", 1: "events" if name == "ages_days" else "items"} for name in inputs},
+            dynamic_axes={name: {0: "rows", 1: "events" if name in HISTORY_INPUTS else "items"} for name in inputs},
             opset_version=OPSET,
         )

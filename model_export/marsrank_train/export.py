@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from marsrank.contract.errors import MarsrankError
-from marsrank.contract.featuriser import HISTORY_INPUTS, Inputs
+from marsrank.contract.featuriser import HISTORY_INPUTS, MASK, Inputs
 from marsrank.contract.graph import ALPHA, ATTENTION, LAMBDA, SCORES, TIME_WEIGHTS, Graph
 from marsrank_train.data.dataset import Batch
 from marsrank_train.evaluation.calibration import Calibrator
@@ -29,8 +30,8 @@ class Served(nn.Module):
         super().__init__()
         self.network, self.calibrator, self.input_names = network, calibrator, input_names
 
-    def outputs(self, inputs: dict[str, Tensor], mask: Tensor | None = None) -> dict[str, Tensor]:
-        output = self.network(inputs, mask)
+    def outputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        output = self.network(inputs, inputs[MASK][:, None])
         outputs = {SCORES: torch.sigmoid(output.logits * self.calibrator.scale + self.calibrator.shift)}
         if decay := output.decay:
             outputs |= {LAMBDA: decay.rates, ALPHA: decay.mixing, TIME_WEIGHTS: decay.weights}
@@ -44,10 +45,9 @@ class Served(nn.Module):
 
 def export(network: Network, calibrator: Calibrator, sample: Batch, model_events: int, path: Path) -> None:
     # Sizes above 1 that all differ, so that the tracer cannot mistake one axis for another.
-    example = resample(sample, min(3, model_events) if network.reads_history else 0, 5)
+    example = resample(sample, 2, min(3, model_events), 7)
     served = Served(network, calibrator, list(example)).eval()
     tensors = {name: torch.from_numpy(array) for name, array in example.items()}
-    axes = {name: {0: "events" if name in HISTORY_INPUTS else "items"} for name in example if _varies(name)}
     buffer = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         # The tracing exporter is ten times quicker than its successor. The parity check covers what it warns of.
@@ -59,7 +59,7 @@ def export(network: Network, calibrator: Calibrator, sample: Batch, model_events
             dynamo=False,
             input_names=list(example),
             output_names=list(served.outputs(tensors)),
-            dynamic_axes=axes,
+            dynamic_axes={name: dict(enumerate(_axes(name))) for name in example},
             opset_version=OPSET,
         )
     model = onnx.load_from_string(buffer.getvalue())
@@ -71,42 +71,43 @@ def export(network: Network, calibrator: Calibrator, sample: Batch, model_events
 
 
 def check_parity(served: Served, graph: Graph, sample: Batch, model_events: int) -> None:
-    """Compares with the batched, masked path that training ran."""
+    """Compares with the path that training ran, for one user and for several."""
     name = served.network.name
     for input_name, shape in graph.input_shapes.items():
-        if _varies(input_name) and isinstance(shape[0], int):
-            raise MarsrankError(f"export of {name} failed: the length of {input_name} was frozen at {shape[0]}")
-    lengths = sorted({1, min(2, model_events), model_events}) if served.network.reads_history else [0]
-    for length in lengths:
-        for count in (1, 2, 7, 500):
-            inputs = resample(sample, length, count)
-            with torch.no_grad():
-                batched = {key: torch.from_numpy(array)[None] for key, array in inputs.items()}
-                expected = served.outputs(batched, torch.ones(1, 1, length, dtype=torch.bool) if length else None)
-            for output, actual in graph.run(inputs).items():
-                wanted = expected[output][0].numpy()
-                # Scores and α are at most 1; a rate can be thousands a day, and is compared relatively.
-                error = np.abs(actual - wanted) / np.maximum(np.abs(wanted), 1)
-                if actual.shape != wanted.shape or not error.max() <= TOLERANCE:
-                    raise MarsrankError(
-                        f"export of {name} failed: ONNX Runtime's {output} differ from torch's by {error.max():.1e} "
-                        f"at {length} events and {count} candidates"
-                    )
+        if any(isinstance(size, int) for size in shape[: len(_axes(input_name))]):
+            raise MarsrankError(f"export of {name} failed: the shape of {input_name} was frozen at {shape}")
+    lengths = sorted({1, min(2, model_events), model_events}) if served.network.reads_history else [1]
+    for length, (users, count) in product(lengths, ((1, 1), (4, 2), (3, 9), (1, 500))):
+        inputs = resample(sample, users, length, count)
+        with torch.no_grad():
+            expected = served.outputs({key: torch.from_numpy(array) for key, array in inputs.items()})
+        for output, actual in graph.run(inputs).items():
+            wanted = expected[output].numpy()
+            # Scores and α are at most 1; a rate can be thousands a day, and is compared relatively.
+            error = np.abs(actual - wanted) / np.maximum(np.abs(wanted), 1)
+            if actual.shape != wanted.shape or not error.max() <= TOLERANCE:
+                raise MarsrankError(
+                    f"export of {name} failed: ONNX Runtime's {output} differ from torch's by {error.max():.1e} "
+                    f"at {length} events and {count} candidates"
+                )
 
 
-def resample(batch: Batch, length: int, count: int) -> Inputs:
-    """One user's inputs of any size, made of real values."""
+def resample(batch: Batch, users: int, length: int, count: int) -> Inputs:
+    """Inputs of any size, made of real values. Each user has one event less than the one before."""
     random = np.random.default_rng(length * 1000 + count)
-    inputs = {}
+    inputs = {MASK: (np.arange(length) < length - np.arange(users)[:, None]).astype(np.float32)}
     for name, array in batch.inputs.items():
         if name in HISTORY_INPUTS:
-            inputs[name] = np.sort(random.choice(array[batch.history_mask], length))
-        elif _varies(name):
-            inputs[name] = random.choice(array.reshape(-1, *array.shape[2:]), length + count)
+            inputs[name] = np.sort(random.choice(array[batch.history_mask], (users, length)))
+        elif name.startswith("item_"):
+            inputs[name] = random.choice(array.reshape(-1, *array.shape[2:]), (users, length + count))
         else:
-            inputs[name] = array[0]
+            inputs[name] = random.choice(array, users)
     return inputs
 
 
-def _varies(input_name: str) -> bool:
-    return input_name in HISTORY_INPUTS or input_name.startswith("item_")
+def _axes(input_name: str) -> list[str]:
+    """The names of the leading axes, whose sizes vary."""
+    if input_name in HISTORY_INPUTS:
+        return ["users", "events"]
+    return ["users", "items"] if input_name.startswith("item_") else ["users"]

@@ -12,6 +12,7 @@ from marsrank.monitoring import drift, window
 from marsrank.monitoring.drift import FeedState, Rule, drift_report
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.scoring.model import Model
+from marsrank.scoring.preparing import Case
 from marsrank.scoring.query import Query
 from marsrank.store.history import History
 from tests.redis_servers import wait_until
@@ -35,11 +36,9 @@ def visits(model, new_items=0.0, **knobs):
         past, at_ms = histories.setdefault(row["user_id"], []), row["timestamp"] * 1000
         if row["timestamp"] > END - 36 * DAY:
             items = [f"{'new' if random.random() < new_items else 'i'}{n}" for n in random.integers(240, size=6)]
-            prepared = model.prepare(Query(None, items, at_ms), History.of(past))
-            idle = prepared.inputs["ages_days"].item(0) if past else 0.0
-            observed.append(
-                (prepared.route, len(past), idle, prepared.unknown_candidates / 6, model.run(prepared), at_ms)
-            )
+            case = Case(Query(None, items, at_ms), History.of(past))
+            [(one, outputs)] = model.score(model.route_of(case.history), [case])
+            observed.append((one.route, len(past), one.idle_days, one.unknown_candidates / 6, outputs, at_ms))
         past.append((at_ms, row["item_id"], ""))
     return observed
 

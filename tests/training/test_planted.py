@@ -16,7 +16,7 @@ from marsrank_train.generated.shop import GROUPS, GeneratedLog, Shop
 from marsrank_train.models.mars import Mars
 from tests.shops import END, fit, generate, publish, timeline_of
 
-BY_GROUP = {"features": {"user": {"group": "categorical"}}, "epochs": 5}
+BY_GROUP = {"features": {"user": {"group": "categorical"}}}
 
 
 def warm_gauc(network, workshop):

@@ -75,7 +75,7 @@ def learned(network: Network, pairs: Pairs) -> Floats | None:
     for batch, (user, candidate) in zip(pairs.batches, pairs.places, strict=True):
         output = run(network, batch)
         assert output.history is not None and output.candidates is not None
-        history = layers.Sequence(*(part[user] for part in output.history if part is not None))
+        history = layers.Sequence(*(part[user] for part in output.history))
         correlation = network.backbone.correlation(history, output.candidates[user, candidate][:, None])
         values.append(_to_positions(correlation.cpu().numpy()))
     by_pair = np.concatenate(values)

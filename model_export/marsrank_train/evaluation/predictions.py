@@ -15,7 +15,7 @@ from marsrank_train.models.network import Network, Output
 
 def tensors(batch: Batch, device: torch.device) -> tuple[dict[str, Tensor], Tensor]:
     inputs = {name: torch.from_numpy(array).to(device) for name, array in batch.inputs.items()}
-    return inputs, torch.from_numpy(batch.history_mask[:, None]).to(device)
+    return inputs, torch.from_numpy(batch.history_mask[:, None]).to(device, torch.float32)
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from marsrank.contract.card import TierMetrics
 from marsrank.contract.errors import MarsrankError
 from marsrank.contract.events import format_time
 from marsrank.contract.features import Encoded
-from marsrank.contract.featuriser import select
+from marsrank.contract.featuriser import MASK
 from marsrank.contract.graph import SCORES, Graph
 from marsrank.contract.routes import ROUTES, route_for
 from marsrank_train.config import TrainConfig
@@ -22,6 +22,7 @@ from marsrank_train.evaluation.routes import calibration_by_route
 from marsrank_train.evaluation.summary import metrics_by_tier, trending_list
 
 MOST_EXAMPLES = 200_000
+USERS_A_RUN = 16
 
 
 class SavedVersion:
@@ -36,15 +37,16 @@ class SavedVersion:
 
     def score(self, examples: Ints) -> Iterator[tuple[Batch, Floats]]:
         for batch in self.dataset.evaluation_batches(examples, self._item_index):
-            yield batch, np.stack([self._score_one(batch, user) for user in range(len(batch.examples))])
-
-    def _score_one(self, batch: Batch, user: int) -> Floats:
-        mask = batch.history_mask[user]
-        unpadded = np.append(mask, np.ones(batch.real.shape[1], bool))
-        inputs = select({name: array[user] for name, array in batch.inputs.items()}, mask, unpadded)
-        route = route_for(int(self.dataset.examples.history_length[batch.examples[user]]), self._card.dense_from)
-        scores: Floats = self._graphs[route].run(inputs)[SCORES]
-        return scores
+            inputs = batch.inputs | {MASK: batch.history_mask.astype(np.float32)}
+            lengths = self.dataset.examples.history_length[batch.examples].tolist()
+            routes = np.array([route_for(length, self._card.dense_from) for length in lengths])
+            scores = np.empty(batch.real.shape, np.float32)
+            for route in set(routes.tolist()):
+                routed = np.flatnonzero(routes == route)
+                for users in np.split(routed, range(USERS_A_RUN, len(routed), USERS_A_RUN)):
+                    part = {name: array[users] for name, array in inputs.items()}
+                    scores[users] = self._graphs[route].run(part)[SCORES]
+            yield batch, scores
 
 
 def evaluate_saved(

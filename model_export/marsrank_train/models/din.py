@@ -13,6 +13,8 @@ from marsrank_train.models.blueprint import Blueprint
 from marsrank_train.models.layers import Interest, Sequence, masked_softmax, swap
 
 ATTENTION_WIDTH = 36
+# The exported graph takes the hidden units in turns, so that their values stay in the CPU's caches.
+UNITS_AT_ONCE = 12
 
 
 class Din(Backbone):
@@ -31,18 +33,22 @@ class Din(Backbone):
         return Interest(attention @ history.vectors, candidates, history.vectors, attention)
 
     def logits(self, events: Tensor, candidates: Tensor) -> Tensor:
-        """[B, N, L]. One contraction in two orders: few candidates for each of many users, or many for one."""
-        if events.dim() > 2:
+        """[B, N, L]. One contraction in two orders: training has few candidates a user, and serving has many."""
+        if not torch.onnx.is_in_onnx_export():
             hidden = self.of_product(events[:, None] * candidates[:, :, None])
             hidden = hidden + self.of_event(events)[:, None] + self.of_candidate(candidates)[:, :, None]
             logits: Tensor = self.to_logit(self.activation(hidden)).squeeze(-1)
             return logits
-        matrix = self.of_product.weight[:, None] * events + self.of_candidate.weight[:, None]  # [H, L, D]
-        bias = swap(self.of_event(events)).reshape(-1, 1)
-        # With a constant slope, ONNX Runtime fuses the bias and the activation into this one GEMM.
-        hidden = torch.addmm(bias, matrix.reshape(-1, self.of_event.in_features), swap(candidates))
-        hidden = functional.leaky_relu(hidden, self.activation.weight.item())
-        return swap((self.to_logit.weight @ hidden.reshape(ATTENTION_WIDTH, -1)).reshape(events.shape[0], -1))
+        # The event's own part is one more column, met by a 1. That spares a pass over the large result.
+        with_ones, own = functional.pad(candidates, (0, 1), value=1.0), self.of_event(events)[..., None]
+        parts = []
+        for start in range(0, ATTENTION_WIDTH, UNITS_AT_ONCE):
+            units = slice(start, start + UNITS_AT_ONCE)
+            matrix = self.of_product.weight[units] * events[:, :, None] + self.of_candidate.weight[units]
+            matrix = torch.cat([matrix, own[:, :, units]], dim=-1).flatten(1, 2)  # [B, L · units, D + 1]
+            hidden = functional.leaky_relu(with_ones @ swap(matrix), self.activation.weight.item())
+            parts.append(self.to_logit.weight[:, units] @ swap(hidden.reshape(-1, UNITS_AT_ONCE)))
+        return sum(parts[1:], parts[0]).reshape(events.shape[0], -1, events.shape[1])
 
     def correlation(self, history: Sequence, candidate: Tensor) -> Tensor:
         return torch.exp(self.logits(history.vectors, candidate))[:, 0] * history.vectors.square().sum(-1).sqrt()

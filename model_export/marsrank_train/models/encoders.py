@@ -41,7 +41,7 @@ class ScopeEncoder(nn.Module):
         return sum(parts[1:], parts[0])
 
     def _sum(self, table: nn.Embedding, tokens: Tensor) -> Tensor:
-        if tokens.dim() == 2:
+        if torch.onnx.is_in_onnx_export():
             return torch.sum(table(tokens), dim=-2)
         # A bag trains several times faster than a gather and a sum, but exports as a loop.
         bags = nn.functional.embedding_bag(tokens.flatten(0, 1), table.weight, mode="sum", padding_idx=0)

@@ -1,4 +1,4 @@
-"""Masked reductions. A mask is [B, 1, L], and None when nothing is padded, as in the exported graph."""
+"""Masked reductions. A mask is [B, 1, L]: 1 for an event, and 0 for padding."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from torch import Tensor
 class Sequence(NamedTuple):
     vectors: Tensor  # [B, L, D]
     ages_days: Tensor  # [B, L, 1]
-    mask: Tensor | None
+    mask: Tensor
 
 
 class Interest(NamedTuple):
@@ -25,22 +25,19 @@ def swap(matrix: Tensor) -> Tensor:
     return matrix.transpose(-1, -2)
 
 
-def masked_softmax(logits: Tensor, mask: Tensor | None) -> Tensor:
+def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
     """Over the last axis. A finite filler keeps a row with no events finite."""
-    return torch.softmax(logits if mask is None else logits.masked_fill(~mask, -1e30), dim=-1)
+    return torch.softmax(logits + (mask - 1) * 1e30, dim=-1)
 
 
-def masked_mean(vectors: Tensor, mask: Tensor | None) -> Tensor:
+def masked_mean(vectors: Tensor, mask: Tensor) -> Tensor:
     """[B, L, D] -> [B, 1, D]"""
-    if mask is None:
-        return vectors.mean(dim=-2, keepdim=True)
-    return (mask / mask.sum(dim=-1, keepdim=True).clamp(min=1)) @ vectors
+    return (mask / event_count(mask).clamp(min=1)) @ vectors
 
 
-def event_count(history: Sequence) -> Tensor:
+def event_count(mask: Tensor) -> Tensor:
     """[B, 1, 1]"""
-    present = swap(torch.ones_like(history.ages_days)) if history.mask is None else history.mask.float()
-    return present.sum(dim=-1, keepdim=True)
+    return mask.sum(dim=-1, keepdim=True)
 
 
 def positions(table: Tensor, history: Sequence) -> Tensor:

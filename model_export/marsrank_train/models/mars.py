@@ -30,7 +30,7 @@ class Decay(NamedTuple):
     exponents: Tensor  # -λ · age: [B, L, K]
     weights: Tensor  # [B, L, 1]
 
-    def summary(self, states: Tensor, mask: Tensor | None) -> Tensor:
+    def summary(self, states: Tensor, mask: Tensor) -> Tensor:
         """K recency summaries of the states, fused by α, which sees the idle time that the softmax cancels."""
         return (self.mixing @ masked_softmax(swap(self.exponents), mask)) @ states
 

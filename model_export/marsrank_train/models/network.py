@@ -1,4 +1,4 @@
-"""The networks behind the three routes: one user, many candidates, in training and in the exported graph."""
+"""The networks behind the three routes: for each user, one history and many candidates."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from marsrank.contract.trend import RATES, TREND_INPUTS
 from marsrank_train.models.backbones import BACKBONES, MARS_SUFFIX
 from marsrank_train.models.blueprint import HIDDEN_WIDTH, Blueprint
 from marsrank_train.models.encoders import ItemEncoder, ScopeEncoder, Tensors, TrendEncoder, embedding
-from marsrank_train.models.layers import Sequence, masked_mean, swap
+from marsrank_train.models.layers import Sequence, event_count, masked_mean, swap
 from marsrank_train.models.mars import Decay, Mars
 
 FALLBACK = "popularity"
@@ -47,7 +47,7 @@ class Network(nn.Module):
             {key: ScopeEncoder(key, scope, REQUEST_WIDTH) for key, scope in scopes.items() if scope.features}
         )
 
-    def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
+    def forward(self, inputs: Tensors, mask: Tensor) -> Output:
         raise NotImplementedError
 
     def _with_appeal(self, logits: Tensor, inputs: Tensors, history_length: int) -> Tensor:
@@ -71,23 +71,20 @@ class PopularityNetwork(Network):
         self.returning = nn.Parameter(torch.zeros(HIDDEN_WIDTH))
         self.of_counts = nn.Parameter(torch.full((RATES,), 0.15))
 
-    def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
-        hidden = self.of_trend(self.trend(inputs)) + self.features(inputs)
+    def forward(self, inputs: Tensors, mask: Tensor) -> Output:
+        length = mask.shape[-1]
+        hidden = (self.of_trend(self.trend(inputs)) + self.features(inputs))[:, length:]
         for encoder, projection in zip(self.request.values(), self.of_request, strict=True):
             hidden = hidden + projection(encoder(inputs))
         # A part that can only rise with the counts, and goes on rising beyond any that training saw.
-        popularity = torch.log1p(inputs["item_trend"][..., :RATES]) @ self.of_counts.abs()
-        if mask is not None:
-            hidden = hidden[:, mask.shape[-1] :] + mask[..., :1] * self.returning
-            popularity = popularity[:, mask.shape[-1] :]
-        logits = self.to_logit(torch.relu(hidden)).squeeze(-1) + popularity
-        return Output(self._with_appeal(logits, inputs, 0 if mask is None else mask.shape[-1]))
+        popularity = torch.log1p(inputs["item_trend"][:, length:, :RATES]) @ self.of_counts.abs()
+        logits = self.to_logit(torch.relu(hidden + mask[..., :1] * self.returning)).squeeze(-1) + popularity
+        return Output(self._with_appeal(logits, inputs, length))
 
 
 class SequenceNetwork(Network):
     STATISTICS = 4
     SEEN_INPUTS = 2
-    log_lengths: Tensor
 
     def __init__(self, name: str, blueprint: Blueprint) -> None:
         super().__init__(name, blueprint)
@@ -101,7 +98,6 @@ class SequenceNetwork(Network):
             self.mars = Mars(blueprint, self.STATISTICS + width + REQUEST_WIDTH * ("user" in self.request))
         self.summarises = config.mars.form == "summary"
         self.typical_age_days = float(blueprint.age_quantiles(np.array(0.5)))
-        self.register_buffer("log_lengths", torch.arange(featuriser.model_events + 1).log1p().view(-1, 1, 1) * 0.5)
         self.of_seen = nn.Linear(1, self.SEEN_INPUTS)
 
         vectors = 1 + (self.backbone.multiplies or self.backbone.per_candidate)
@@ -109,7 +105,7 @@ class SequenceNetwork(Network):
         user_width = self.STATISTICS + REQUEST_WIDTH * len(self.request) + width * (not self.backbone.per_candidate)
         self.of_user = nn.Linear(user_width, HIDDEN_WIDTH)
 
-    def forward(self, inputs: Tensors, mask: Tensor | None = None) -> Output:
+    def forward(self, inputs: Tensors, mask: Tensor) -> Output:
         ages_days = inputs["ages_days"].unsqueeze(-1)
         length = inputs["ages_days"].shape[-1]
         trend = self.trend(inputs)
@@ -121,7 +117,7 @@ class SequenceNetwork(Network):
         if self.of_age:
             events = events + self.of_age(log_ages)
         history = Sequence(events, ages_days, mask)
-        statistics = self._statistics(history, log_ages, length)
+        statistics = self._statistics(log_ages, mask)
         request = {key: encoder(inputs) for key, encoder in self.request.items()}
 
         decay = None
@@ -151,24 +147,20 @@ class SequenceNetwork(Network):
             self._with_appeal(logits.squeeze(-1), inputs, length), decay, interest.attention, history, candidates
         )
 
-    def _statistics(self, history: Sequence, log_ages: Tensor, length: int) -> list[Tensor]:
+    def _statistics(self, log_ages: Tensor, mask: Tensor) -> list[Tensor]:
         """Idle time, mean age, span and length, each [B, 1, 1]."""
-        idle = log_ages[..., :1, :]
-        if history.mask is None:
-            unpadded, log_length = log_ages, self.log_lengths[length]
-        else:
-            unpadded = torch.where(swap(history.mask), log_ages, idle)
-            log_length = self.log_lengths[history.mask.sum(dim=(1, 2))]
-        return [idle, masked_mean(log_ages, history.mask), unpadded.amax(dim=-2, keepdim=True), log_length]
+        idle = log_ages[:, :1]
+        span = idle + ((log_ages - idle) * swap(mask)).amax(dim=-2, keepdim=True)
+        return [idle, masked_mean(log_ages, mask), span, event_count(mask).log1p() * 0.5]
 
-    def _seen(self, inputs: Tensors, log_ages: Tensor, length: int, mask: Tensor | None) -> Tensor:
+    def _seen(self, inputs: Tensors, log_ages: Tensor, length: int, mask: Tensor) -> Tensor:
         """How often, how lately and with which actions the user had each candidate before: [B, N, SEEN_INPUTS]."""
         keys = inputs["item_keys"]
-        same = keys[..., length:].unsqueeze(-1) == (keys[..., :length] if mask is None else keys[:, None, :length])
+        same = keys[:, length:, None] == keys[:, None, :length]
         worth: Tensor = self.of_seen(log_ages)
         if self.seen_actions:
             worth = worth + self.seen_actions(inputs["actions"])
-        return (same if mask is None else same & mask).float() @ worth
+        return same.float() @ (worth * swap(mask))
 
 
 def build_network(name: str, blueprint: Blueprint) -> Network:

@@ -22,7 +22,7 @@ class SasRec(Backbone):
         events = history.vectors + positions(self.table, history)
         back = torch.arange(events.shape[-2], device=events.device)
         not_newer = back[None, :] >= back[:, None]
-        states, _ = self.first(events, events, not_newer if history.mask is None else not_newer & history.mask)
+        states, _ = self.first(events, events, not_newer.float() * history.mask)
         newest, attention = self.second(states[..., :1, :], states, history.mask)
         return Interest(newest, candidates, states, attention)
 

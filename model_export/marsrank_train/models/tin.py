@@ -46,7 +46,7 @@ class Tin(Backbone):
             codes = self.table[1 + (history.ages_days > self.edges_days).long().sum(dim=-1)]
         else:
             newer = torch.arange(history.vectors.shape[-2], device=candidates.device)
-            codes = self.table[(event_count(history).long().squeeze(-1) - newer).clamp(min=0)]
+            codes = self.table[(event_count(history.mask).long().squeeze(-1) - newer).clamp(min=0)]
         return history.vectors + codes, candidates + self.table[0]
 
     def correlation(self, history: Sequence, candidate: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ class Block(nn.Module):
         logits: Tensor = self.query(self.norm(readers)) @ swap(self.norm(events)) * self.scale
         return logits
 
-    def forward(self, readers: Tensor, events: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, readers: Tensor, events: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Each reader attends to the events. Returns the readers' new states, and the attention."""
         attention = masked_softmax(self.logits(readers, events), mask)
         states = readers + attention @ self.value(events)

@@ -7,22 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from marsrank.contract.arrays import Flags, Floats, Ints
+from marsrank.contract.arrays import Floats, Ints
 from marsrank.contract.events import DAY_MS
 from marsrank.contract.features import Encoded, Scope
 from marsrank.contract.trend import trend_mixing
 
 Inputs = dict[str, NDArray[Any]]
 UNKNOWN = 0  # the index of an item or an action that training never saw
-HISTORY_INPUTS = ("ages_days", "actions")
-
-
-def select(inputs: Inputs, events: Ints | Flags, items: Ints | Flags) -> Inputs:
-    """One user's inputs, with only some rows of the history's inputs and of the items' inputs."""
-    return {
-        name: array[events] if name in HISTORY_INPUTS else array[items] if name.startswith("item_") else array
-        for name, array in inputs.items()
-    }
+MASK = "history_mask"  # a graph's input beside the featuriser's: 1 for an event, and 0 for padding
+HISTORY_INPUTS = ("ages_days", "actions", MASK)
 
 
 class Featuriser(BaseModel):
@@ -39,13 +32,18 @@ class Featuriser(BaseModel):
         return {action: index for index, action in enumerate(self.actions, start=1)}
 
     @cached_property
+    def declares_features(self) -> bool:
+        """Any beside the items' category."""
+        return len(self.item.features + self.user.features + self.context.features) > 1
+
+    @cached_property
     def _step_days(self) -> Floats:
         return np.array(self.resolution_ms / DAY_MS, np.float32)
 
     def mixing(self, totals: Floats, newest_ms: Ints | int) -> Floats:
         return trend_mixing(totals, newest_ms, np.array(self.traffic))
 
-    def ages_days(self, t_now_ms: Ints | int, times_ms: Ints) -> Floats:
+    def ages_days(self, t_now_ms: Ints, times_ms: Ints) -> Floats:
         """Whole steps of the log's resolution, and at least one: training only sees events strictly before a label."""
         steps = ((t_now_ms - times_ms) // self.resolution_ms).astype(np.float32)
         steps *= self._step_days
@@ -55,14 +53,14 @@ class Featuriser(BaseModel):
     def inputs(
         self,
         *,
-        t_now_ms: Ints | int,
-        times_ms: Ints,  # [..., L], newest first
-        actions: Ints | None,  # [..., L]
-        keys: Ints,  # [..., L + N], equal for the same item; the history comes first, then the candidates
-        ids: Ints,  # [..., L + N]
-        items: Encoded,  # [..., L + N, slots]
-        trend: Floats,  # [..., L + N, TREND_INPUTS]
-        user: Encoded | None,  # [..., 1, slots]
+        t_now_ms: Ints,  # [B, 1]
+        times_ms: Ints,  # [B, L], newest first
+        actions: Ints | None,  # [B, L]
+        keys: Ints,  # [B, L + N], equal for the same item; the history comes first, then the candidates
+        ids: Ints,  # [B, L + N]
+        items: Encoded,  # [B, L + N, slots]
+        trend: Floats,  # [B, L + N, TREND_INPUTS]
+        user: Encoded | None,  # [B, 1, slots]
         context: Encoded | None,
     ) -> Inputs:
         inputs: Inputs = {

@@ -14,6 +14,7 @@ from marsrank.contract.versions import Versions
 from marsrank.feedback.deletions import deleted_until
 from marsrank.monitoring.journal_format import EventsRecord, ScoredRecord, read_journal, unpack_array
 from marsrank.scoring.model import Model
+from marsrank.scoring.preparing import Case
 from marsrank.scoring.query import Query
 from marsrank.store.history import History
 from marsrank.store.settings import StoreSettings
@@ -68,11 +69,12 @@ def _posted_events(journal: Path) -> dict[str, list[Event]]:
 def _replay(model: Model, record: ScoredRecord) -> tuple[bool, float]:
     """Whether the inputs come out the same, and how far the scores are apart."""
     query = Query(record.user_id, record.items, record.t_now_ms, None, record.user_features, record.context)
-    prepared = model.prepare(query, History.of(record.history), record.route)
+    inputs = model.prepare(record.route, [Case(query, History.of(record.history))])[0].inputs()
     served = {name: unpack_array(packed) for name, packed in record.inputs.items()}
     live = {name: served[name] for name in LIVE_INPUTS if name in served}
-    if served.keys() - prepared.inputs.keys() or any(live[name].shape != prepared.inputs[name].shape for name in live):
+    if served.keys() - inputs.keys() or any(live[name].shape != inputs[name].shape for name in live):
         return False, float("inf")
-    prepared.inputs |= live
-    same_inputs = all(np.array_equal(array, prepared.inputs[name]) for name, array in served.items())
-    return same_inputs, float(np.abs(model.run(prepared)[SCORES] - unpack_array(record.scores)).max())
+    inputs |= live
+    same_inputs = all(np.array_equal(array, inputs[name]) for name, array in served.items())
+    scores = model.graphs[record.route].run(inputs)[SCORES]
+    return same_inputs, float(np.abs(scores - unpack_array(record.scores)).max())

@@ -7,7 +7,8 @@ import numpy as np
 
 from marsrank.contract.arrays import Floats, Ints
 from marsrank.contract.graph import ALPHA, ATTENTION, LAMBDA, SCORES, TIME_WEIGHTS
-from marsrank.scoring.model import Model, Prepared
+from marsrank.scoring.model import Model
+from marsrank.scoring.preparing import Prepared
 from marsrank.scoring.query import Query
 from marsrank.store.history import History
 
@@ -20,7 +21,7 @@ def explain(
 ) -> dict[str, Any]:
     """Events come newest first. What the route's model does not have is null."""
     top = np.argsort(-scores, kind="stable")[:TOP_CANDIDATES]
-    outputs = model.run(prepared, top, explain=True)
+    outputs = model.run_one(prepared, top, explain=True)
     count = prepared.events
     weights = outputs[TIME_WEIGHTS][:, 0].tolist() if TIME_WEIGHTS in outputs else [None] * count
     # A backbone without attention takes the mean of the events.
@@ -41,7 +42,7 @@ def explain(
                 "item_id": history.items[-1 - back],
                 "action": history.actions[-1 - back] or None,
                 "timestamp": int(history.times_ms[-1 - back]) / 1000,
-                "age_days": float(prepared.inputs["ages_days"][back]),
+                "age_days": float(prepared.batch["ages_days"][prepared.user, back]),
                 "time_weight": weights[back],
                 "attention": attention[back],
                 "effect": effects[back],
@@ -52,14 +53,14 @@ def explain(
 
 
 def _effects(model: Model, prepared: Prepared, top: Ints, scores: Floats) -> list[list[float] | None]:
-    """How much lower each top score would be without the event. Each takes a run of the graph."""
-    events = np.arange(prepared.events)
-    return [
-        (scores - model.run(prepared, top, events=events[events != back])[SCORES]).tolist()
-        if len(events) > 1 and back < EVENTS_WITH_EFFECT
-        else None
-        for back in events
-    ]
+    """How much lower each top score would be without the event."""
+    tried = min(prepared.events, EVENTS_WITH_EFFECT) if prepared.events > 1 else 0
+    effects = []
+    if tried:
+        others = np.arange(prepared.events - 1)
+        without = prepared.inputs(top, events=others + (others >= np.arange(tried)[:, None]))
+        effects = (scores - model.graphs[prepared.route].run(without)[SCORES]).tolist()
+    return effects + [None] * (prepared.events - tried)
 
 
 def _reason(history_length: int, dense_from: int, degraded: bool) -> str:

@@ -1,5 +1,7 @@
 """A model's view of the live catalogue: its inputs for every item, by catalogue row."""
 
+from itertools import repeat
+
 import numpy as np
 import orjson
 
@@ -42,6 +44,9 @@ class ItemTable:
         updated = self._featuriser.item.with_attributes(trained, records, code_of_row)
         self._features.tokens[rows], self._features.numbers[rows] = updated
 
+    def rows(self, item_ids: list[str]) -> Ints:
+        return np.fromiter(map(self._catalog.rows.get, item_ids, repeat(0)), np.int32, len(item_ids))
+
     def features(self, rows: Ints) -> Encoded:
         tokens, numbers = self._features
         return Encoded(tokens.take(rows, 0, mode="clip"), numbers.take(rows, 0, mode="clip"))
@@ -51,10 +56,10 @@ class ItemTable:
             self._remix()
         states = self._catalog.trend.take(rows, 0, mode="clip")
         if self._trained_mixing is None:
-            return states.dot(self._mixing)  # type: ignore[no-any-return]
+            return states @ self._mixing
         trained = self._bundle.items.trend[self._bundle_row.take(rows, mode="clip")]
         # An item that training knew keeps the age that it has there.
-        states[trained[:, -1] > 0, RATES:] = 0
+        states[trained[..., -1] > 0, RATES:] = 0
         inputs: Floats = states @ self._mixing + trained @ self._trained_mixing
         return inputs
 

@@ -8,8 +8,8 @@ from collections import deque
 SLICE_S = 0.008
 # A request costs about as much as this many more candidates.
 REQUEST_UNITS = 200
-# Roughly what HTTP, the store and the featuriser add to a run of the graph.
-AROUND_GRAPH_S = 0.0002
+# Roughly what HTTP and the store add to a request's scoring.
+AROUND_SCORING_S = 0.00013
 
 
 class Pacer:
@@ -36,8 +36,9 @@ class Pacer:
         if not self._backlog:
             self._spent_s = 0.0
 
-    def measured(self, candidates: int, graph_s: float) -> None:
-        self._unit_s += ((graph_s + AROUND_GRAPH_S) / (candidates + REQUEST_UNITS) - self._unit_s) * 0.02
+    def measured(self, requests: int, candidates: int, seconds: float) -> None:
+        unit_s = (seconds + requests * AROUND_SCORING_S) / (candidates + requests * REQUEST_UNITS)
+        self._unit_s += (unit_s - self._unit_s) * 0.05
 
     def turn(self, candidates: int, last_in_line: bool = False) -> asyncio.Future[None] | None:
         """None if the job may run now; otherwise wait for the future."""

@@ -7,7 +7,7 @@ from marsrank.contract.events import Event
 from marsrank.contract.features import value_text
 from marsrank.monitoring.journal_format import EventsRecord, ScoredRecord, pack_array
 from marsrank.scoring.messages import NewEvent
-from marsrank.scoring.model import Prepared
+from marsrank.scoring.preparing import Prepared
 from marsrank.scoring.query import Query
 from marsrank.store.history import History
 
@@ -33,7 +33,7 @@ def scored_record(
         item_features=[as_text(features) for features in query.item_features or []],
         user_features=as_text(query.user_features),
         context=as_text(query.context),
-        inputs={name: pack_array(array) for name, array in prepared.inputs.items() if name != "item_keys"},
+        inputs={name: pack_array(array) for name, array in prepared.inputs().items() if name != "item_keys"},
         scores=pack_array(scores),
     )
 

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from marsrank.contract.arrays import Ints
 from marsrank.contract.events import now_ms
 from marsrank.contract.graph import SCORES
 from marsrank.monitoring.journal import Journal
 from marsrank.monitoring.monitor import Monitor
+from marsrank.scoring.batcher import PART, Batcher
 from marsrank.scoring.explain import explain
 from marsrank.scoring.messages import ScoreRequest
-from marsrank.scoring.model import Model, Prepared
+from marsrank.scoring.model import Outputs
 from marsrank.scoring.pacer import Pacer
+from marsrank.scoring.preparing import Case, Prepared
 from marsrank.scoring.query import Query, to_events, to_query
 from marsrank.scoring.records import scored_record
 from marsrank.scoring.roster import Roster, Serving
@@ -26,8 +27,6 @@ from marsrank.scoring.settings import Settings
 from marsrank.store.history import History
 from marsrank.store.store import Store, StoreError
 
-# A larger request is scored in parts, and goes to the back of the line after each.
-PART = 512
 SHADOW_QUEUE = 64
 SHADOW_PAUSE_S = 0.005
 
@@ -48,6 +47,7 @@ class Scorer:
         self._settings, self._store, self._roster = settings, store, roster
         self._monitor, self._journal = monitor, journal
         self.pacer = Pacer(settings.max_queue_ms)
+        self._batcher = Batcher(self.pacer)
         self._shadowed: deque[tuple[str, Query, History, bool]] = deque()
         self._shadow_has_work = asyncio.Event()
 
@@ -60,7 +60,7 @@ class Scorer:
             if turn := self.pacer.turn(min(len(query.items), PART)):
                 await turn
             serving = self._roster.choose(query.user_id)
-            prepared, outputs = await self._run(serving.model, query, history)
+            prepared, outputs = await self._batcher.score(serving.model, Case(query, history))
         finally:
             self.pacer.release(len(query.items))
 
@@ -71,7 +71,7 @@ class Scorer:
             "route": prepared.route,
             "t_now": query.t_now_ms / 1000,
             "history_length": len(history),
-            "unknown_items": prepared.unknown_items,
+            "unknown_items": list(prepared.unknown_items),
             "degraded": degraded,
             "missing_features": prepared.missing_features,
         }
@@ -107,29 +107,6 @@ class Scorer:
             history = history[: int(np.searchsorted(history.times_ms, query.t_now_ms))]
         return history, False
 
-    async def _run(self, model: Model, query: Query, history: History) -> tuple[Prepared, dict[str, Any]]:
-        prepared, count = model.prepare(query, history), len(query.items)
-        if count <= PART:
-            # Concurrent requests take each step together, which keeps its code in the CPU's caches: a tenth less time.
-            if self.pacer.in_flight > 1:
-                await asyncio.sleep(0)
-            outputs = self._timed(model, prepared, None)
-            if self.pacer.in_flight > 1:
-                await asyncio.sleep(0)
-            return prepared, outputs
-        parts = []
-        for start in range(0, count, PART):
-            if turn := self.pacer.turn(PART, last_in_line=True):
-                await turn
-            parts.append(self._timed(model, prepared, np.arange(start, min(start + PART, count))))
-        return prepared, parts[0] | {SCORES: np.concatenate([part[SCORES] for part in parts])}
-
-    def _timed(self, model: Model, prepared: Prepared, candidates: Ints | None) -> dict[str, Any]:
-        started = time.thread_time()
-        outputs = model.run(prepared, candidates)
-        self.pacer.measured(len(outputs[SCORES]), time.thread_time() - started)
-        return outputs
-
     def _is_live(self, request: ScoreRequest) -> bool:
         return not request.probe and request.history is None and (request.at is None or self._settings.drift_replays)
 
@@ -153,7 +130,7 @@ class Scorer:
             if not (shadow := self._roster.shadow):
                 continue
             try:
-                prepared, outputs = await self._run(shadow.model, query, history)
+                prepared, outputs = await self._batcher.score(shadow.model, Case(query, history))
             except Exception as error:  # a shadow may be broken, or read a feature in another way
                 log.debug("the shadow failed: %r", error)
                 self._monitor.count("shadow_dropped")
@@ -168,8 +145,7 @@ class Scorer:
 
 
 def _observe(
-    serving: Serving, query: Query, history: History, prepared: Prepared, outputs: dict[str, Any], in_window: bool
+    serving: Serving, query: Query, history: History, prepared: Prepared, outputs: Outputs, in_window: bool
 ) -> None:
-    idle_days = prepared.inputs["ages_days"].item(0) if prepared.events else 0.0
-    unknown_share = prepared.unknown_candidates / len(query.items)
+    idle_days, unknown_share = prepared.idle_days, prepared.unknown_candidates / prepared.candidates
     serving.monitor.observe(prepared.route, len(history), idle_days, unknown_share, outputs, query.t_now_ms, in_window)

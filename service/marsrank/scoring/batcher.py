@@ -1,0 +1,99 @@
+"""Runs graphs. Requests that are ready in the same turn of the event loop share a run; none waits for company."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from marsrank.contract.graph import SCORES
+from marsrank.contract.routes import Route
+from marsrank.scoring.model import Model, Outputs
+from marsrank.scoring.pacer import Pacer
+from marsrank.scoring.preparing import Case, Prepared
+
+# A larger request is scored in parts, and goes to the back of the line after each.
+PART = 512
+# The most events and candidates in one run, padding included. Larger runs gain no more.
+BATCH_ROWS = 4096
+# Beyond this many padded candidates, a request is cheaper in a run of its own.
+MOST_PADDING = 100
+
+Scored = tuple[Prepared, Outputs]
+
+
+class Job(NamedTuple):
+    case: Case
+    result: asyncio.Future[Scored]
+
+
+class Batcher:
+    def __init__(self, pacer: Pacer) -> None:
+        self._pacer = pacer
+        self._gathered: dict[tuple[Model, Route], list[Job]] = defaultdict(list)
+
+    async def score(self, model: Model, case: Case) -> Scored:
+        route = model.route_of(case.history)
+        if len(case.query.items) > PART:
+            return await self._in_parts(model, route, case)
+        if self._pacer.in_flight <= 1:
+            return self._run(model, route, [case])[0]
+        loop = asyncio.get_running_loop()
+        if not self._gathered:
+            loop.call_soon(self._run_gathered)
+        job = Job(case, loop.create_future())
+        self._gathered[model, route].append(job)
+        return await job.result
+
+    def _run_gathered(self) -> None:
+        gathered, self._gathered = self._gathered, defaultdict(list)
+        for (model, route), jobs in gathered.items():
+            for batch in _batches(jobs, model.card.featuriser.model_events):
+                self._finish(model, route, batch)
+
+    def _finish(self, model: Model, route: Route, jobs: list[Job]) -> None:
+        try:
+            results = self._run(model, route, [job.case for job in jobs])
+        except Exception as error:
+            if len(jobs) > 1:  # one by one, so that only the request at fault fails
+                for job in jobs:
+                    self._finish(model, route, [job])
+            elif not jobs[0].result.cancelled():
+                jobs[0].result.set_exception(error)
+        else:
+            for job, result in zip(jobs, results, strict=True):
+                if not job.result.cancelled():
+                    job.result.set_result(result)
+
+    def _run(self, model: Model, route: Route, cases: list[Case]) -> list[Scored]:
+        started = time.thread_time()
+        scored = model.score(route, cases)
+        self._pacer.measured(len(cases), sum([one.candidates for one, _ in scored]), time.thread_time() - started)
+        return scored
+
+    async def _in_parts(self, model: Model, route: Route, case: Case) -> Scored:
+        [prepared], parts = model.prepare(route, [case]), []
+        for start in range(0, prepared.candidates, PART):
+            if turn := self._pacer.turn(PART, last_in_line=True):
+                await turn
+            started, candidates = time.thread_time(), np.arange(start, min(start + PART, prepared.candidates))
+            parts.append(model.run_one(prepared, candidates))
+            self._pacer.measured(1, len(candidates), time.thread_time() - started)
+        return prepared, parts[0] | {SCORES: np.concatenate([part[SCORES] for part in parts])}
+
+
+def _batches(jobs: list[Job], model_events: int) -> Iterator[list[Job]]:
+    """Jobs of like size go together."""
+    batch: list[Job] = []
+    widest = longest = 0
+    for job in sorted(jobs, key=lambda job: -len(job.case.query.items)):
+        count, length = len(job.case.query.items), min(len(job.case.history.items), model_events)
+        longest = max(longest, length)
+        if not batch or widest - count > MOST_PADDING or (len(batch) + 1) * (widest + longest) > BATCH_ROWS:
+            if batch:
+                yield batch
+            batch, widest, longest = [], count, length
+        batch.append(job)
+    yield batch

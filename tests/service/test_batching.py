@@ -1,0 +1,125 @@
+"""Requests that share a run of a graph get the answers that each would get alone."""
+
+import asyncio
+import random
+
+import numpy as np
+import pytest
+
+from marsrank.contract.events import DAY_MS
+from marsrank.contract.graph import ALPHA, LAMBDA, SCORES
+from marsrank.scoring.batcher import BATCH_ROWS, MOST_PADDING, Batcher
+from marsrank.scoring.messages import BadRequestError
+from marsrank.scoring.model import Model
+from marsrank.scoring.pacer import Pacer
+from marsrank.scoring.preparing import Case
+from marsrank.scoring.query import Query
+from marsrank.store.history import History
+from marsrank_train.generated.shop import GeneratedLog
+from tests.shops import END, generate, publish
+
+NOW_MS = END * 1000
+FEATURES = {"item": {"price": "numeric"}, "user": {"group": "categorical"}, "context": {"hour": "numeric"}}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    """One with actions and every kind of declared feature, and one with neither."""
+    plain, folder = generate(users=150, items=48, days=200, gap_days=1), tmp_path_factory.mktemp("batching")
+    events = [
+        row | {"action": ("view", "buy")[n % 3 == 0], "hour": n % 24, "price": n % 7}
+        for n, row in enumerate(plain.events)
+    ]
+    quick = {"epochs": 1, "final_epochs": 0}
+    rich = {"sparse_model": "din+mars", "dense_model": "sasrec+mars", "features": FEATURES}
+    versions = publish(GeneratedLog(events, plain.items), folder, **quick, **rich), publish(plain, folder, **quick)
+    return [Model.standalone(version) for version in versions]
+
+
+def any_case(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 90, 300, 600)):
+    def item():
+        return f"i{chance.randrange(48)}" if chance.random() < 0.9 else f"new{chance.randrange(3)}"
+
+    now_ms, items = NOW_MS + chance.randrange(9 * DAY_MS), [item() for _ in range(chance.choice(candidates))]
+    query = Query(
+        None,
+        items,
+        now_ms,
+        chance.choice([None, [{"price": chance.randrange(7)} for _ in items]]),
+        chance.choice([None, {"group": "slow"}, {"group": "quick"}]),
+        chance.choice([None, {"hour": chance.randrange(24)}]),
+    )
+    past = [
+        (now_ms - chance.randrange(99 * DAY_MS), item(), chance.choice(["view", "buy"]))
+        for _ in range(chance.choice(events))
+    ]
+    return Case(query, History.of(past))
+
+
+def together(jobs, cancelled=None):
+    async def run():
+        pacer = Pacer(1000)
+        batcher = Batcher(pacer)
+        for _, case in jobs:
+            pacer.admit(len(case.query.items))
+        tasks = [asyncio.create_task(batcher.score(*job)) for job in jobs]
+        if cancelled is not None:
+            asyncio.get_running_loop().call_soon(tasks[cancelled].cancel)
+        return await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 60)
+
+    return asyncio.run(run())
+
+
+def assert_as_alone(job, result):
+    (model, case), (shared, outputs) = job, result
+    [(alone, expected)] = model.score(model.route_of(case.history), [case])
+    assert outputs.keys() == expected.keys()
+    for name in outputs.keys() & {SCORES, LAMBDA, ALPHA}:
+        np.testing.assert_allclose(outputs[name], expected[name], rtol=1e-4, atol=1e-6, strict=True)
+    for field in ("route", "events", "idle_days", "missing_features"):
+        assert getattr(shared, field) == getattr(alone, field)
+    read = case.history.items[::-1][:50] + case.query.items
+    assert list(shared.unknown_items) == list(dict.fromkeys(item for item in read if item.startswith("new")))
+    assert shared.unknown_candidates == sum(item.startswith("new") for item in case.query.items)
+    # The journal keeps these. Keys only have to tell one request's items apart, and are left out of it.
+    for name, array in alone.inputs().items():
+        if name != "item_keys":
+            np.testing.assert_array_equal(shared.inputs()[name], array, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_requests_of_every_size_route_and_version_score_as_they_do_alone(models, seed):
+    chance = random.Random(seed)
+    jobs = [(chance.choice(models), any_case(chance)) for _ in range(80)]
+    results = together(jobs)
+    assert len({id(prepared.batch) for prepared, _ in results}) < 50
+    for job, result in zip(jobs, results, strict=True):
+        assert_as_alone(job, result)
+
+
+def test_a_run_is_bounded_and_a_small_request_is_not_padded_to_a_large_one(models):
+    chance = random.Random(0)
+    jobs = [(models[1], any_case(chance, events=[50], candidates=[3, 500])) for _ in range(200)]
+    for prepared, _ in together(jobs):
+        users, rows = prepared.batch["item_ids"].shape
+        assert users * rows <= BATCH_ROWS
+        assert rows <= 50 + prepared.candidates + MOST_PADDING
+
+
+def test_a_bad_request_fails_alone_and_a_caller_who_leaves_harms_nobody(models):
+    chance = random.Random(0)
+    jobs = [(models[0], any_case(chance, events=[3, 7], candidates=[20])) for _ in range(6)]
+    jobs[1][1].query.context = {"hour": "noon"}
+    results = together(jobs, cancelled=2)
+    assert isinstance(results[1], BadRequestError) and results[1].field == "context.hour"
+    assert isinstance(results[2], asyncio.CancelledError)
+    for number in (0, 3, 4, 5):
+        assert_as_alone(jobs[number], results[number])
+
+
+def test_an_unknown_candidate_is_a_repeat_only_of_itself(models):
+    history = History.of([(NOW_MS - DAY_MS, "new0", "")])
+    [(_, outputs)] = together([(models[1], Case(Query(None, ["new0", "new1", "new2"], NOW_MS), history))])
+    repeated, other, another = outputs[SCORES]
+    assert other == pytest.approx(another, abs=1e-7)
+    assert abs(repeated - other) > 1e-5
