@@ -3,7 +3,7 @@
 import csv
 import random
 import time
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from statistics import median
 
@@ -53,9 +53,9 @@ def imports(folder: Path) -> None:
 
 def memory(folder: Path) -> None:
     rows = []
-    for length in (50, 200):
+    for (unit, per_second), length in product({"seconds": 1, "milliseconds": 1000}.items(), (50, 200)):
         log = folder / "one-user.csv"
-        lines = (f"u0000001,i{n * 7919:07},{1_700_000_000 + n * 86_413}\n" for n in range(length))
+        lines = (f"u0000001,i{n * 7919:07},{1_700_000_000 * per_second + n * 86_413}\n" for n in range(length))
         log.write_text("user_id,item_id,timestamp\n" + "".join(lines))
         with RedisServer() as redis, redis.client() as client:
             marsrank("import", log, store=redis.url)
@@ -63,7 +63,7 @@ def memory(folder: Path) -> None:
             ours, theirs = (
                 client.memory_usage(client.keys(keys)[0], samples=0) / length for keys in ("*:u:*", "events:*")
             )
-        rows.append([length, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"])
+        rows.append([f"{length}, in {unit}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"])
     print_table(["events of a user", "bytes an event", "as a JSON list", "ratio"], rows)
 
 

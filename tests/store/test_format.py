@@ -41,6 +41,7 @@ async def test_format_1_opens(install, open_store):
     await store.check()
     await store.refresh()
     assert await stored(store, "ada") == events(2, 4) + LATE
+    assert await stored(store, "bea") == [(T0 + 1, "a", ""), (T0 + 1000, "b", "buy")]
     assert await store.deleted_until(["ada", "gone"]) == [0, T0 + 999_999]
     assert_trend(store.catalog, events(6) + LATE)
     assert attributes(store.catalog, "00000001") == '{"category":"a|b"}'

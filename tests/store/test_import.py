@@ -37,7 +37,7 @@ def random_rows(actions: int):
     rows = [
         (
             f"u{int(chance.expovariate(0.1))}",
-            T0 + chance.randrange(9) * 1000,
+            T0 + chance.randrange(9) * 1000 + (chance.random() < 0.05),
             chance.choice(items),
             chance.choice(names),
             1,

@@ -20,7 +20,10 @@ CAP = 6
 seeded = settings(derandomize=True, deadline=None, database=None)
 texts = st.text(max_size=40) | st.sampled_from(["", "\0", "view", "x" * 31, "x" * 32, "x" * 256, "🛒" * 256])
 times = st.integers(EARLIEST_MS, LATEST_MS)
-event_lists = st.lists(st.tuples(times, texts, texts), max_size=25)
+seconds = (st.integers(EARLIEST_MS // 1000, 2**32 - 1) | st.just(2**32)).map(lambda second: second * 1000)
+event_lists = st.one_of(
+    st.lists(st.tuples(kind, texts, texts), max_size=25) for kind in (times, seconds, seconds | times)
+)
 
 
 class UserModel:
@@ -58,7 +61,8 @@ async def test_a_store_behaves_like_the_model(worker, seed, monkeypatch):
         store, user, roll = chance.choice(stores), chance.choice("uvw"), chance.random()
         if roll < 0.75:
             days = [step // 2 - chance.choice([0, 0, 1, 3, 30]) for _ in range(chance.choice([1, 1, 2, 5, 20]))]
-            batch = [(T0 + day * DAY_MS, chance.choice("abc"), chance.choice(["", "buy"])) for day in days]
+            late_ms = chance.choice([0, 0, 0, 0, 1])
+            batch = [(T0 + day * DAY_MS + late_ms, chance.choice("abc"), chance.choice(["", "buy"])) for day in days]
             new = users[user].add(batch)
             assert await store.add_events({user: batch}) == len(new)
             all_new += new
@@ -98,9 +102,18 @@ def test_appending_one_by_one_equals_merging_at_once(events, cap):
     assert fields(unpack(packed)) == fields(unpack(at_once and at_once[0]))
 
 
+@pytest.mark.parametrize(("step_ms", "size"), [(1000, 14), (1, 16)])
+def test_the_bytes_that_an_event_takes(step_ms, size):
+    packed = [None]
+    for number in range(1, 4):
+        packed.append(merging.merge(9, packed[-1], [(T0 + number * step_ms, "12345678", "")], new_stamp())[0])
+    assert len(packed[3]) - len(packed[2]) == size
+
+
+@pytest.mark.parametrize("step_ms", [1, 1000])
 @pytest.mark.parametrize("count", [256, 257, 3000])
-def test_every_event_may_have_an_action_of_its_own(count):
-    events = [(T0 + number, "item", f"action {number}") for number in range(count)]
+def test_every_event_may_have_an_action_of_its_own(count, step_ms):
+    events = [(T0 + number * step_ms, "item", f"action {number}") for number in range(count)]
     packed = pack(Record(History.of(events)), new_stamp())
     later = (LATEST_MS, "item", "action 99")
     assert unpack(merging.merge(5000, packed, [later], new_stamp())[0]).history.events() == [*events, later]
@@ -113,8 +126,9 @@ def test_actions_that_no_event_uses_do_not_pile_up():
     assert len(packed) < 300
 
 
-def test_a_record_cut_anywhere_is_refused_and_can_be_deleted():
-    packed = pack(Record(History.of([(T0, "a", "view"), (T0 + 1, "b", "buy")])), new_stamp())
+@pytest.mark.parametrize("step_ms", [1, 1000])
+def test_a_record_cut_anywhere_is_refused_and_can_be_deleted(step_ms):
+    packed = pack(Record(History.of([(T0, "a", "view"), (T0 + step_ms, "b", "buy")])), new_stamp())
     for size in range(1, len(packed)):
         with pytest.raises(StoreError, match="damaged"):
             unpack(packed[:size])

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from marsrank.contract.arrays import Ints
 from marsrank.store.bulk.batches import Batch
-from marsrank.store.record import HEADER, SLOT, pack_items, pack_slots
+from marsrank.store.record import HEADER, MILLISECONDS_SIZE, SECONDS_SIZE, fits_seconds, pack_items, pack_slots
 from marsrank.store.stamps import STAMP_SIZE
 
 _MOST_ACTIONS = 63  # a user's set of actions is the bits of one integer
@@ -37,14 +37,17 @@ def first_records(batch: Batch, item_sizes: Ints, max_events: int) -> list[bytes
     }
     tables = map(table_of.__getitem__, action_sets.tolist())
 
-    slots, slot_bounds = pack_slots(batch.times_ms[kept], codes), (bounds * SLOT).tolist()
+    times_ms, slot_bounds = batch.times_ms[kept], bounds.tolist()
+    in_seconds = np.logical_and.reduceat(fits_seconds(times_ms), bounds[:-1])
+    time_sizes = np.where(in_seconds, SECONDS_SIZE, MILLISECONDS_SIZE).tolist()
+    slots = {size: pack_slots(times_ms, codes, size) for size in set(time_sizes)}
     items = pack_items(batch.item_ids[batch.items[kept]].tolist())
     item_bounds = np.append(0, np.cumsum(item_sizes[batch.items[kept]]))[bounds].tolist()
-    users = zip(counts.tolist(), tables, trimmed_from.tolist(), trimmed_until.tolist(), strict=True)
+    users = zip(counts.tolist(), time_sizes, tables, trimmed_from.tolist(), trimmed_until.tolist(), strict=True)
     return [
-        HEADER.pack(b"", count, HEADER.size + len(table), 0, oldest, newest)[STAMP_SIZE:]
+        HEADER.pack(b"", count, size, HEADER.size + len(table), 0, oldest, newest)[STAMP_SIZE:]
         + table
-        + slots[slot_bounds[user] : slot_bounds[user + 1]]
+        + slots[size][slot_bounds[user] * (size + 1) : slot_bounds[user + 1] * (size + 1)]
         + items[item_bounds[user] : item_bounds[user + 1]]
-        for user, (count, table, oldest, newest) in enumerate(users)
+        for user, (count, size, table, oldest, newest) in enumerate(users)
     ]
