@@ -30,19 +30,15 @@ async def _import(db: DuckDBPyConnection, store: Store) -> str:
                 progress.update(bar, description="Importing items")
                 listed = await _import_items(db, loader)
                 progress.update(bar, description="Importing events", total=log.rows)
-                events = 0
                 try:
-                    for batch in log.batches():
-                        await loader.add_events(batch)
-                        events += len(batch.times_ms)
-                        progress.advance(bar, batch.rows)
+                    await loader.add_events(log.batches(), lambda batch: progress.advance(bar, batch.rows))
                     await loader.publish()
                 finally:
                     loader.hand_over_counts()
     finally:
         await store.close()
     return (
-        f"Imported {events:,} events of {log.users:,} users ({loader.new_events:,} new)"
+        f"Imported {loader.events:,} events of {log.users:,} users ({loader.new_events:,} new)"
         f" and the attributes of {listed:,} items ({loader.changed_items:,} changed)"
     )
 

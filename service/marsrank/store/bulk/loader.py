@@ -1,7 +1,7 @@
 """Writes a sorted log's batches and items to a store, and counts the events that were new."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from marsrank.store.stamps import STAMP_SIZE
 from marsrank.store.store import Store
 
 _USERS_AT_ONCE = 1000
+_BATCHES_AT_ONCE = 3
 _ATTEMPTS = 5
 
 # A user of the batch, all of whose events were new; or the places in the batch of the events that were.
@@ -24,7 +25,7 @@ _New = int | list[int]
 
 class Loader:
     def __init__(self, store: Store, log: SortedLog) -> None:
-        self.new_events = 0
+        self.events = self.new_events = 0
         self.changed_items = 0
         self._store = store
         self._item_ids, self._item_sizes = log.item_ids, packed_sizes(log.item_ids)
@@ -42,23 +43,27 @@ class Loader:
             await _patiently(partial(self._store.publisher.describe, changed))
             self.changed_items += len(changed)
 
-    async def add_events(self, batch: Batch) -> None:
+    async def add_events(self, batches: Iterator[Batch], on_written: Callable[[Batch], None]) -> None:
+        async def write() -> None:
+            for batch in batches:
+                await self._add_batch(batch)
+                self.events += len(batch.times_ms)
+                on_written(batch)
+
+        # Several at a time, so that we pack while the store writes.
+        for fault in await asyncio.gather(*(write() for _ in range(_BATCHES_AT_ONCE)), return_exceptions=True):
+            if fault:
+                raise fault
+
+    async def _add_batch(self, batch: Batch) -> None:
         store = self._store
         change = partial(self._change, batch, first_records(batch, self._item_sizes, store.max_events))
         landed: list[_New] = []
-        firsts = iter(range(0, len(batch.user_ids), _USERS_AT_ONCE))
-
-        async def write() -> None:
-            for first in firsts:
+        try:
+            for first in range(0, len(batch.user_ids), _USERS_AT_ONCE):
                 user_ids = batch.user_ids[first : first + _USERS_AT_ONCE]
                 wishes = dict(zip(map(store.keys.user, user_ids), range(first, first + len(user_ids)), strict=True))
                 await _patiently(partial(store.rewriter.rewrite, wishes, change, store.lifetime_ms, landed))
-
-        try:
-            # Several at a time, so that we pack while the store writes.
-            for fault in await asyncio.gather(write(), write(), write(), return_exceptions=True):
-                if fault:
-                    raise fault
         finally:
             new = _flags(batch, landed)
             self.new_events += int(new.sum())
