@@ -10,17 +10,16 @@ Database = duckdb.DuckDBPyConnection
 
 def connect(folder: Path) -> Database:
     db = duckdb.connect(
-        folder / "log.duckdb",
+        ":memory:",  # what outgrows the limit spills to the folder
         config={
             "memory_limit": "1GB",
             "temp_directory": str(folder / "spill"),
             "preserve_insertion_order": False,
-            "force_compression": "uncompressed",  # on scratch data it would take two fifths of the time
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
         },
     )
-    db.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'; PRAGMA disable_checkpoint_on_shutdown")
+    db.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
     return db
 
 
