@@ -4,7 +4,6 @@ import json
 import time
 from collections import defaultdict
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -13,14 +12,16 @@ import orjson
 import uvloop
 
 from loadtest.bench.graphs import inputs_of
-from loadtest.bench.measuring import family, microseconds, per_cpu_second, print_table, take_client_core
+from loadtest.bench.measuring import cpu_seconds, family, per_cpu_second, print_table, take_client_core
 from loadtest.bench.peers.launch import COMMANDS, running_peer
 from loadtest.bench.peers.scoring import key_of
 from loadtest.bench.tiled import export_tiled
 from loadtest.bench.world import World, bodies, requests, serve, size_name
+from marsrank.contract.arrays import Floats
 from marsrank.scoring.model import Graphs, Model
 from marsrank.store.store import Store
 from tests.redis_servers import RedisServer
+from tests.running import RunningService
 
 SIZES = ((8, 20), (8, 100), (25, 60), (50, 100), (50, 250), (50, 500))
 OURS, DEFAULTS = "marsrank", "marsrank, default models"
@@ -72,7 +73,21 @@ def main(folder: Path, rounds: str = "3", seconds: str = "1") -> None:
         rates = take_turns(servers, int(rounds), float(seconds))
         if ours.metric("marsrank_degraded_total") or not ours.metric("marsrank_drift_observations_total"):
             raise SystemExit("marsrank did not do its whole job")
-    report(rates, [microseconds(partial(model.graphs["sparse"].run, inputs_of(model, world, size))) for size in SIZES])
+        inside = [look_inside(ours, size) for size in SIZES]
+    report(rates, inside)
+
+
+def look_inside(service: RunningService, size: tuple[int, int]) -> tuple[float, float]:
+    """The share of its CPU time that is spent in ONNX Runtime, and the requests that one run scores."""
+
+    def readings() -> Floats:
+        names = ("graph_cpu_seconds", "requests", "graph_runs")
+        return np.array([cpu_seconds(service.process.pid), *(service.metric(f"marsrank_{n}_total") for n in names)])
+
+    load, before = requests(*size), readings()
+    per_cpu_second(service.process.pid, service.port, load, 4)
+    cpu_s, graph_s, served, runs = readings() - before
+    return graph_s / cpu_s, served / runs
 
 
 def take_turns(servers: dict[str, tuple[int, int]], rounds: int, seconds: float) -> dict[str, list[float]]:
@@ -99,11 +114,11 @@ def take_turns(servers: dict[str, tuple[int, int]], rounds: int, seconds: float)
     return {name: [median(rates[name, size]) for size in SIZES] for name in servers}
 
 
-def report(rates: dict[str, list[float]], graph_us: list[float]) -> None:
+def report(rates: dict[str, list[float]], inside: list[tuple[float, float]]) -> None:
     rows = [[name, *values] for name, values in rates.items()]
     for kind in GRAPHS:
         best = np.max([values for name, values in rates.items() if name.endswith(kind)], axis=0)
         rows.append([f"**marsrank ÷ the best peer, {kind}**", *(f"**{ratio:.1f}×**" for ratio in rates[OURS] / best)])
-    shares = (f"{us * rate / 1e6:.0%}" for us, rate in zip(graph_us, rates[OURS], strict=True))
-    rows.append(["marsrank's time in ONNX Runtime", *shares])
+    rows.append(["marsrank's time in ONNX Runtime", *(f"{share:.0%}" for share, _ in inside)])
+    rows.append(["marsrank's requests in one run", *(f"{together:.1f}" for _, together in inside)])
     print_table(["requests per CPU second", *map(size_name, SIZES)], rows)

@@ -37,7 +37,8 @@ def visits(model, new_items=0.0, **knobs):
         if row["timestamp"] > END - 36 * DAY:
             items = [f"{'new' if random.random() < new_items else 'i'}{n}" for n in random.integers(240, size=6)]
             case = Case(Query(None, items, at_ms), History.of(past))
-            [(one, outputs)] = model.score(model.route_of(case.history), [case])
+            [one] = model.prepare(model.route_of(case.history), [case])
+            [outputs] = model.run([one])
             observed.append((one.route, len(past), one.idle_days, one.unknown_candidates / 6, outputs, at_ms))
         past.append((at_ms, row["item_id"], ""))
     return observed

@@ -2,12 +2,17 @@
 
 import asyncio
 import random
+import tempfile
+from pathlib import Path
 
 import numpy as np
+import orjson
 import pytest
 
+from loadtest.client import all_at_once, encode
 from marsrank.contract.events import DAY_MS
 from marsrank.contract.graph import ALPHA, LAMBDA, SCORES
+from marsrank.monitoring.monitor import Monitor
 from marsrank.scoring.batcher import BATCH_ROWS, MOST_PADDING, Batcher
 from marsrank.scoring.messages import BadRequestError
 from marsrank.scoring.model import Model
@@ -59,7 +64,7 @@ def any_case(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 
 def together(jobs, cancelled=None):
     async def run():
         pacer = Pacer(1000)
-        batcher = Batcher(pacer)
+        batcher = Batcher(pacer, Monitor(Path(folder), 60))
         for _, case in jobs:
             pacer.admit(len(case.query.items))
         tasks = [asyncio.create_task(batcher.score(*job)) for job in jobs]
@@ -67,12 +72,14 @@ def together(jobs, cancelled=None):
             asyncio.get_running_loop().call_soon(tasks[cancelled].cancel)
         return await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 60)
 
-    return asyncio.run(run())
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run(run())
 
 
 def assert_as_alone(job, result):
     (model, case), (shared, outputs) = job, result
-    [(alone, expected)] = model.score(model.route_of(case.history), [case])
+    [alone] = model.prepare(model.route_of(case.history), [case])
+    [expected] = model.run([alone])
     assert outputs.keys() == expected.keys()
     for name in outputs.keys() & {SCORES, LAMBDA, ALPHA}:
         np.testing.assert_allclose(outputs[name], expected[name], rtol=1e-4, atol=1e-6, strict=True)
@@ -123,3 +130,13 @@ def test_an_unknown_candidate_is_a_repeat_only_of_itself(models):
     repeated, other, another = outputs[SCORES]
     assert other == pytest.approx(another, abs=1e-7)
     assert abs(repeated - other) > 1e-5
+
+
+def test_a_burst_shares_runs_and_each_caller_gets_their_own_scores(service):
+    bodies = [{"user_id": f"u{n}", "items": [f"i{k}" for k in range(n % 9 + 1)], "at": END * 2} for n in range(200)]
+    runs, seconds = (service.metric(f"marsrank_graph_{name}_total") for name in ("runs", "cpu_seconds"))
+    replies = asyncio.run(all_at_once(service.port, [encode("/v1/score", body) for body in bodies]))
+    assert 0 < service.metric("marsrank_graph_runs_total") - runs < len(bodies)
+    assert service.metric("marsrank_graph_cpu_seconds_total") > seconds
+    for body, reply in zip(bodies, replies, strict=True):
+        assert orjson.loads(reply.body)["scores"] == pytest.approx(service.score(**body)["scores"], abs=1e-5)

@@ -15,6 +15,6 @@ class Scorer(litserve.LitAPI):
 
 
 if __name__ == "__main__":
-    api = Scorer(max_batch_size=8, batch_timeout=0.002, api_path="/v1/score")
+    api = Scorer(max_batch_size=16, batch_timeout=0.002, api_path="/v1/score")
     server = litserve.LitServer(api, accelerator="cpu", workers_per_device=1, fast_queue=True)
     server.run(host="127.0.0.1", port=int(sys.argv[1]), log_level="warning", generate_client_file=False)

@@ -23,5 +23,5 @@ class Scorer(Worker):
 
 if __name__ == "__main__":
     server = Server()
-    server.append_worker(Scorer, num=1, max_batch_size=8, max_wait_time=2, timeout=30, route="/v1/score")
+    server.append_worker(Scorer, num=1, max_batch_size=16, max_wait_time=2, timeout=30, route="/v1/score")
     server.run()

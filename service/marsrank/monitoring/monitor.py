@@ -11,6 +11,8 @@ from marsrank.monitoring.version_monitor import VersionMonitor
 
 COUNTERS = {
     "events": "Events accepted over HTTP.",
+    "graph_runs": "Runs of a model. Requests that are ready together share one.",
+    "graph_cpu_seconds": "CPU time of those runs.",
     "store_errors": "Reads and writes that the store failed, or answered too late.",
     "shadow_scored": "Requests that the shadow version scored.",
     "shadow_dropped": "Requests that the shadow version skipped.",
@@ -38,7 +40,7 @@ class Monitor:
         self._versions[version] = monitor
         return monitor
 
-    def count(self, name: str, amount: int = 1) -> None:
+    def count(self, name: str, amount: float = 1) -> None:
         self.counters.cells[self._counter_cell[name]] += amount
 
     def responded(self, endpoint: int, status: int) -> None:

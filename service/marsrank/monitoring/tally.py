@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Tally:
             np.zeros(shape).tofile(partial)
             partial.rename(path)
         self.own: Floats = np.asarray(np.memmap(path, np.float64, "r+", shape=shape))
-        self.cells = self.own.reshape(-1).data  # for single increments, which numpy makes slow
+        self.cells: Any = self.own.reshape(-1).data  # for single increments, which numpy makes slow
 
     def of_each_worker(self) -> Iterator[Floats]:
         for path in self._folder.glob(f"{self._name}.*"):

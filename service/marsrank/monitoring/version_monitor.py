@@ -55,7 +55,7 @@ class VersionMonitor:
     def served(self, route: Route, degraded: bool, seconds: float) -> None:
         row = (ROUTES.index(route) * 2 + degraded) * LATENCY_ROW
         self.latency.cells[row + bisect_left(LATENCY_EDGES_S, seconds)] += 1
-        self.latency.cells[row + LATENCY_ROW - 1] += seconds  # type: ignore[call-overload]
+        self.latency.cells[row + LATENCY_ROW - 1] += seconds
 
     def observe(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 
 from marsrank.contract.graph import SCORES
 from marsrank.contract.routes import Route
+from marsrank.monitoring.monitor import Monitor
 from marsrank.scoring.model import Model, Outputs
 from marsrank.scoring.pacer import Pacer
 from marsrank.scoring.preparing import Case, Prepared
@@ -30,8 +31,8 @@ class Job(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, pacer: Pacer) -> None:
-        self._pacer = pacer
+    def __init__(self, pacer: Pacer, monitor: Monitor) -> None:
+        self._pacer, self._monitor = pacer, monitor
         self._gathered: dict[tuple[Model, Route], list[Job]] = defaultdict(list)
 
     async def score(self, model: Model, case: Case) -> Scored:
@@ -69,9 +70,11 @@ class Batcher:
 
     def _run(self, model: Model, route: Route, cases: list[Case]) -> list[Scored]:
         started = time.thread_time()
-        scored = model.score(route, cases)
-        self._pacer.measured(len(cases), sum([one.candidates for one, _ in scored]), time.thread_time() - started)
-        return scored
+        prepared = model.prepare(route, cases)
+        graph_started = time.thread_time()
+        outputs = model.run(prepared)
+        self._account(len(cases), sum([one.candidates for one in prepared]), started, graph_started)
+        return list(zip(prepared, outputs, strict=True))
 
     async def _in_parts(self, model: Model, route: Route, case: Case) -> Scored:
         [prepared], parts = model.prepare(route, [case]), []
@@ -80,8 +83,14 @@ class Batcher:
                 await turn
             started, candidates = time.thread_time(), np.arange(start, min(start + PART, prepared.candidates))
             parts.append(model.run_one(prepared, candidates))
-            self._pacer.measured(1, len(candidates), time.thread_time() - started)
+            self._account(1, len(candidates), started, started)
         return prepared, parts[0] | {SCORES: np.concatenate([part[SCORES] for part in parts])}
+
+    def _account(self, requests: int, candidates: int, started: float, graph_started: float) -> None:
+        ended = time.thread_time()
+        self._pacer.measured(requests, candidates, ended - started)
+        self._monitor.count("graph_runs")
+        self._monitor.count("graph_cpu_seconds", ended - graph_started)
 
 
 def _batches(jobs: list[Job], model_events: int) -> Iterator[list[Job]]:

@@ -52,16 +52,15 @@ class Model:
     def prepare(self, route: Route, cases: Sequence[Case]) -> list[Prepared]:
         return prepare(self.card.featuriser, self.items, route, cases)
 
-    def score(self, route: Route, cases: Sequence[Case]) -> list[tuple[Prepared, Outputs]]:
-        """In one run of the route's graph."""
-        prepared = self.prepare(route, cases)
-        outputs = self.graphs[route].run(prepared[0].batch)
+    def run(self, prepared: list[Prepared]) -> list[Outputs]:
+        """Scores all that was prepared together, in one run of its graph."""
+        outputs = self.graphs[prepared[0].route].run(prepared[0].batch)
         scores = outputs.pop(SCORES)
-        scored = [(one, {SCORES: scores[one.user, : one.candidates]}) for one in prepared]
+        split = [{SCORES: scores[one.user, : one.candidates]} for one in prepared]
         for name, values in outputs.items():
-            for (_, own), row in zip(scored, values, strict=True):
+            for own, row in zip(split, values, strict=True):
                 own[name] = row
-        return scored
+        return split
 
     def run_one(self, prepared: Prepared, candidates: Ints, explain: bool = False) -> Outputs:
         """Scores the candidates at these positions."""
@@ -73,7 +72,7 @@ class Model:
         for route in ROUTES:
             history = History.of([] if route == "cold" else [(now_ms - 1, item, "") for item in items])
             try:
-                [(_, outputs)] = self.score(route, [Case(Query(None, items, now_ms), history)])
+                [outputs] = self.run(self.prepare(route, [Case(Query(None, items, now_ms), history)]))
             except Exception as error:  # ONNX Runtime's errors share no other base class
                 raise MarsrankError(f"the {route} graph of {self.version} does not run: {error}") from None
             if outputs[SCORES].shape != (len(items),) or not np.isfinite(outputs[SCORES]).all():

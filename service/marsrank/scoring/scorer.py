@@ -47,7 +47,7 @@ class Scorer:
         self._settings, self._store, self._roster = settings, store, roster
         self._monitor, self._journal = monitor, journal
         self.pacer = Pacer(settings.max_queue_ms)
-        self._batcher = Batcher(self.pacer)
+        self._batcher = Batcher(self.pacer, monitor)
         self._shadowed: deque[tuple[str, Query, History, bool]] = deque()
         self._shadow_has_work = asyncio.Event()
 
