@@ -1,7 +1,6 @@
 """Latency of the default models with arrivals on a schedule, timed from the plan."""
 
 import gc
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from loadtest.client import Reply, closed_loop, on_schedule
 from tests.redis_servers import RedisServer
 
 SECONDS = 2
+FILLING_S = 4
 ROUNDS = 5
 
 
@@ -29,10 +29,10 @@ def measure(port: int, load: list[bytes]) -> dict[str, float]:
     busy = milliseconds(scheduled(load, 0.7 * capacity), 99)
     # One large request, then 49 small ones.
     mixed = scheduled(requests(50, 5000, count=1) + load[:49], min(1000, capacity / 3))
-    # The first two seconds fill the queue.
+    # In the first seconds the queue fills. Answers count by when they arrive.
     rate = 1.5 * capacity
-    flooded = scheduled(load, rate, SECONDS + 2, pool=5000)[int(2 * rate) :]
-    time.sleep(1)  # for the service to close the flood's connections
+    flood = enumerate(scheduled(load, rate, FILLING_S + SECONDS, pool=5000))
+    flooded = [one for number, one in flood if 0 <= number / rate + one.seconds - FILLING_S < SECONDS]
     return {
         "capacity, requests a second": capacity,
         "unloaded median, ms": unloaded,
@@ -41,6 +41,7 @@ def measure(port: int, load: list[bytes]) -> dict[str, float]:
         "p99 behind 5,000 candidates, ms": milliseconds([one for n, one in enumerate(mixed) if n % 50], 99),
         "median of those large requests, ms": milliseconds(mixed[::50], 50),
         "% of capacity kept under 150%": 100 * sum(one.status == 200 for one in flooded) / SECONDS / capacity,
+        "median of its answers, ms": milliseconds([one for one in flooded if one.status == 200], 50),
         "median of its 503s, ms": milliseconds([one for one in flooded if one.status == 503], 50),
     }
 
@@ -53,8 +54,13 @@ def main(folder: Path) -> None:
     loads = [requests(*size) for size in SIZES]
     with RedisServer() as redis:
         world.load(redis.url)
-        with serve(models, redis.url) as service:
-            rounds = [[measure(service.port, load) for load in loads] for _ in range(ROUNDS)]
+
+        def on_a_fresh_service(load: list[bytes]) -> dict[str, float]:
+            # One that has just been flooded keeps a shorter queue.
+            with serve(models, redis.url) as service:
+                return measure(service.port, load)
+
+        rounds = [list(map(on_a_fresh_service, loads)) for _ in range(ROUNDS)]
     rows = [
         [title, *(f"{np.nanmedian([one[title] for one in of_size]):,.1f}" for of_size in zip(*rounds, strict=True))]
         for title in rounds[0][0]

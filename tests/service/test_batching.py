@@ -61,12 +61,14 @@ def any_case(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 
     return Case(query, History.of(past))
 
 
-def together(jobs, cancelled=None):
+def together(jobs, cancelled=None, still_reading=0):
     async def run():
         pacer = Pacer(1000)
         batcher = Batcher(pacer, Monitor(Path(folder), 60))
         for _, case in jobs:
             pacer.admit(len(case.query.items))
+        for _ in range(still_reading):
+            pacer.admit(1)
         tasks = [asyncio.create_task(batcher.score(*job)) for job in jobs]
         if cancelled is not None:
             asyncio.get_running_loop().call_soon(tasks[cancelled].cancel)
@@ -122,6 +124,11 @@ def test_a_bad_request_fails_alone_and_a_caller_who_leaves_harms_nobody(models):
     assert isinstance(results[2], asyncio.CancelledError)
     for number in (0, 3, 4, 5):
         assert_as_alone(jobs[number], results[number])
+
+
+def test_a_request_whose_history_never_comes_holds_up_no_other(models):
+    job = models[1], any_case(random.Random(0), candidates=[20])
+    assert_as_alone(job, together([job], still_reading=1)[0])
 
 
 def test_an_unknown_candidate_is_a_repeat_only_of_itself(models):

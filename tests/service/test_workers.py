@@ -1,11 +1,13 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from loadtest.client import all_at_once, encode
 from marsrank.contract.graph import Graph
+from marsrank.scoring import pacer
 from marsrank.scoring.pacer import Pacer
 from tests.redis_servers import wait_until
 from tests.running import RunningService
@@ -62,6 +64,25 @@ def test_past_capacity_load_is_shed_and_then_served_again(own):
     with RunningService(**own, max_queue_ms=5) as service:
         assert {reply.status for reply in asyncio.run(all_at_once(service.port, flood))} == {200, 503}
         assert service.score()["route"] == "sparse"
+
+
+def test_a_queue_that_has_overflowed_stays_short_for_a_while(monkeypatch):
+    clock, queue = SimpleNamespace(monotonic=lambda: 100.0), Pacer(800)
+    monkeypatch.setattr(pacer, "time", clock)
+
+    def taken():
+        count = 0
+        while not queue.overloaded:
+            queue.admit(1000)
+            count += 1
+        for _ in range(count):
+            queue.release(1000)
+        return count
+
+    burst = taken()
+    assert taken() == pytest.approx(burst / 8, abs=1)
+    clock.monotonic = lambda: 111.0
+    assert taken() == burst
 
 
 def test_small_jobs_pass_a_large_one():

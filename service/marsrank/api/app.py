@@ -63,6 +63,8 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     async with app.state.service.running():
         # What exists by now stays, and a full collection over it would pause requests for tens of milliseconds.
         gc.freeze()
+        # Requests leave few cycles, and by default a long queue of them is searched again and again.
+        gc.set_threshold(50_000)
         yield
 
 

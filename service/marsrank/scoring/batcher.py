@@ -1,4 +1,4 @@
-"""Runs graphs. Requests that are ready in the same turn of the event loop share a run; none waits for company."""
+"""Runs graphs. Concurrent requests share a run."""
 
 import asyncio
 import time
@@ -21,6 +21,8 @@ PART = 512
 BATCH_ROWS = 4096
 # Beyond this many padded candidates, a request is cheaper in a run of its own.
 MOST_PADDING = 100
+# How long a request waits for others that have arrived and are still reading their histories.
+LONGEST_WAIT_S = 0.001
 
 Scored = tuple[Prepared, Outputs]
 
@@ -34,6 +36,8 @@ class Batcher:
     def __init__(self, pacer: Pacer, monitor: Monitor) -> None:
         self._pacer, self._monitor = pacer, monitor
         self._gathered: dict[tuple[Model, Route], list[Job]] = defaultdict(list)
+        self._count = 0
+        self._due: asyncio.Handle
 
     async def score(self, model: Model, case: Case) -> Scored:
         route = model.route_of(case.history)
@@ -42,14 +46,18 @@ class Batcher:
         if self._pacer.in_flight <= 1:
             return self._run(model, route, [case])[0]
         loop = asyncio.get_running_loop()
-        if not self._gathered:
-            loop.call_soon(self._run_gathered)
         job = Job(case, loop.create_future())
         self._gathered[model, route].append(job)
+        self._count += 1
+        if self._count == 1:
+            self._due = loop.call_later(LONGEST_WAIT_S, self._run_gathered)
+        if self._count >= self._pacer.in_flight or self._pacer.has_queue:
+            self._due.cancel()
+            self._due = loop.call_soon(self._run_gathered)
         return await job.result
 
     def _run_gathered(self) -> None:
-        gathered, self._gathered = self._gathered, defaultdict(list)
+        gathered, self._gathered, self._count = self._gathered, defaultdict(list), 0
         for (model, route), jobs in gathered.items():
             for batch in _batches(jobs, model.card.featuriser.model_events):
                 self._finish(model, route, batch)

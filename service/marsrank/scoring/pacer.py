@@ -1,15 +1,20 @@
 """Shares the event loop among scoring jobs, and knows when more work would only wait."""
 
 import asyncio
+import time
 from collections import deque
 
 # After this much scoring the loop looks at its sockets again, so that refusals and store replies stay quick.
 # With 2 ms, large requests run one at a time on cold caches, and cost a sixth more.
 SLICE_S = 0.008
-# A request costs about as much as this many more candidates.
-REQUEST_UNITS = 200
+# A request costs about as much as this many more candidates. So does a run of a graph, which queued requests share.
+REQUEST_UNITS, RUN_UNITS = 200, 400
 # Roughly what HTTP and the store add to a request's scoring.
 AROUND_SCORING_S = 0.00013
+# The full queue is for bursts. Once it has overflowed, it is kept short for a while: in a lasting overload, a long one
+# only makes every answer late, and outgrows the CPU's caches.
+SHORT_QUEUE_SHARE = 0.125
+SHORT_QUEUE_FOR_S = 10.0
 
 
 class Pacer:
@@ -19,12 +24,20 @@ class Pacer:
         self._max_queue_s = max_queue_ms / 1000
         self._unit_s = 1e-6
         self.in_flight = self._backlog = 0
-        self._spent_s = 0.0
+        self._spent_s = self._short_until = 0.0
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     @property
     def overloaded(self) -> bool:
-        return self._backlog * self._unit_s > self._max_queue_s
+        queue_s = self._backlog * self._unit_s
+        if queue_s > self._max_queue_s:
+            self._short_until = time.monotonic() + SHORT_QUEUE_FOR_S
+            return True
+        return queue_s > self._max_queue_s * SHORT_QUEUE_SHARE and time.monotonic() < self._short_until
+
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._waiting)
 
     def admit(self, candidates: int) -> None:
         self.in_flight += 1
@@ -37,7 +50,7 @@ class Pacer:
             self._spent_s = 0.0
 
     def measured(self, requests: int, candidates: int, seconds: float) -> None:
-        unit_s = (seconds + requests * AROUND_SCORING_S) / (candidates + requests * REQUEST_UNITS)
+        unit_s = (seconds + requests * AROUND_SCORING_S) / (candidates + requests * REQUEST_UNITS + RUN_UNITS)
         self._unit_s += (unit_s - self._unit_s) * 0.05
 
     def turn(self, candidates: int, last_in_line: bool = False) -> asyncio.Future[None] | None:
