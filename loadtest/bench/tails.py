@@ -31,7 +31,7 @@ def measure(port: int, load: list[bytes]) -> dict[str, float]:
     mixed = scheduled(requests(50, 5000, count=1) + load[:49], min(1000, capacity / 3))
     # In the first seconds the queue fills. Answers count by when they arrive.
     rate = 1.5 * capacity
-    flood = enumerate(scheduled(load, rate, FILLING_S + SECONDS, pool=5000))
+    flood = enumerate(scheduled(load, rate, FILLING_S + SECONDS, pool=10_000))
     flooded = [one for number, one in flood if 0 <= number / rate + one.seconds - FILLING_S < SECONDS]
     return {
         "capacity, requests a second": capacity,

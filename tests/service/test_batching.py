@@ -21,6 +21,7 @@ from marsrank.scoring.preparing import Case
 from marsrank.scoring.query import Query
 from marsrank.store.history import History
 from marsrank_train.generated.shop import GeneratedLog
+from tests.running import RunningService
 from tests.shops import END, generate, publish
 
 NOW_MS = END * 1000
@@ -139,7 +140,17 @@ def test_an_unknown_candidate_is_a_repeat_only_of_itself(models):
     assert abs(repeated - other) > 1e-5
 
 
-def test_a_burst_shares_runs_and_each_caller_gets_their_own_scores(service):
+@pytest.fixture(params=["redis", "sqlite"])
+def on_each_store(request, own):
+    if request.param == "redis":
+        yield request.getfixturevalue("service")
+    else:
+        with RunningService(**own) as running:
+            yield running
+
+
+def test_a_burst_shares_runs_and_each_caller_gets_their_own_scores(on_each_store):
+    service = on_each_store
     bodies = [{"user_id": f"u{n}", "items": [f"i{k}" for k in range(n % 9 + 1)], "at": END * 2} for n in range(200)]
     runs, seconds = (service.metric(f"marsrank_graph_{name}_total") for name in ("runs", "cpu_seconds"))
     replies = asyncio.run(all_at_once(service.port, [encode("/v1/score", body) for body in bodies]))

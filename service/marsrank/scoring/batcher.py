@@ -37,27 +37,28 @@ class Batcher:
         self._pacer, self._monitor = pacer, monitor
         self._gathered: dict[tuple[Model, Route], list[Job]] = defaultdict(list)
         self._count = 0
-        self._due: asyncio.Handle
+        self._due: asyncio.Handle | None = None
 
     async def score(self, model: Model, case: Case) -> Scored:
         route = model.route_of(case.history)
         if len(case.query.items) > PART:
             return await self._in_parts(model, route, case)
-        if self._pacer.in_flight <= 1:
-            return self._run(model, route, [case])[0]
         loop = asyncio.get_running_loop()
         job = Job(case, loop.create_future())
         self._gathered[model, route].append(job)
         self._count += 1
-        if self._count == 1:
-            self._due = loop.call_later(LONGEST_WAIT_S, self._run_gathered)
         if self._count >= self._pacer.in_flight or self._pacer.has_queue:
-            self._due.cancel()
+            if self._due:
+                self._due.cancel()
+            # Not at once: requests that came in with this one may not have started yet.
             self._due = loop.call_soon(self._run_gathered)
+        elif not self._due:
+            self._due = loop.call_later(LONGEST_WAIT_S, self._run_gathered)
         return await job.result
 
     def _run_gathered(self) -> None:
-        gathered, self._gathered, self._count = self._gathered, defaultdict(list), 0
+        gathered, self._gathered = self._gathered, defaultdict(list)
+        self._count, self._due = 0, None
         for (model, route), jobs in gathered.items():
             for batch in _batches(jobs, model.card.featuriser.model_events):
                 self._finish(model, route, batch)
