@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
@@ -11,17 +12,18 @@ from tests.redis_servers import RedisServer
 from tests.running import COMMAND, marsrank
 
 SIZES = ((8, 20), (8, 100), (50, 500), (50, 5000))
+ROUNDS = 3
 
 
 def main(folder: Path) -> None:
     world = World(folder)
     models, _ = world.train()
     take_client_core()
-    sqlite, rows = f"sqlite:///{folder}/store.db", []
+    sqlite, costs = f"sqlite:///{folder}/store.db", defaultdict(list)
     with RedisServer() as redis:
         world.load(redis.url)
         world.load(sqlite)
-        for title, store, settings, asked in (
+        for title, store, settings, asked in ROUNDS * (
             ("/v1/score", redis.url, {}, {}),
             ("/v1/score, SQLite", sqlite, {}, {}),
             ("/v1/score, journal on", redis.url, {"journal": folder / "journal"}, {}),
@@ -31,9 +33,8 @@ def main(folder: Path) -> None:
         ):
             with serve(models, store, **settings) as service:
                 loads = [requests(*size, count=300, **asked) for size in SIZES]
-                rows.append(
-                    [title, *(1e6 / per_cpu_second(service.process.pid, service.port, load, 1.5) for load in loads)]
-                )
+                costs[title].append([1e6 / per_cpu_second(service.process.pid, service.port, one, 1) for one in loads])
+        rows = [[title, *map(median, zip(*rounds, strict=True))] for title, rounds in costs.items()]
         print_table(["µs of CPU a request", *map(size_name, SIZES)], rows)
 
         with serve(models, redis.url) as service:
