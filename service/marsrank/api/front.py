@@ -6,14 +6,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from marsrank.api.guard import Guard
 from marsrank.api.posts import POSTS
-from marsrank.api.replies import EXPECTED, EXTRA_HEADERS, RefusalError, problem_body, to_refusal
+from marsrank.api.replies import EXPECTED, RefusalError, problem_body, reply_headers, to_refusal
 from marsrank.contract.events import now_ms
 from marsrank.monitoring.monitor import ENDPOINTS
 from marsrank.scoring.service import Service
 from marsrank.store.store import StoreError
 
-JSON = (b"content-type", b"application/json")
+ENDPOINT_OF = {f"/v1/{name}": number for number, name in enumerate(ENDPOINTS)}
 SHED_PATHS = ("/v1/score", "/v1/rank")
+PAST_CAPACITY = "the service is past its capacity; try again, or add workers"
 
 log = logging.getLogger("marsrank")
 
@@ -22,7 +23,6 @@ class Front:
     def __init__(self, service: Service, rest: ASGIApp) -> None:
         self._service, self._rest, self._guard = service, rest, Guard(service.settings)
         self._max_body = int(service.settings.max_body_mb * 2**20)
-        self._endpoint = {f"/v1/{name}": number for number, name in enumerate(ENDPOINTS)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         arrived_ms, service, path, status = now_ms(), self._service, scope["path"], 200
@@ -35,7 +35,7 @@ class Front:
             if scope["method"] != "POST":
                 raise RefusalError(405, f"{path} takes POST")
             if service.scorer.pacer.overloaded and path in SHED_PATHS:
-                raise RefusalError(503, "the service is past its capacity; try again, or add workers")
+                raise RefusalError(503, PAST_CAPACITY)
             request = post.decoder.decode(await self._body(receive, headers))
             body = await post.handle(service, request, arrived_ms)
         except EXPECTED as error:
@@ -46,9 +46,8 @@ class Front:
         except Exception:
             log.exception("a request failed")
             status, body = 500, problem_body(RefusalError(500, "marsrank failed; the service's log has the cause"))
-        service.monitor.responded(self._endpoint.get(path, len(ENDPOINTS) - 1), status)
-        reply_headers = [JSON, (b"content-length", b"%d" % len(body)), *EXTRA_HEADERS.get(status, ())]
-        await send({"type": "http.response.start", "status": status, "headers": reply_headers})
+        service.monitor.responded(ENDPOINT_OF.get(path, len(ENDPOINTS) - 1), status)
+        await send({"type": "http.response.start", "status": status, "headers": reply_headers(status, body)})
         return await send({"type": "http.response.body", "body": body})
 
     async def _body(self, receive: Receive, headers: dict[bytes, bytes]) -> bytes:

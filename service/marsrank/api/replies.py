@@ -7,6 +7,7 @@ import msgspec
 from marsrank.scoring.messages import BadRequestError, Problem
 from marsrank.store.store import StoreError
 
+JSON = (b"content-type", b"application/json")
 EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")], 503: [(b"retry-after", b"1")]}
 LONGEST_DETAIL = 600
 
@@ -32,6 +33,10 @@ def to_refusal(error: Exception) -> RefusalError:
         path = [place.rpartition("`$")[2].strip(".`"), *re.findall(r"(?:required|unknown) field `(.*)`", cause)]
         return RefusalError(422, cause, ".".join(filter(None, path))[:LONGEST_DETAIL] or "body")
     return RefusalError(400, f"is not JSON in UTF-8 ({error})", "body")
+
+
+def reply_headers(status: int, body: bytes) -> list[tuple[bytes, bytes]]:
+    return [JSON, (b"content-length", b"%d" % len(body)), *EXTRA_HEADERS.get(status, ())]
 
 
 def problem_body(refusal: RefusalError) -> bytes:

@@ -15,6 +15,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from marsrank.api.app import App
+from marsrank.api.shedding import SheddingProtocol
 from marsrank.contract.errors import MarsrankError
 from marsrank.scoring.roster import verify_pointer
 from marsrank.scoring.service import Service
@@ -78,7 +79,7 @@ def serve(settings: Settings) -> None:
             factory=True,
             workers=settings.workers,
             loop="uvloop",
-            http="httptools",
+            http=SheddingProtocol,
             ws="none",
             lifespan="on",
             log_level="warning",
