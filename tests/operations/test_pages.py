@@ -30,9 +30,12 @@ def page():
 
 
 def test_the_console_asks_for_the_key_ranks_and_follows_the_slider(page, own):
-    with RunningService(**own, api_key="open sesame") as service:
+    with RunningService(**own, api_key="open sesame", read_key="scores only") as service:
         service.post_events([event(MARKUP, MARKUP), event(MARKUP, "i0")])
         page.goto(service.url)
+        page.fill("#key", "scores only")
+        page.click("text=Use key")
+        expect(page.locator("body")).to_contain_text("a read-only key may not see")
         page.fill("#key", "open sesame")
         page.click("text=Use key")
         expect(page.locator("#version")).to_have_text("v1 is active")

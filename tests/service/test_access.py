@@ -20,6 +20,11 @@ def test_keys(own):
         assert status("POST", "/v1/events", "Bearer read-secret", write) == 403
         assert status("DELETE", "/v1/users/u1", "Bearer read-secret") == 403
         assert status("GET", "/v1/users/u1", "Bearer read-secret") == 403
+        for path in ("/v1/score", "/v1/rank"):
+            explained = SCORE | {"explain": True}
+            assert status("POST", path, "Bearer read-secret", explained) == 403
+            assert status("POST", path, "Bearer read-secret", explained | {"history": []}) == 200
+            assert status("POST", path, "Bearer full-secret", explained) == 200
         assert status("POST", "/v1/events", "Bearer full-secret", write) == 200
         assert [status("GET", path, "") for path in ("/healthz", "/readyz", "/metrics", "/", "/docs")] == [200] * 5
         service.get("/v1/users/private-user")

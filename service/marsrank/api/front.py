@@ -4,7 +4,7 @@ import logging
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from marsrank.api.guard import Guard
+from marsrank.api.guard import Guard, check_read_only
 from marsrank.api.posts import POSTS
 from marsrank.api.replies import EXPECTED, RefusalError, problem_body, reply_headers, to_refusal
 from marsrank.contract.events import now_ms
@@ -28,7 +28,7 @@ class Front:
         arrived_ms, service, path, status = now_ms(), self._service, scope["path"], 200
         headers = dict(scope["headers"])
         try:
-            self._guard.check(scope, headers)
+            read_only = self._guard.check(scope, headers)
             post = POSTS.get(path)
             if post is None:
                 return await self._pass_on(scope, receive, send)
@@ -37,6 +37,8 @@ class Front:
             if service.scorer.pacer.overloaded and path in SHED_PATHS:
                 raise RefusalError(503, PAST_CAPACITY)
             request = post.decoder.decode(await self._body(receive, headers))
+            if read_only:
+                check_read_only(request)
             body = await post.handle(service, request, arrived_ms)
         except EXPECTED as error:
             if isinstance(error, StoreError):

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from starlette.types import Scope
 
 from marsrank.api.replies import RefusalError
+from marsrank.scoring.messages import ScoreRequest
 from marsrank.scoring.settings import Settings
 
 # A read-only key scores, and sees the model and its drift. Histories are personal, so it cannot list them.
@@ -21,10 +22,10 @@ class Guard:
         )
         self._names = frozenset({"localhost", *settings.allowed_hosts.lower().replace(",", " ").split()})
 
-    def check(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+    def check(self, scope: Scope, headers: dict[bytes, bytes]) -> bool:
+        """Refuses the caller, or returns whether it is read-only."""
         if self._key or self._read_key:
-            self._check_key(scope["path"], headers.get(b"authorization", b""))
-            return
+            return self._check_key(scope["path"], headers.get(b"authorization", b""))
         # With no key, the danger is a web page in a browser on this machine.
         host = headers.get(b"host", b"localhost")
         if not _is_allowed(host, self._names):
@@ -33,19 +34,25 @@ class Guard:
             )
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
             raise RefusalError(403, "with no API key, pages from other origins cannot call the service", "Origin")
+        return False
 
-    def _check_key(self, path: str, authorization: bytes) -> None:
+    def _check_key(self, path: str, authorization: bytes) -> bool:
         scheme, _, key = authorization.partition(b" ")
         if scheme.lower() == b"bearer":
             if self._key and hmac.compare_digest(key.strip(), self._key):
-                return
+                return False
             if self._read_key and hmac.compare_digest(key.strip(), self._read_key):
                 if path in READ_ONLY_PATHS:
-                    return
+                    return True
                 raise RefusalError(
                     403, f"this key is read-only: it opens {', '.join(READ_ONLY_PATHS)}", "Authorization"
                 )
         raise RefusalError(401, "send `Bearer KEY` with the service's API key", "Authorization")
+
+
+def check_read_only(request: object) -> None:
+    if isinstance(request, ScoreRequest) and request.explain and request.history is None:
+        raise RefusalError(403, "lists the user's stored events, which a read-only key may not see", "explain")
 
 
 @lru_cache(maxsize=64)

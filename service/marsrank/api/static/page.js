@@ -21,7 +21,7 @@ let key = "";
 export async function call(method, path, body) {
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const response = await fetch(path, { method, headers, body });
-  if (response.status === 401) byId("key-form").hidden = false;
+  if (response.status === 401 || (key && response.status === 403)) byId("key-form").hidden = false;
   return response;
 }
 
