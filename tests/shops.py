@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
-from marsrank.contract.versions import Versions
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
+from marsrank.versions.pointer import Versions
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.timeline import load_timeline
 from marsrank_train.generated.shop import Shop
 from marsrank_train.pipeline import train_and_publish
 from marsrank_train.training.team import Team
-from marsrank_train.training.workshop import Workshop
+from marsrank_train.training.workshop import TrainingRun
 
 DAY = 86400
 END = 1_767_225_600  # 2026-01-01, where generated logs end unless a test needs the present
@@ -41,7 +41,7 @@ def publish(log, folder, **settings):
 def fit(log, name, **settings):
     """One network, with no final fit, and the workshop that holds its validation examples."""
     config = TrainConfig(final_epochs=0).changed(**settings)
-    workshop = Workshop(Dataset(timeline_of(log, config), config), config, Team(torch.device("cpu")))
+    workshop = TrainingRun(Dataset(timeline_of(log, config), config), config, Team(torch.device("cpu")))
     [(_, fitted)] = workshop.fit([(name, config)])
     return fitted.checked, workshop
 

@@ -9,13 +9,13 @@ from loadtest.bench.measuring import microseconds, print_table
 from loadtest.bench.peers.scoring import tile
 from loadtest.bench.tiled import export_tiled
 from loadtest.bench.world import SIZES, World, bodies, size_name
-from marsrank.contract.events import now_ms
-from marsrank.contract.featuriser import Inputs
-from marsrank.contract.graph import SCORES, Graph
-from marsrank.scoring.model import Model
-from marsrank.scoring.preparing import Case
-from marsrank.scoring.query import Query
-from marsrank.store.history import History
+from marsrank.events import now_ms
+from marsrank.ranker.featuriser import Inputs
+from marsrank.ranker.history import History
+from marsrank.ranker.model import Model
+from marsrank.ranker.preparing import ScoreInput
+from marsrank.ranker.query import Query
+from marsrank.versions.graph import SCORES, Graph
 from marsrank_train.models.backbones import BACKBONES
 
 TOGETHER = 4
@@ -23,7 +23,7 @@ TOGETHER = 4
 
 def inputs_of(model: Model, world: World, size: tuple[int, int], users: int = 1) -> Inputs:
     cases = [
-        Case(
+        ScoreInput(
             Query(None, body["items"], now_ms()),
             History.of((at * 1000, item, "") for at, item in world.histories[body["user_id"]]),
         )

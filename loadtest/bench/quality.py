@@ -16,7 +16,7 @@ from torch_rechub.trainers import CTRTrainer
 from loadtest.bench.measuring import print_table
 from loadtest.bench.rechub import as_rows, batch_rows, build_din, labelled_rows, read_split
 from loadtest.bench.splits import events_of, replay
-from marsrank.contract.routes import TIERS
+from marsrank.ranker.routes import TIERS
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.evaluation.metrics import Scored, gauc
@@ -24,7 +24,7 @@ from marsrank_train.evaluation.predictions import scored_rows
 from marsrank_train.evaluation.summary import tier_of
 from marsrank_train.training.batches import training_batch
 from marsrank_train.training.team import Team
-from marsrank_train.training.workshop import Workshop
+from marsrank_train.training.workshop import TrainingRun
 
 # Its DIN has no mask and normalises by batch, so it is given shuffled batches of one fixed length, as in its examples.
 SETTINGS = TrainConfig(model_events=20, negatives=4, final_epochs=0)
@@ -36,7 +36,7 @@ def train(dataset: Dataset, folder: Path) -> tuple[DIN, Scored]:
     """Its own trainer and defaults, with our id dropout. Like marsrank, it ends with a fit on the newest events."""
     torch.manual_seed(0)
     workshop, random = (
-        Workshop(dataset, SETTINGS.changed(final_epochs=1), Team(torch.device("cpu"))),
+        TrainingRun(dataset, SETTINGS.changed(final_epochs=1), Team(torch.device("cpu"))),
         np.random.default_rng(0),
     )
     trainer, split = CTRTrainer(build_din(dataset), model_path=str(folder)), workshop.split

@@ -8,7 +8,7 @@ import torch
 from torch_rechub.basic.features import SequenceFeature, SparseFeature
 from torch_rechub.models.ranking import DIN
 
-from marsrank.contract.arrays import Flags, Ints
+from marsrank.arrays import Flags, Ints
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
 from marsrank_train.config import TrainConfig

@@ -14,7 +14,7 @@ from marsrank_train.evaluation.metrics import gauc
 from marsrank_train.evaluation.predictions import logits_of, scored_rows
 from marsrank_train.evaluation.summary import trending_list
 from marsrank_train.training.team import join_team
-from marsrank_train.training.workshop import Workshop
+from marsrank_train.training.workshop import TrainingRun
 
 OPTIONS = ReadOptions(
     column={"user_id": "CustomerID", "item_id": "StockCode", "timestamp": "InvoiceDate"},
@@ -25,7 +25,7 @@ OPTIONS = ReadOptions(
 def main(folder: Path, log: str, epochs: str = "3") -> None:
     config = TrainConfig(epochs=int(epochs), final_epochs=0)
     with open_log(Path(log), None, OPTIONS) as opened, join_team("cpu") as team:
-        workshop = Workshop(Dataset(load_timeline(opened.db, config.features), config), config, team)
+        workshop = TrainingRun(Dataset(load_timeline(opened.db, config.features), config), config, team)
         [(_, fit)] = workshop.fit([(config.sparse_model, config)])
     dataset, batches, events = workshop.dataset, workshop.validation, workshop.dataset.timeline.events
     _, first, pair = np.unique(

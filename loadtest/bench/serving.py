@@ -17,8 +17,8 @@ from loadtest.bench.peers.launch import COMMANDS, running_peer
 from loadtest.bench.peers.scoring import key_of
 from loadtest.bench.tiled import export_tiled
 from loadtest.bench.world import World, bodies, requests, serve, size_name
-from marsrank.contract.arrays import Floats
-from marsrank.scoring.model import Graphs, Model
+from marsrank.arrays import Floats
+from marsrank.ranker.model import Graphs, Model
 from marsrank.store.store import Store
 from tests.redis_servers import RedisServer
 from tests.running import RunningService

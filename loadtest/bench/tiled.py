@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from loadtest.bench.peers.scoring import tile
-from marsrank.contract.featuriser import HISTORY_INPUTS, Inputs
-from marsrank.scoring.model import Model
+from marsrank.ranker.featuriser import HISTORY_INPUTS, Inputs
+from marsrank.ranker.model import Model
 from marsrank_train.evaluation.calibration import Calibrator
 from marsrank_train.export import OPSET, Served
 from marsrank_train.models.din import Din

@@ -18,7 +18,7 @@ from marsrank_train.models.backbones import BACKBONES
 from marsrank_train.models.network import FALLBACK
 from marsrank_train.training.batches import plan_epoch, training_batch
 from marsrank_train.training.team import Team
-from marsrank_train.training.workshop import Workshop
+from marsrank_train.training.workshop import TrainingRun
 
 EXAMPLES = 30_000
 PEER_BATCHES = 30
@@ -28,7 +28,7 @@ def main(folder: Path, split: str) -> None:
     torch.set_num_threads(1)
     config, random = TrainConfig(epochs=1, final_epochs=0, batch_size=256), np.random.default_rng(0)
     dataset = read_split(Path(split), config)
-    workshop, horizon = Workshop(dataset, config, Team(torch.device("cpu"))), dataset.horizon()
+    workshop, horizon = TrainingRun(dataset, config, Team(torch.device("cpu"))), dataset.horizon()
     warm = workshop.split.train[dataset.examples.history_length[workshop.split.train] > 0]
     examples = random.choice(warm, EXAMPLES, replace=False)
     workshop.split, workshop.validation = replace(workshop.split, train=examples), workshop.validation[-1:]

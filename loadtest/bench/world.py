@@ -8,15 +8,15 @@ from pathlib import Path
 
 from loadtest.bench.measuring import ON_SERVER_CORE
 from loadtest.client import encode
-from marsrank.contract.routes import ROUTES
-from marsrank.contract.versions import Versions
+from marsrank.ranker.routes import ROUTES
+from marsrank.versions.pointer import Versions
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.generated.shop import GeneratedLog
 from marsrank_train.models.network import FALLBACK, Network
 from marsrank_train.pipeline import write_version
 from marsrank_train.training.team import join_team
-from marsrank_train.training.workshop import Workshop
+from marsrank_train.training.workshop import TrainingRun
 from tests.running import RunningService, marsrank
 from tests.shops import DAY, generate, timeline_of
 
@@ -53,7 +53,7 @@ class World:
             config = config.changed(dense_from=1000)
         versions = Versions(self.folder / (name or "default"))
         with join_team("cpu") as team, versions.staging() as staged:
-            workshop = Workshop(Dataset(timeline_of(self.shop, config), config), config, team)
+            workshop = TrainingRun(Dataset(timeline_of(self.shop, config), config), config, team)
             fits = dict(
                 workshop.fit([(model, config) for model in (FALLBACK, config.sparse_model, config.dense_model)])
             )

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from marsrank.contract.errors import MarsrankError, describe
-from marsrank.contract.features import CATEGORY, Kind
-from marsrank.contract.routes import DENSE_FROM, MODEL_EVENTS, STORED_EVENTS
+from marsrank.errors import MarsrankError, describe
+from marsrank.ranker.features import CATEGORY, Kind
+from marsrank.ranker.routes import DENSE_FROM, MODEL_EVENTS, STORED_EVENTS
 
 
 class Section(BaseModel):

@@ -10,9 +10,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.featuriser import HISTORY_INPUTS, MASK, Inputs
-from marsrank.contract.graph import ALPHA, ATTENTION, LAMBDA, SCORES, TIME_WEIGHTS, Graph
+from marsrank.errors import MarsrankError
+from marsrank.ranker.featuriser import HISTORY_INPUTS, MASK, Inputs
+from marsrank.versions.graph import ALPHA, ATTENTION, LAMBDA, SCORES, TIME_WEIGHTS, Graph
 from marsrank_train.data.dataset import Batch
 from marsrank_train.evaluation.calibration import Calibrator
 from marsrank_train.models.network import Network

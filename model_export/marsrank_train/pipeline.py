@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from marsrank.contract.bundle import REPORT, Items, graph_path, write_bundle
-from marsrank.contract.card import ModelCard, RouteCard
-from marsrank.contract.events import format_time
-from marsrank.contract.features import Encoded
-from marsrank.contract.routes import ROUTES, Route
-from marsrank.contract.trend import RATES, decay
-from marsrank.contract.versions import Versions
+from marsrank.events import format_time
+from marsrank.ranker.features import Encoded
+from marsrank.ranker.routes import ROUTES, Route
+from marsrank.ranker.trend import RATES, decay
+from marsrank.versions.bundle import REPORT, Items, graph_path, write_bundle
+from marsrank.versions.card import ModelCard, RouteCard
+from marsrank.versions.pointer import Versions
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.timeline import Timeline
@@ -25,7 +25,7 @@ from marsrank_train.models.network import FALLBACK
 from marsrank_train.report.page import write_report
 from marsrank_train.training.team import join_team
 from marsrank_train.training.trainer import Fit
-from marsrank_train.training.workshop import Workshop
+from marsrank_train.training.workshop import TrainingRun
 
 ITEMS_AT_ONCE = 100_000
 
@@ -34,7 +34,7 @@ def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, version
     """Returns the new version's name; under torchrun, only in the first process."""
     # Staged first, so that a folder that cannot be written fails now and not after the training.
     with join_team(config.device) as team, versions.staging() as folder:
-        workshop = Workshop(Dataset(read(), config), config, team)
+        workshop = TrainingRun(Dataset(read(), config), config, team)
         names: dict[Route, str] = {"sparse": config.sparse_model, "dense": config.dense_model, "cold": FALLBACK}
         distinct = list(dict.fromkeys(names.values()))
         fits = dict(workshop.fit([(name, config) for name in distinct]))
@@ -44,7 +44,7 @@ def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, version
         return versions.add(folder)
 
 
-def write_version(folder: Path, workshop: Workshop, fits: dict[Route, Fit], config: TrainConfig) -> None:
+def write_version(folder: Path, workshop: TrainingRun, fits: dict[Route, Fit], config: TrainConfig) -> None:
     dataset, validation, dense_from = workshop.dataset, workshop.validation, config.dense_from
     # Without a final fit, items that came after the split have no trained vector, and stay unknown.
     horizon = dataset.horizon() if len(workshop.split.newest) else dataset.horizon(workshop.split.at_ms)

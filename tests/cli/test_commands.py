@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from marsrank.cli.options import _serving, _store
-from marsrank.scoring.settings import Settings
+from marsrank.server.settings import Settings
 from marsrank_train.generated.shop import GeneratedLog
 from tests.running import RunningService, marsrank
 from tests.shops import generate

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from marsrank.contract.events import DAY_MS, parse_time_ms
-from marsrank.contract.features import Feature, Scope
-from marsrank.contract.featuriser import Featuriser
-from marsrank.contract.trend import RATES, Counts
+from marsrank.events import DAY_MS, parse_time_ms
+from marsrank.ranker.features import Feature, FeatureGroup
+from marsrank.ranker.featuriser import Featuriser
+from marsrank.ranker.trend import RATES, Counts
 
 NOW_MS = 1_798_761_600_000
 
 
 def featuriser(resolution_ms):
-    scopes = {"item": Scope(), "user": Scope(), "context": Scope()}
+    scopes = {"item": FeatureGroup(), "user": FeatureGroup(), "context": FeatureGroup()}
     return Featuriser(model_events=50, resolution_ms=resolution_ms, traffic=[100.0] * RATES, actions=[], **scopes)
 
 
@@ -45,7 +45,7 @@ def test_trend_inputs_stay_put_when_traffic_grows():
 
 def test_declared_features_become_tokens_and_ranks():
     category = Feature(name="category", kind="categorical", values=["a", "b"], slots=2)
-    scope = Scope(features=[category, Feature(name="Price", kind="numeric", quantiles=[1, 2, 100])])
+    scope = FeatureGroup(features=[category, Feature(name="Price", kind="numeric", quantiles=[1, 2, 100])])
     records = [{"category": "b| a", "price": "2"}, {"category": "never seen", "price": "n/a"}, {"Price": "1e9"}]
     encoded = scope.with_attributes(scope.encode({}, 3), records, np.arange(3))
     assert encoded.tokens.tolist() == [[2, 3], [1, 0], [1, 0]]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
 from marsrank.logs.summary import Summary

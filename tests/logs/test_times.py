@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from marsrank.contract.events import AHEAD, EARLIEST_MS, TOO_LARGE, now_ms, parse_time_ms
+from marsrank.events import AHEAD, EARLIEST_MS, TOO_LARGE, now_ms, parse_time_ms
 from tests.logs.reading import HEADER, T_MS, T
 
 HOUR_MS = 3_600_000

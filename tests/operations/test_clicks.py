@@ -5,8 +5,8 @@ import time
 import numpy as np
 import pytest
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.monitoring.journal_format import HEADER, ScoredRecord, frame, journal_files, pack_array, read_journal
+from marsrank.errors import MarsrankError
+from marsrank.journal.format import HEADER, ScoredRecord, frame, journal_files, pack_array, read_journal
 from tests.redis_servers import wait_until
 from tests.running import RunningService, marsrank
 from tests.shops import event

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from marsrank.contract.events import DAY_MS
-from marsrank.contract.trend import RATES
+from marsrank.events import DAY_MS
 from marsrank.monitoring import drift, window
 from marsrank.monitoring.drift import FeedState, Rule, drift_report
 from marsrank.monitoring.version_monitor import VersionMonitor
-from marsrank.scoring.model import Model
-from marsrank.scoring.preparing import Case
-from marsrank.scoring.query import Query
-from marsrank.store.history import History
+from marsrank.ranker.history import History
+from marsrank.ranker.model import Model
+from marsrank.ranker.preparing import ScoreInput
+from marsrank.ranker.query import Query
+from marsrank.ranker.trend import RATES
 from tests.redis_servers import wait_until
 from tests.running import RunningService
 from tests.shops import DAY, END, event, generate, publish
@@ -36,7 +36,7 @@ def visits(model, new_items=0.0, **knobs):
         past, at_ms = histories.setdefault(row["user_id"], []), row["timestamp"] * 1000
         if row["timestamp"] > END - 36 * DAY:
             items = [f"{'new' if random.random() < new_items else 'i'}{n}" for n in random.integers(240, size=6)]
-            case = Case(Query(None, items, at_ms), History.of(past))
+            case = ScoreInput(Query(None, items, at_ms), History.of(past))
             [one] = model.prepare(model.route_of(case.history), [case])
             [outputs] = model.run([one])
             observed.append((one.route, len(past), one.idle_days, one.unknown_candidates / 6, outputs, at_ms))

@@ -10,16 +10,16 @@ import orjson
 import pytest
 
 from loadtest.client import all_at_once, encode
-from marsrank.contract.events import DAY_MS
-from marsrank.contract.graph import ALPHA, LAMBDA, SCORES
+from marsrank.events import DAY_MS
 from marsrank.monitoring.monitor import Monitor
-from marsrank.scoring.batcher import BATCH_ROWS, MOST_PADDING, Batcher
-from marsrank.scoring.messages import BadRequestError
-from marsrank.scoring.model import Model
-from marsrank.scoring.pacer import Pacer
-from marsrank.scoring.preparing import Case
-from marsrank.scoring.query import Query
-from marsrank.store.history import History
+from marsrank.ranker.history import History
+from marsrank.ranker.messages import BadRequestError
+from marsrank.ranker.model import Model
+from marsrank.ranker.preparing import ScoreInput
+from marsrank.ranker.query import Query
+from marsrank.server.admission import AdmissionControl
+from marsrank.server.batching import BATCH_ROWS, MOST_PADDING, Batcher
+from marsrank.versions.graph import ALPHA, LAMBDA, SCORES
 from marsrank_train.generated.shop import GeneratedLog
 from tests.running import RunningService
 from tests.shops import END, generate, publish
@@ -59,12 +59,12 @@ def any_case(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 
         (now_ms - chance.randrange(99 * DAY_MS), item(), chance.choice(["view", "buy"]))
         for _ in range(chance.choice(events))
     ]
-    return Case(query, History.of(past))
+    return ScoreInput(query, History.of(past))
 
 
 def together(jobs, cancelled=None, still_reading=0):
     async def run():
-        pacer = Pacer(1000)
+        pacer = AdmissionControl(1000)
         batcher = Batcher(pacer, Monitor(Path(folder), 60))
         for _, case in jobs:
             pacer.admit(len(case.query.items))
@@ -134,7 +134,7 @@ def test_a_request_whose_history_never_comes_holds_up_no_other(models):
 
 def test_an_unknown_candidate_is_a_repeat_only_of_itself(models):
     history = History.of([(NOW_MS - DAY_MS, "new0", "")])
-    [(_, outputs)] = together([(models[1], Case(Query(None, ["new0", "new1", "new2"], NOW_MS), history))])
+    [(_, outputs)] = together([(models[1], ScoreInput(Query(None, ["new0", "new1", "new2"], NOW_MS), history))])
     repeated, other, another = outputs[SCORES]
     assert other == pytest.approx(another, abs=1e-7)
     assert abs(repeated - other) > 1e-5

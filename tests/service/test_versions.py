@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from marsrank.contract.versions import Versions
+from marsrank.versions.pointer import Versions
 from marsrank_train.generated.shop import GeneratedLog
 from tests.redis_servers import free_port, wait_until
 from tests.running import RunningService, marsrank

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from loadtest.client import all_at_once, encode
-from marsrank.contract.graph import Graph
-from marsrank.scoring import pacer
-from marsrank.scoring.pacer import Pacer
+from marsrank.server import admission
+from marsrank.server.admission import AdmissionControl
+from marsrank.versions.graph import Graph
 from tests.redis_servers import wait_until
 from tests.running import RunningService
 from tests.shops import event
@@ -67,8 +67,8 @@ def test_past_capacity_load_is_shed_and_then_served_again(own):
 
 
 def test_a_queue_that_has_overflowed_stays_short_for_a_while(monkeypatch):
-    clock, queue = SimpleNamespace(monotonic=lambda: 100.0), Pacer(800)
-    monkeypatch.setattr(pacer, "time", clock)
+    clock, queue = SimpleNamespace(monotonic=lambda: 100.0), AdmissionControl(800)
+    monkeypatch.setattr(admission, "time", clock)
 
     def taken():
         count = 0
@@ -90,12 +90,12 @@ def test_small_jobs_pass_a_large_one():
 
     async def job(pacer, name, parts):
         for _ in range(parts):
-            if turn := pacer.turn(512, last_in_line=parts > 1):
+            if turn := admission.turn(512, last_in_line=parts > 1):
                 await turn
         finished.append(name)
 
     async def race():
-        pacer = Pacer(500)
+        pacer = AdmissionControl(500)
         await asyncio.gather(job(pacer, "large", 10), *(job(pacer, "small", 1) for _ in range(8)))
 
     asyncio.run(race())

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 
 import numpy as np
 
-from marsrank.contract.trend import RATES, decay
-from marsrank.store.catalog import Catalog
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.trend import RATES, decay
 from marsrank.store.store import Store, StoreError
 
 T0 = 1_700_000_000_000

@@ -1,7 +1,7 @@
 import numpy as np
 
-from marsrank.contract.events import DAY_MS
-from marsrank.store.catalog import Catalog
+from marsrank.events import DAY_MS
+from marsrank.ranker.catalog import Catalog
 from marsrank.store.changes import count_events
 from tests.store.samples import T0, assert_trend
 

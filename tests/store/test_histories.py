@@ -3,7 +3,7 @@
 import asyncio
 import random
 
-from marsrank.contract.events import LATEST_MS, now_ms
+from marsrank.events import LATEST_MS, now_ms
 from tests.store.samples import T0, assert_trend, counted, events, eventually, stored
 
 

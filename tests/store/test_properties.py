@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from marsrank.contract.events import DAY_MS, EARLIEST_MS, LATEST_MS
+from marsrank.events import DAY_MS, EARLIEST_MS, LATEST_MS
+from marsrank.ranker.history import History
 from marsrank.store import follower
 from marsrank.store import merge as merging
 from marsrank.store.errors import StoreError
-from marsrank.store.history import History
 from marsrank.store.record import Record, pack, unpack
 from marsrank.store.stamps import new_stamp
 from tests.store.samples import T0, assert_trend, attributes, stored

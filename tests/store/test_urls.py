@@ -1,6 +1,6 @@
 import pytest
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.store.redis.url import parse
 from marsrank.store.store import DEFAULT_URL, Store
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from marsrank.contract.bundle import read_bundle
-from marsrank.contract.versions import Versions
+from marsrank.versions.bundle import read_bundle
+from marsrank.versions.pointer import Versions
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.evaluation.predictions import run

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.trend import RATES, decay
+from marsrank.errors import MarsrankError
+from marsrank.ranker.trend import RATES, decay
 from marsrank_train.config import TrainConfig
 from marsrank_train.data import past_trend
 from marsrank_train.data.dataset import Dataset

@@ -4,9 +4,9 @@ import sys
 import pytest
 import torch
 
-from marsrank.contract.bundle import read_bundle, read_card
-from marsrank.contract.errors import MarsrankError
-from marsrank.scoring.model import Model
+from marsrank.errors import MarsrankError
+from marsrank.ranker.model import Model
+from marsrank.versions.bundle import read_bundle, read_card
 from marsrank_train.models import encoders
 from marsrank_train.models.dnn import Dnn
 from marsrank_train.models.layers import Interest

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from marsrank.contract.bundle import read_bundle
-from marsrank.contract.routes import ROUTES
+from marsrank.ranker.routes import ROUTES
+from marsrank.versions.bundle import read_bundle
 from marsrank_train.config import TrainConfig
 from marsrank_train.evaluation import correlation
 from marsrank_train.evaluation.metrics import auc, calibration_error, gauc

@@ -11,8 +11,8 @@ import numpy as np
 import orjson
 import redis
 
-from marsrank.contract.featuriser import HISTORY_INPUTS, MASK, Inputs
-from marsrank.contract.graph import SCORES, Graph
+from marsrank.ranker.featuriser import HISTORY_INPUTS, MASK, Inputs
+from marsrank.versions.graph import SCORES, Graph
 
 MODEL_EVENTS = 50
 # The most events × candidates in one run of the tiled graph. Larger runs outgrow the CPU's caches, and cost more.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marsrank.contract.arrays import Flags, Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank_train.data.examples import Examples
 from marsrank_train.data.past_trend import PastTrend
 from marsrank_train.data.timeline import Impressions

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marsrank.contract.arrays import Flags, Floats, Ints
-from marsrank.contract.events import DAY_MS, LATEST_MS
-from marsrank.contract.features import Encoded, Scope
-from marsrank.contract.featuriser import UNKNOWN, Featuriser, Inputs
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.events import DAY_MS, LATEST_MS
+from marsrank.ranker.features import Encoded, FeatureGroup
+from marsrank.ranker.featuriser import UNKNOWN, Featuriser, Inputs
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.candidates import Candidates, NegativeSampler, shown_candidates
 from marsrank_train.data.examples import find_examples
@@ -117,7 +117,7 @@ class Dataset:
             part = ordered[start : start + EVALUATION_BATCH]
             yield self.batch(part, self.candidates(part, EVALUATION_NEGATIVES, LATEST_MS, random), item_index)
 
-    def _values(self, scope: Scope, rows: Ints) -> dict[str, Floats]:
+    def _values(self, scope: FeatureGroup, rows: Ints) -> dict[str, Floats]:
         given = self.examples.rows.features
         return {feature.name: given[feature.name][rows] for feature in scope.features if feature.name in given}
 
@@ -128,7 +128,7 @@ class Dataset:
         for part, values in zip(items, flat, strict=True):
             part[:, -count:] = values.reshape(users, count, part.shape[-1])
 
-    def _request_values(self, scope: Scope, examples: Ints) -> Encoded | None:
+    def _request_values(self, scope: FeatureGroup, examples: Ints) -> Encoded | None:
         if not scope.features:
             return None
         encoded = scope.encode(self._values(scope, self.examples.row[examples]), len(examples))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marsrank.contract.arrays import Flags, Ints
-from marsrank.contract.errors import MarsrankError
+from marsrank.arrays import Flags, Ints
+from marsrank.errors import MarsrankError
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.timeline import Impressions, Rows, Timeline
 

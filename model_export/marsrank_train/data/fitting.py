@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats, Ints
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.events import DAY_MS
-from marsrank.contract.features import CATEGORY, Feature, Kind, Scope, attribute_column, split_categories
-from marsrank.contract.featuriser import Featuriser
-from marsrank.contract.trend import HALF_LIVES_DAYS
+from marsrank.arrays import Floats, Ints
+from marsrank.errors import MarsrankError
+from marsrank.events import DAY_MS
+from marsrank.ranker.features import CATEGORY, Feature, FeatureGroup, Kind, attribute_column, split_categories
+from marsrank.ranker.featuriser import Featuriser
+from marsrank.ranker.trend import HALF_LIVES_DAYS
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.past_trend import PastTrend
 from marsrank_train.data.timeline import Rows, Timeline
@@ -30,9 +30,11 @@ def fit_featuriser(timeline: Timeline, rows: Rows, trend: PastTrend, config: Tra
         resolution_ms=resolution_ms,
         traffic=(np.median(trend.totals(recent), axis=0) * visible).tolist(),
         actions=_actions(timeline, config),
-        item=Scope(features=[*_category(timeline), *_declared(config.features.item, rows, timeline.item_attributes)]),
-        user=Scope(features=_declared(config.features.user, rows, [])),
-        context=Scope(features=_declared(config.features.context, rows, [])),
+        item=FeatureGroup(
+            features=[*_category(timeline), *_declared(config.features.item, rows, timeline.item_attributes)]
+        ),
+        user=FeatureGroup(features=_declared(config.features.user, rows, [])),
+        context=FeatureGroup(features=_declared(config.features.context, rows, [])),
     )
 
 

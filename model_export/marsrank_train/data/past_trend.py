@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from marsrank.contract.arrays import Flags, Floats, Ints
-from marsrank.contract.trend import RATES, RATES_PER_MS, STATE_WIDTH, decay
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.ranker.trend import RATES, RATES_PER_MS, STATE_WIDTH, decay
 from marsrank_train.data.timeline import Rows
 
 CHUNK = 1 << 18

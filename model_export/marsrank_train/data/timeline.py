@@ -8,10 +8,10 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from marsrank.contract.arrays import Ints
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.features import Kind
+from marsrank.arrays import Ints
+from marsrank.errors import MarsrankError
 from marsrank.logs.sql import identifier
+from marsrank.ranker.features import Kind
 from marsrank_train.config import FeaturesConfig
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats
+from marsrank.arrays import Floats
 from marsrank_train.evaluation.metrics import Scored, sigmoid
 
 # A pull towards leaving the logits alone, worth a few dozen rows. It decides when there are hardly any.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from marsrank.contract.arrays import Flags, Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.evaluation.predictions import run
 from marsrank_train.models import layers

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from marsrank.contract.card import TierMetrics
-from marsrank.contract.routes import TIERS
+from marsrank.ranker.routes import TIERS
+from marsrank.versions.card import TierMetrics
 from marsrank_train.evaluation import correlation
 from marsrank_train.evaluation.metrics import Scored, calibration_error, reliability
 from marsrank_train.evaluation.summary import tier_of

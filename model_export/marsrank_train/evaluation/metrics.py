@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marsrank.contract.arrays import Flags, Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 
 CALIBRATION_BINS = 10
 

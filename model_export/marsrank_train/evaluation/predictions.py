@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marsrank.contract.arrays import Floats
+from marsrank.arrays import Floats
 from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.evaluation.metrics import Scored
 from marsrank_train.models.network import Network, Output

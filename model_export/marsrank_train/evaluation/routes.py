@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from marsrank.contract.routes import Route
+from marsrank.ranker.routes import Route
 from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.evaluation.calibration import Calibrator, fit_calibrator
 from marsrank_train.evaluation.findings import Calibration

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats, Ints
-from marsrank.contract.bundle import Bundle, graph_path
-from marsrank.contract.card import TierMetrics
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.events import format_time
-from marsrank.contract.features import Encoded
-from marsrank.contract.featuriser import MASK
-from marsrank.contract.graph import SCORES, Graph
-from marsrank.contract.routes import ROUTES, route_for
+from marsrank.arrays import Floats, Ints
+from marsrank.errors import MarsrankError
+from marsrank.events import format_time
+from marsrank.ranker.features import Encoded
+from marsrank.ranker.featuriser import MASK
+from marsrank.ranker.routes import ROUTES, route_for
+from marsrank.versions.bundle import Bundle, graph_path
+from marsrank.versions.card import TierMetrics
+from marsrank.versions.graph import SCORES, Graph
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.data.timeline import Timeline

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marsrank.contract.arrays import Flags, Ints
-from marsrank.contract.card import Quality, TierMetrics
-from marsrank.contract.routes import TIER_STARTS, TIERS, Route
-from marsrank.contract.trend import HALF_LIVES_DAYS
+from marsrank.arrays import Flags, Ints
+from marsrank.ranker.routes import TIER_STARTS, TIERS, Route
+from marsrank.ranker.trend import HALF_LIVES_DAYS
+from marsrank.versions.card import Quality, TierMetrics
 from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.evaluation.calibration import fit_calibrator
 from marsrank_train.evaluation.metrics import Scored, auc, gauc, log_loss

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats, Ints
-from marsrank.contract.featuriser import UNKNOWN
-from marsrank.contract.reference import Distribution, Reference
-from marsrank.contract.routes import ROUTES, TIERS, Route
+from marsrank.arrays import Floats, Ints
+from marsrank.ranker.featuriser import UNKNOWN
+from marsrank.ranker.routes import ROUTES, TIERS, Route
+from marsrank.versions.reference import Distribution, Reference
 from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.evaluation.metrics import Scored
 from marsrank_train.evaluation.predictions import run

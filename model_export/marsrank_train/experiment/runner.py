@@ -5,9 +5,9 @@ from pathlib import Path
 
 import orjson
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.files import replacing
-from marsrank.contract.routes import Route
+from marsrank.errors import MarsrankError
+from marsrank.files import replacing
+from marsrank.ranker.routes import Route
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.timeline import Timeline
@@ -22,7 +22,7 @@ from marsrank_train.models.backbones import MARS_SUFFIX
 from marsrank_train.models.network import Network
 from marsrank_train.report.page import gain_chart, write_report
 from marsrank_train.training.team import join_team
-from marsrank_train.training.workshop import Workshop
+from marsrank_train.training.workshop import TrainingRun
 
 WARM_ROUTES: tuple[Route, ...] = ("sparse", "dense")
 
@@ -55,13 +55,13 @@ def _run(dataset: Dataset, config: TrainConfig, missing: dict[Path, TrainConfig]
     with join_team(config.device) as team:
         if team.size > 1:
             raise MarsrankError("an experiment runs in one process, with one variant on each core; leave torchrun out")
-        workshop, paths = Workshop(dataset, config, team), list(missing)
+        workshop, paths = TrainingRun(dataset, config, team), list(missing)
         for number, fit in workshop.fit([(own.sparse_model, own) for own in missing.values()]):
             with replacing(paths[number]) as partial:
                 partial.write_text(measure(fit.checked, workshop, config.dense_from).model_dump_json(), "utf-8")
 
 
-def measure(network: Network, workshop: Workshop, dense_from: int) -> Findings:
+def measure(network: Network, workshop: TrainingRun, dense_from: int) -> Findings:
     dataset, validation = workshop.dataset, workshop.validation
     rows, _ = calibrated_scores(dict.fromkeys(WARM_ROUTES, network), dataset, validation, dense_from)
     warm, decays = rows.history_length > 0, decays_of(network, dataset, validation)

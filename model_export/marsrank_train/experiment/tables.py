@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from marsrank.contract.routes import TIERS
+from marsrank.ranker.routes import TIERS
 from marsrank_train.evaluation.findings import Findings
 from marsrank_train.experiment.intervals import paired_difference
 from marsrank_train.experiment.plan import Variant

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats, Ints
-from marsrank.contract.events import DAY_MS
+from marsrank.arrays import Floats, Ints
+from marsrank.events import DAY_MS
 
 GROUPS = ("quick", "moderate", "slow")
 CATEGORIES = (

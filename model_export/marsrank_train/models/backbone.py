@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from marsrank_train.models.blueprint import Blueprint
+from marsrank_train.models.blueprint import ModelSpec
 from marsrank_train.models.layers import Interest, Sequence
 
 
@@ -11,7 +11,7 @@ class Backbone(nn.Module):
     per_candidate = False  # whether its vector depends on the candidate
     multiplies = True  # whether the head sees vector ⊙ query
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__()
 
     def forward(self, history: Sequence, candidates: Tensor) -> Interest:
@@ -22,5 +22,5 @@ class Backbone(nn.Module):
         return (history.vectors * candidate).square().sum(-1).sqrt()
 
 
-def position_table(blueprint: Blueprint, rows: int | None = None) -> nn.Parameter:
+def position_table(blueprint: ModelSpec, rows: int | None = None) -> nn.Parameter:
     return nn.Parameter(torch.randn(1 + (rows or blueprint.featuriser.model_events), blueprint.width) * 0.01)

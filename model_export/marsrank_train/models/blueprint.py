@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats
-from marsrank.contract.featuriser import Featuriser
+from marsrank.arrays import Floats
+from marsrank.ranker.featuriser import Featuriser
 from marsrank_train.config import TrainConfig
 
 HIDDEN_WIDTH = 64
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     config: TrainConfig
     featuriser: Featuriser
     item_count: int

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marsrank_train.models.backbone import Backbone, position_table
-from marsrank_train.models.blueprint import Blueprint
+from marsrank_train.models.blueprint import ModelSpec
 from marsrank_train.models.layers import Interest, Sequence, positions
 from marsrank_train.models.transformer import Block
 
@@ -15,7 +15,7 @@ from marsrank_train.models.transformer import Block
 class Bst(Backbone):
     per_candidate = True
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__(blueprint)
         self.table = position_table(blueprint)
         self.block = Block(blueprint.width)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marsrank_train.models.backbone import Backbone
-from marsrank_train.models.blueprint import Blueprint
+from marsrank_train.models.blueprint import ModelSpec
 from marsrank_train.models.layers import Interest, Sequence, masked_softmax, swap
 
 ATTENTION_WIDTH = 36
@@ -20,7 +20,7 @@ UNITS_AT_ONCE = 12
 class Din(Backbone):
     per_candidate = True
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__(blueprint)
         self.of_event = nn.Linear(blueprint.width, ATTENTION_WIDTH)
         self.of_candidate = nn.Linear(blueprint.width, ATTENTION_WIDTH, bias=False)

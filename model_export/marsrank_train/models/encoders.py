@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from marsrank.contract.features import Scope
-from marsrank.contract.trend import TREND_INPUTS
-from marsrank_train.models.blueprint import Blueprint
+from marsrank.ranker.features import FeatureGroup
+from marsrank.ranker.trend import TREND_INPUTS
+from marsrank_train.models.blueprint import ModelSpec
 
 Tensors = dict[str, Tensor]
 START_SCALE = 0.05
@@ -25,7 +25,7 @@ def embedding(
 class ScopeEncoder(nn.Module):
     """The sum of a scope's token embeddings and of a projection of its numbers."""
 
-    def __init__(self, name: str, scope: Scope, width: int) -> None:
+    def __init__(self, name: str, scope: FeatureGroup, width: int) -> None:
         super().__init__()
         self.name, self.slots = name, scope.token_slots
         self.tokens = embedding(scope.token_count, width, padded=True) if scope.token_slots else None
@@ -51,7 +51,7 @@ class ScopeEncoder(nn.Module):
 class TrendEncoder(nn.Module):
     ceiling: Tensor
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__()
         self.register_buffer("ceiling", torch.tensor(blueprint.trend_ceiling, dtype=torch.float32))
 
@@ -63,7 +63,7 @@ class TrendEncoder(nn.Module):
 class ItemEncoder(nn.Module):
     """An item's vector: its id's embedding, joined with one of its category, its features and its trend."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__()
         width = blueprint.config.embedding_width
         sparse = blueprint.item_count >= SPARSE_FROM and blueprint.config.device == "cpu"

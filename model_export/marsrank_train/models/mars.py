@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from marsrank_train.models.blueprint import HIDDEN_WIDTH, Blueprint
+from marsrank_train.models.blueprint import HIDDEN_WIDTH, ModelSpec
 from marsrank_train.models.layers import Sequence, masked_softmax, swap
 
 GRID_POINTS = 16
@@ -40,7 +40,7 @@ class Mars(nn.Module):
     floor: Tensor
     grid_days: Tensor
 
-    def __init__(self, blueprint: Blueprint, user_width: int) -> None:
+    def __init__(self, blueprint: ModelSpec, user_width: int) -> None:
         super().__init__()
         config = blueprint.config.mars
         self.count = 1 if config.fixed_rate_per_day else config.rates

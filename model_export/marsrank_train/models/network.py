@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from marsrank.contract.trend import RATES, TREND_INPUTS
+from marsrank.ranker.trend import RATES, TREND_INPUTS
 from marsrank_train.models.backbones import BACKBONES, MARS_SUFFIX
-from marsrank_train.models.blueprint import HIDDEN_WIDTH, Blueprint
+from marsrank_train.models.blueprint import HIDDEN_WIDTH, ModelSpec
 from marsrank_train.models.encoders import ItemEncoder, ScopeEncoder, Tensors, TrendEncoder, embedding
 from marsrank_train.models.layers import Sequence, event_count, masked_mean, swap
 from marsrank_train.models.mars import Decay, Mars
@@ -32,7 +32,7 @@ class Output(NamedTuple):
 class Network(nn.Module):
     reads_history = True
 
-    def __init__(self, name: str, blueprint: Blueprint) -> None:
+    def __init__(self, name: str, blueprint: ModelSpec) -> None:
         super().__init__()
         self.name = name
         self.mars: Mars | None = None
@@ -62,7 +62,7 @@ class PopularityNetwork(Network):
 
     reads_history = False
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__(FALLBACK, blueprint)
         self.features = ScopeEncoder("item", blueprint.featuriser.item, HIDDEN_WIDTH)
         self.of_trend = nn.Linear(TREND_INPUTS, HIDDEN_WIDTH)
@@ -86,7 +86,7 @@ class SequenceNetwork(Network):
     STATISTICS = 4
     SEEN_INPUTS = 2
 
-    def __init__(self, name: str, blueprint: Blueprint) -> None:
+    def __init__(self, name: str, blueprint: ModelSpec) -> None:
         super().__init__(name, blueprint)
         config, featuriser, width = blueprint.config, blueprint.featuriser, blueprint.width
         self.items = ItemEncoder(blueprint)
@@ -163,5 +163,5 @@ class SequenceNetwork(Network):
         return same.float() @ (worth * swap(mask))
 
 
-def build_network(name: str, blueprint: Blueprint) -> Network:
+def build_network(name: str, blueprint: ModelSpec) -> Network:
     return PopularityNetwork(blueprint) if name == FALLBACK else SequenceNetwork(name, blueprint)

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from marsrank_train.models.backbone import Backbone, position_table
-from marsrank_train.models.blueprint import Blueprint
+from marsrank_train.models.blueprint import ModelSpec
 from marsrank_train.models.layers import Interest, Sequence, positions
 from marsrank_train.models.transformer import Block
 
 
 class SasRec(Backbone):
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__(blueprint)
         self.table = position_table(blueprint)
         self.first, self.second = Block(blueprint.width), Block(blueprint.width)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from marsrank_train.models.backbone import Backbone, position_table
-from marsrank_train.models.blueprint import Blueprint
+from marsrank_train.models.blueprint import ModelSpec
 from marsrank_train.models.layers import Interest, Sequence, event_count, masked_mean, masked_softmax, positions, swap
 
 AGE_BUCKETS = 10
@@ -20,7 +20,7 @@ SHARPNESS = 24
 class Tin(Backbone):
     edges_days: Tensor
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: ModelSpec) -> None:
         super().__init__(blueprint)
         config = blueprint.config.tin
         self.encoding, self.per_candidate, self.multiplies = config.encoding, config.attention, config.representation

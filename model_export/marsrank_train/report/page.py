@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from marsrank.contract.card import TierMetrics
-from marsrank.contract.files import replacing
+from marsrank.files import replacing
+from marsrank.versions.card import TierMetrics
 from marsrank_train.evaluation.findings import Calibration, DecayFindings, Findings
 from marsrank_train.report import charts
 from marsrank_train.report.charts import Axis, Chart, Line

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from marsrank.contract.arrays import Ints
+from marsrank.arrays import Ints
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Batch, Dataset, Horizon
 from marsrank_train.data.examples import CHUNK

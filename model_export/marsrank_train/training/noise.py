@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from marsrank.contract.features import Encoded, forget
-from marsrank.contract.featuriser import UNKNOWN, Featuriser
-from marsrank.contract.trend import HALF_LIVES_DAYS, RATES
+from marsrank.ranker.features import Encoded, forget
+from marsrank.ranker.featuriser import UNKNOWN, Featuriser
+from marsrank.ranker.trend import HALF_LIVES_DAYS, RATES
 from marsrank_train.data.dataset import Batch
 
 FEATURE_DROPOUT = 0.03

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import distributed, nn
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from rich.progress import Progress
 
-from marsrank.contract.arrays import Ints
-from marsrank.contract.errors import MarsrankError
+from marsrank.arrays import Ints
+from marsrank.errors import MarsrankError
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Batch, Dataset, Horizon
 from marsrank_train.data.split import Split

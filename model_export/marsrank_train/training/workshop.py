@@ -20,7 +20,7 @@ from marsrank_train.training.team import Team
 from marsrank_train.training.trainer import Fit, Trainer
 
 
-class Workshop:
+class TrainingRun:
     def __init__(self, dataset: Dataset, config: TrainConfig, team: Team) -> None:
         self.dataset, self._team = dataset, team
         self.split = split_examples(dataset, config)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+Commands = dict[str, Callable[..., None]]
 
 
 def option_group(name: str, build: Callable[..., Any]) -> Callable[[Callable[..., Result]], Callable[..., Result]]:

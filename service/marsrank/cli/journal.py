@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Exit, Option, echo
 
+from marsrank.cli.groups import Commands
 from marsrank.cli.options import DEFAULT_MODELS, Given, Models, uses_store
 from marsrank.cli.tables import figure, print_table
 
@@ -18,7 +19,7 @@ def export(
     journal: JournalFolder = Path("journal"),
 ) -> None:
     """Join the journal's scores and clicks into a log for `marsrank train`, and compare the versions."""
-    from marsrank.feedback.export import export_log
+    from marsrank.journal.export import export_log
     from marsrank.store.settings import StoreSettings
 
     settings = StoreSettings.given(**store_options)
@@ -54,7 +55,7 @@ def export(
 @uses_store
 def skew(store_options: Given, journal: JournalFolder = Path("journal"), models: Models = DEFAULT_MODELS) -> None:
     """Score the journal's requests again, offline, and report what differs from what was served."""
-    from marsrank.feedback.skew import measure_skew
+    from marsrank.journal.skew import measure_skew
     from marsrank.store.settings import StoreSettings
 
     settings = StoreSettings.given(**store_options)
@@ -75,3 +76,6 @@ def skew(store_options: Given, journal: JournalFolder = Path("journal"), models:
     print_table("Requests that differ offline", header, rows)
     if any(one.other_inputs or one.other_scores for one in found.values()):
         raise Exit(1)
+
+
+COMMANDS: Commands = {"export": export, "skew": skew}

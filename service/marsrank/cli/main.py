@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from marsrank.cli import journal, models, quickstart, serving, training
-from marsrank.cli.validate import validate
+from marsrank.cli import consume, evaluation, journal, lists, models, quickstart, serving, store, training, validate
 
 
 def _show_version(asked: bool) -> None:
@@ -32,11 +31,9 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (quickstart.demo, quickstart.run, validate, training.train):
-        app.command()(command)
-    app.command("import")(serving.import_)
-    for command in (serving.serve, training.evaluate, training.experiment, journal.export, journal.skew):
-        app.command()(command)
+    for module in (quickstart, validate, training, store, serving, lists, consume, evaluation, journal):
+        for name, command in module.COMMANDS.items():
+            app.command(name)(command)
     versions = typer.Typer(help="List, promote and roll back model versions.", no_args_is_help=True)
     versions.command("list")(models.list_)
     for command in (models.promote, models.rollback, models.canary, models.shadow):
@@ -49,7 +46,7 @@ def main() -> None:
     try:
         build_app()()
     except Exception as error:
-        from marsrank.contract.errors import MarsrankError
+        from marsrank.errors import MarsrankError
 
         if not isinstance(error, MarsrankError | OSError):
             raise

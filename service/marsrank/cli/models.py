@@ -14,10 +14,10 @@ VersionOrOff = Annotated[str, Argument(help="A version, latest or off.")]
 
 def list_(models: Models = DEFAULT_MODELS) -> None:
     """Show every version with its role and its metrics."""
-    from marsrank.contract.bundle import read_card
-    from marsrank.contract.errors import MarsrankError
-    from marsrank.contract.events import format_time
-    from marsrank.contract.versions import Versions
+    from marsrank.errors import MarsrankError
+    from marsrank.events import format_time
+    from marsrank.versions.bundle import read_card
+    from marsrank.versions.pointer import Versions
 
     versions = Versions(models)
     pointer = versions.pointer()
@@ -40,7 +40,7 @@ def list_(models: Models = DEFAULT_MODELS) -> None:
 
 def promote(version: Annotated[str, Argument(help="A version, or latest.")], models: Models = DEFAULT_MODELS) -> None:
     """Verify a version and make it the active one."""
-    from marsrank.contract.versions import Versions
+    from marsrank.versions.pointer import Versions
 
     version = _verified(models, version)
     with Versions(models).editing(first=version) as pointer:
@@ -50,8 +50,8 @@ def promote(version: Annotated[str, Argument(help="A version, or latest.")], mod
 
 def rollback(models: Models = DEFAULT_MODELS) -> None:
     """Go back to the version that was active before, and end any canary."""
-    from marsrank.contract.errors import MarsrankError
-    from marsrank.contract.versions import Versions
+    from marsrank.errors import MarsrankError
+    from marsrank.versions.pointer import Versions
 
     with Versions(models).editing() as pointer:
         if not pointer.previous:
@@ -80,8 +80,8 @@ def shadow(version: VersionOrOff, models: Models = DEFAULT_MODELS) -> None:
 
 
 def _assign(models: Path, version: str, role: str, **more: float) -> str | None:
-    from marsrank.contract.errors import MarsrankError
-    from marsrank.contract.versions import Versions
+    from marsrank.errors import MarsrankError
+    from marsrank.versions.pointer import Versions
 
     chosen = None if version == OFF else _verified(models, version)
     with Versions(models).editing() as pointer:
@@ -94,7 +94,7 @@ def _assign(models: Path, version: str, role: str, **more: float) -> str | None:
 
 
 def _verified(models: Path, version: str) -> str:
-    from marsrank.contract.versions import Versions
-    from marsrank.scoring.model import Model
+    from marsrank.ranker.model import Model
+    from marsrank.versions.pointer import Versions
 
     return Model.standalone(Versions(models).path(version)).version

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Option, echo
 
+from marsrank.cli.groups import Commands
 from marsrank.cli.log_options import reads_log
 from marsrank.cli.options import DEFAULT_MODELS, Events, Given, Items, serves, trains, uses_store
-from marsrank.cli.serving import import_files
+from marsrank.cli.store import import_files
 from marsrank.cli.training import require_train_extra, train_version, training_config
 from marsrank.logs.options import ReadOptions
 
 if TYPE_CHECKING:
-    from marsrank.scoring.settings import Settings
+    from marsrank.server.settings import Settings
     from marsrank_train.config import TrainConfig
 
 NoServe = Annotated[bool, Option("--no-serve", help="Stop after the import.")]
@@ -53,7 +54,7 @@ def demo(
 ) -> None:
     """Generate a shop's log, train on it and serve it."""
     require_train_extra()
-    from marsrank.contract.events import now_ms
+    from marsrank.events import now_ms
     from marsrank_train.config import TrainConfig
     from marsrank_train.generated.shop import Shop
 
@@ -79,8 +80,8 @@ def demo(
 
 def _settings(default_journal: Path, **given: object) -> "Settings":
     """Finds a taken port or a bad store before minutes of training, not after."""
-    from marsrank.api.server import bind
-    from marsrank.scoring.settings import Settings
+    from marsrank.server.process import bind
+    from marsrank.server.settings import Settings
 
     settings = Settings.given(**given)
     bind(settings).close()
@@ -104,3 +105,6 @@ def _become_service(settings: "Settings") -> NoReturn:
     """A fresh process leaves torch and the training data behind."""
     sys.stdout.flush()
     os.execve(sys.executable, [sys.executable, "-P", "-m", "marsrank", "serve"], os.environ | settings.as_environment())
+
+
+COMMANDS: Commands = {"demo": demo, "run": run}

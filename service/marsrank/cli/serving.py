@@ -1,34 +1,12 @@
-"""`marsrank import` and `serve`."""
+"""`marsrank serve`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from typer import echo
-
-from marsrank.cli.log_options import reads_log
-from marsrank.cli.options import DEFAULT_MODELS, Events, Given, Items, Models, serves, uses_store
-from marsrank.logs.options import ReadOptions
+from marsrank.cli.groups import Commands
+from marsrank.cli.options import DEFAULT_MODELS, Given, Models, serves, uses_store
 
 if TYPE_CHECKING:
-    from marsrank.store.settings import StoreSettings
-
-
-@reads_log
-@uses_store
-def import_(events: Events, store_options: Given, options: ReadOptions, items: Items = None) -> None:
-    """Load a log's histories and items into the store. Safe to repeat."""
-    from marsrank.store.settings import StoreSettings
-
-    import_files(events, items, options, StoreSettings.given(**store_options))
-
-
-def import_files(events: Path, items: Path | None, options: ReadOptions, settings: "StoreSettings") -> None:
-    from marsrank.cli.importing import import_log
-    from marsrank.logs.reader import open_log
-
-    with open_log(events, items, options) as log:
-        echo(str(log.summary))
-        import_log(log, settings.store, settings.namespace, settings.max_events, settings.retention_days)
+    pass
 
 
 @serves
@@ -38,7 +16,10 @@ def serve(store_options: Given, serving: Given, models: Models = DEFAULT_MODELS)
 
     Keys are read from MARSRANK_API_KEY and, for callers that only score, MARSRANK_READ_KEY.
     """
-    from marsrank.api import server
-    from marsrank.scoring.settings import Settings
+    from marsrank.server import process
+    from marsrank.server.settings import Settings
 
-    server.serve(Settings.given(models=models, **store_options, **serving))
+    process.serve(Settings.given(models=models, **store_options, **serving))
+
+
+COMMANDS: Commands = {"serve": serve}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from marsrank.cli.groups import Commands
 from marsrank.cli.log_options import reads_log
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.summary import Summary, counted, shown
@@ -41,7 +42,7 @@ def validate(
 
 
 def _facts(summary: Summary, profile: "Profile") -> Iterator[tuple[str, str]]:
-    from marsrank.contract.events import DAY_MS, format_time
+    from marsrank.events import DAY_MS, format_time
     from marsrank.logs.names import STANDARD
 
     used = [(name, summary.columns[name]) for name in STANDARD if name in summary.columns]
@@ -70,3 +71,6 @@ def _faults(account: Summary) -> Iterator[str]:
     yield from (f"  {count:>9,}  {cause}" for cause, count in account.bad_by_cause.most_common())
     yield f"The first {len(account.first_bad)}:" if account.bad > len(account.first_bad) else "Where:"
     yield from (f"  {row}" for row in account.first_bad)
+
+
+COMMANDS: Commands = {"validate": validate}

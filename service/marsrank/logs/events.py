@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.events import CLOCK_SLACK_MS, now_ms
+from marsrank.errors import MarsrankError
+from marsrank.events import CLOCK_SLACK_MS, now_ms
 from marsrank.logs.expressions import Expression
 from marsrank.logs.header import DELIMITERS
 from marsrank.logs.names import Layout

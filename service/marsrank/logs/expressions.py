@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import duckdb
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.logs.names import listed
 from marsrank.logs.rows import File
 from marsrank.logs.source import Column

@@ -6,7 +6,7 @@ import shutil
 import zlib
 from pathlib import Path
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 
 CHUNK = 1 << 20
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.logs.delimited import Delimited
 from marsrank.logs.header import LINES_SEARCHED, find_header
 from marsrank.logs.jsonlines import JsonLines

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.logs.names import Layout
 from marsrank.logs.summary import shown
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.logs.files import count_lines
 from marsrank.logs.names import standard
 from marsrank.logs.source import Column, Source, Unscanned

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.logs.summary import shown
 
 STANDARD = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "category")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from marsrank.contract.events import DAY_MS
-from marsrank.contract.routes import TIER_STARTS, TIERS
+from marsrank.events import DAY_MS
 from marsrank.logs.sql import Database
+from marsrank.ranker.routes import TIER_STARTS, TIERS
 
 RESOLUTIONS_MS = {"days": DAY_MS, "hours": 3_600_000, "minutes": 60_000, "seconds": 1000, "milliseconds": 1}
 # A row with label 0 never enters a history, and one that is repeated enters it once.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.events import MAX_ID_LENGTH
+from marsrank.errors import MarsrankError
+from marsrank.events import MAX_ID_LENGTH
 from marsrank.logs.files import stage
 from marsrank.logs.formats import open_source
 from marsrank.logs.names import Layout, listed, loose, standard

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import duckdb
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, TOO_EARLY, TOO_LARGE
+from marsrank.errors import MarsrankError
+from marsrank.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, TOO_EARLY, TOO_LARGE
 from marsrank.logs.sql import Database, cause_of, literal
 from marsrank.logs.summary import Fault
 

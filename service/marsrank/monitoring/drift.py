@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from marsrank.contract.arrays import Floats
-from marsrank.contract.events import now_ms
-from marsrank.contract.reference import BINS, Distribution
-from marsrank.contract.trend import RATES_PER_MS, decay
+from marsrank.arrays import Floats
+from marsrank.events import now_ms
 from marsrank.monitoring.version_monitor import VersionMonitor
+from marsrank.ranker.trend import RATES_PER_MS, decay
+from marsrank.versions.reference import BINS, Distribution
 
 Status = Literal["ok", "drifted", "too_few_samples"]
 # Keeps the logarithm finite for an empty bin. The recording rules use the same figure.

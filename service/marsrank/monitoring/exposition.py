@@ -7,12 +7,12 @@ import numpy as np
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from marsrank.contract.arrays import Floats
-from marsrank.contract.reference import BINS
-from marsrank.contract.routes import ROUTES, TIERS
+from marsrank.arrays import Floats
 from marsrank.monitoring.drift import DriftReport
 from marsrank.monitoring.monitor import COUNTERS, ENDPOINTS, STATUSES, Monitor
 from marsrank.monitoring.version_monitor import LATENCY_EDGES_S, MARS_EDGES, VersionMonitor
+from marsrank.ranker.routes import ROUTES, TIERS
+from marsrank.versions.reference import BINS
 
 SERIES = ["version", "signal", "route", "tier", "k"]
 MARS_HELP = {"lambda": "Decay rate k, per day; 0 is the fastest.", "alpha": "The weight of decay rate k."}

@@ -5,9 +5,9 @@ import logging
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from marsrank.contract.card import ModelCard
 from marsrank.monitoring.tally import Tally
 from marsrank.monitoring.version_monitor import VersionMonitor
+from marsrank.versions.card import ModelCard
 
 COUNTERS = {
     "events": "Events accepted over HTTP.",

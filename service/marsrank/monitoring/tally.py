@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats
+from marsrank.arrays import Floats
 
 
 class Tally:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from marsrank.contract.arrays import Floats, Ints
-from marsrank.contract.card import ModelCard
-from marsrank.contract.graph import ALPHA, LAMBDA, SCORES
-from marsrank.contract.reference import BINS
-from marsrank.contract.routes import ROUTES, TIER_STARTS, TIERS, Route
+from marsrank.arrays import Floats, Ints
 from marsrank.monitoring.tally import Tally
 from marsrank.monitoring.window import Window
+from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route
+from marsrank.versions.card import ModelCard
+from marsrank.versions.graph import ALPHA, LAMBDA, SCORES
+from marsrank.versions.reference import BINS
 
 LATENCY_EDGES_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
 MARS_EDGES = {

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from marsrank.contract.arrays import Floats
+from marsrank.arrays import Floats
 from marsrank.monitoring.tally import Tally
 
 SLOTS = 12

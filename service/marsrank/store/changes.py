@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct, msgpack
 
-from marsrank.contract.events import Event
-from marsrank.contract.trend import RATES, Counts
-from marsrank.store.catalog import Catalog
+from marsrank.events import Event
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.trend import RATES, Counts
 from marsrank.store.errors import StoreError
 from marsrank.store.stamps import FORMAT, require_format
 

@@ -1,6 +1,6 @@
 """How a store fails."""
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 
 
 class StoreError(MarsrankError):

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 
-from marsrank.contract.events import now_ms
+from marsrank.events import now_ms
+from marsrank.ranker.catalog import Catalog
 from marsrank.store import changes
 from marsrank.store.backend import ENTRY_BYTES_PER_READ, Backend, Entry
-from marsrank.store.catalog import Catalog
 from marsrank.store.keys import Keys
-from marsrank.store.rounds import Rounds
+from marsrank.store.single_flight import SingleFlight
 from marsrank.store.snapshots import START, Cursor, Snapshot, Snapshots
 
 COMPACT_FROM_BYTES = 1_000_000
@@ -21,7 +21,7 @@ class Follower:
         self._backend, self._log, self._snapshots, self._catalog = backend, keys.log, snapshots, catalog
         self._cursor: Cursor | None = None  # None: the catalogue must be loaded
         self._snapshot = Snapshot()  # the latest that we know of
-        self._rounds = Rounds()
+        self._rounds = SingleFlight()
 
     async def catch_up(self) -> None:
         """Applies every entry that was in the log at the call."""

@@ -3,7 +3,7 @@
 from binascii import b2a_base64
 from hashlib import blake2b
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 
 
 class Keys:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from marsrank.contract.events import Event, now_ms
+from marsrank.events import Event, now_ms
+from marsrank.ranker.history import History
 from marsrank.store.errors import StoreError
-from marsrank.store.history import History
 from marsrank.store.record import Record, append, pack, unpack
 from marsrank.store.stamps import require_format
 

@@ -6,12 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
-from marsrank.contract.events import Event
-from marsrank.contract.trend import Counts
+from marsrank.events import Event
+from marsrank.ranker.trend import Counts
 from marsrank.store import changes
 from marsrank.store.backend import Backend
 from marsrank.store.keys import Keys
-from marsrank.store.rounds import Rounds
+from marsrank.store.single_flight import SingleFlight
 from marsrank.store.snapshots import Snapshots
 
 _MOST_WAITING_ROWS = 2_000_000
@@ -33,7 +33,7 @@ class Publisher:
     def __init__(self, backend: Backend, keys: Keys, snapshots: Snapshots) -> None:
         self._backend, self._log, self._snapshots = backend, keys.log, snapshots
         self._counts_writer, self._items_writer = _Writer(), _Writer()
-        self._flushes, self._items_turn = Rounds(), asyncio.Lock()
+        self._flushes, self._items_turn = SingleFlight(), asyncio.Lock()
         self._waiting: deque[changes.Counted] = deque()
         self._waiting_rows = 0
         self._events: list[Event] = []

@@ -16,10 +16,10 @@ from functools import lru_cache
 import numpy as np
 from msgspec import msgpack
 
-from marsrank.contract.arrays import Flags, Ints
-from marsrank.contract.events import Event
+from marsrank.arrays import Flags, Ints
+from marsrank.events import Event
+from marsrank.ranker.history import History
 from marsrank.store.errors import StoreError
-from marsrank.store.history import History
 from marsrank.store.stamps import FORMAT, require_format
 
 HEADER = struct.Struct("<8sHBIqqq")

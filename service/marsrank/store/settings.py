@@ -6,8 +6,8 @@ from typing import Any, Self
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from marsrank.contract.errors import MarsrankError, describe
-from marsrank.contract.routes import STORED_EVENTS
+from marsrank.errors import MarsrankError, describe
+from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.store.errors import Unreachable
 from marsrank.store.store import DEFAULT_URL, Store
 

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 from msgspec import Struct, msgpack
 
-from marsrank.contract.events import now_ms
+from marsrank.events import now_ms
+from marsrank.ranker.catalog import COLUMNS, HAS_EVENTS, Catalog, with_room
 from marsrank.store.backend import Backend
-from marsrank.store.catalog import COLUMNS, HAS_EVENTS, Catalog, with_room
 from marsrank.store.changes import ROWS_AT_ONCE
 from marsrank.store.errors import Conflict, StoreError
 from marsrank.store.keys import Keys

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from marsrank.contract.events import now_ms
+from marsrank.events import now_ms
 from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, entry_token
 from marsrank.store.errors import Busy, Conflict, StoreError
 from marsrank.store.stamps import FORMAT, STAMP_SIZE, require_format

@@ -9,14 +9,14 @@ from itertools import chain
 from time import monotonic
 from typing import Any
 
-from marsrank.contract.errors import MarsrankError
-from marsrank.contract.events import DAY_MS, Event
-from marsrank.contract.routes import STORED_EVENTS
-from marsrank.store.catalog import Catalog
+from marsrank.errors import MarsrankError
+from marsrank.events import DAY_MS, Event
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.history import History
+from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.store.deadline import Deadline
 from marsrank.store.errors import StoreError, Unreachable
 from marsrank.store.follower import Follower
-from marsrank.store.history import History
 from marsrank.store.keys import Keys
 from marsrank.store.merge import merge, tombstone
 from marsrank.store.publisher import Publisher

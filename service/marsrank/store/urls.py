@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 from marsrank.store.backend import Backend
 from marsrank.store.redis.backend import RedisBackend
 from marsrank.store.redis.url import SCHEMES, parse

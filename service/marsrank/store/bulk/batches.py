@@ -9,8 +9,8 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from marsrank.contract.arrays import Ints
-from marsrank.contract.events import Event
+from marsrank.arrays import Ints
+from marsrank.events import Event
 
 BATCH_EVENTS = 100_000
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from marsrank.contract.arrays import Flags, Ints
-from marsrank.contract.trend import Counts
+from marsrank.arrays import Flags, Ints
+from marsrank.ranker.trend import Counts
 from marsrank.store.bulk.batches import Batch, SortedLog
 from marsrank.store.bulk.packing import first_records, packed_sizes
 from marsrank.store.errors import Busy, Unreachable

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import msgpack
 from numpy.typing import NDArray
 
-from marsrank.contract.arrays import Ints
+from marsrank.arrays import Ints
 from marsrank.store.bulk.batches import Batch
 from marsrank.store.record import HEADER, MILLISECONDS_SIZE, SECONDS_SIZE, fits_seconds, pack_items, pack_slots
 from marsrank.store.stamps import STAMP_SIZE

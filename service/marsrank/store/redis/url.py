@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from marsrank.contract.errors import MarsrankError
+from marsrank.errors import MarsrankError
 
 Address = tuple[str, int]
 

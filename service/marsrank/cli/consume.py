@@ -1,0 +1,5 @@
+"""`marsrank consume`."""
+
+from marsrank.cli.groups import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,5 @@
+"""`marsrank recommend`."""
+
+from marsrank.cli.groups import Commands
+
+COMMANDS: Commands = {}

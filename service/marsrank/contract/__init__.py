@@ -1,1 +1,0 @@
-"""What training and serving agree on."""

@@ -1,1 +1,0 @@
-"""Reads the journal back: a training log, results by version, and skew."""

@@ -1,0 +1,1 @@
+"""The journal of served requests and events, and what is made from it."""

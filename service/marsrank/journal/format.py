@@ -1,0 +1,94 @@
+"""A journal file: a line that names the format, then MessagePack records, each behind its length in four bytes."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from marsrank.errors import MarsrankError
+from marsrank.events import Event
+from marsrank.ranker.routes import Route
+
+HEADER = b"marsrank journal 1\n"
+SUFFIX = ".journal"
+
+PackedArray = tuple[str, tuple[int, ...], bytes]  # dtype, shape, data
+
+
+class ScoredRecord(Struct, tag="scored", array_like=True):
+    request_id: str
+    version: str
+    is_shadow: bool
+    route: Route
+    user_id: str | None
+    t_now_ms: int
+    history: list[Event]  # what the model read, oldest first
+    items: list[str]
+    item_features: list[dict[str, str]]
+    user_features: dict[str, str]
+    context: dict[str, str]
+    inputs: dict[str, PackedArray]  # the graph's, as served
+    scores: PackedArray
+
+
+class EventsRecord(Struct, tag="events", array_like=True):
+    events: list[tuple[str, int, str, str, int | None, str | None]]  # user, time, item, action, label, request id
+
+
+class DeletedRecord(Struct, tag="deleted", array_like=True):
+    user_hash: bytes
+    at_ms: int
+
+    @classmethod
+    def of(cls, user_id: str, at_ms: int) -> "DeletedRecord":
+        return cls(hash_user(user_id), at_ms)
+
+
+Record = ScoredRecord | EventsRecord | DeletedRecord
+
+
+def hash_user(user_id: str) -> bytes:
+    return hashlib.blake2b(user_id.encode(), digest_size=16).digest()
+
+
+def pack_array(array: NDArray[Any]) -> PackedArray:
+    return array.dtype.str, array.shape, array.tobytes()
+
+
+def unpack_array(packed: PackedArray) -> NDArray[Any]:
+    return np.frombuffer(packed[2], packed[0]).reshape(packed[1])
+
+
+def frame(record: Record) -> bytes:
+    body = msgspec.msgpack.encode(record)
+    return len(body).to_bytes(4) + body
+
+
+def journal_files(folder: Path) -> list[Path]:
+    """Oldest first. Subfolders count too, so that the journals of several replicas can be gathered in one."""
+    return sorted(folder.rglob(f"*{SUFFIX}"), key=lambda path: path.name)
+
+
+def read_journal(folder: Path) -> Iterator[Record]:
+    if not (paths := journal_files(folder)):
+        raise MarsrankError(f"{folder} holds no journal; `marsrank serve --journal {folder}` writes one")
+    decoder = msgspec.msgpack.Decoder(Record)
+    for path in paths:
+        try:
+            file = io.BytesIO(path.read_bytes())
+        except FileNotFoundError:
+            continue  # the service has just rotated it away
+        if not HEADER.startswith(header := file.readline(64)):
+            raise MarsrankError(f"{path} starts with {header!r}, and this marsrank reads {HEADER!r}: upgrade it")
+        # A last record that is cut short is still being written, or its writer was killed.
+        while (size := int.from_bytes(file.read(4))) and len(body := file.read(size)) == size:
+            try:
+                yield decoder.decode(body)
+            except msgspec.DecodeError as error:
+                raise MarsrankError(f"{path} is damaged before byte {file.tell():,}: {error}") from None

@@ -1,0 +1,1 @@
+"""The ranking core: synchronous, with no I/O."""

@@ -1,1 +1,0 @@
-"""Fetch, route, featurize, run, observe. Knows no HTTP."""

@@ -1,0 +1,1 @@
+"""The model folder: bundle, card, graphs and the pointer."""

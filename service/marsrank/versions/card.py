@@ -1,0 +1,48 @@
+"""Everything about a model version except its weights and its items."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from marsrank.ranker.featuriser import Featuriser
+from marsrank.ranker.routes import Route
+from marsrank.versions.reference import Reference
+
+
+class Quality(BaseModel):
+    gauc: float | None
+    auc: float | None
+    log_loss: float | None
+
+
+class TierMetrics(BaseModel):
+    tier: str  # a history tier, or "warm" for every example with a history
+    positives: int
+    model: Quality
+    popularity: Quality
+
+
+class RouteCard(BaseModel):
+    model: str
+    rates: int  # K, or 0 without MARS
+    epochs: int
+    calibration_scale: float  # already part of the graph
+    calibration_shift: float
+
+
+class ModelCard(BaseModel):
+    labelled: bool
+    events: int
+    trained_until_ms: int
+    dense_from: int
+    routes: dict[Route, RouteCard]
+    featuriser: Featuriser
+    reference: Reference
+    metrics: list[TierMetrics]
+    config: dict[str, Any]
+
+    @property
+    def score_meaning(self) -> str:
+        if self.labelled:
+            return "A score is a calibrated click probability."
+        return "A score is not a click rate: the model was trained on sampled negatives. Use it to rank."
