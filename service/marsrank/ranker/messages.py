@@ -10,6 +10,9 @@ from marsrank.ranker.routes import Route
 
 MAX_FEATURES = 256
 MAX_VALUE_LENGTH = 4096
+MAX_BASKET = 1000
+MAX_TOP_K = 10_000
+DEFAULT_TOP_K = 10
 
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Id = Annotated[Text | int, Meta(description="Any text of 1 to 256 characters. An integer means its decimal string.")]
@@ -18,6 +21,9 @@ Time = Annotated[
     Meta(description="Unix seconds, unix milliseconds or ISO 8601 (UTC when it names no zone), from 1990 on."),
 ]
 Action = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
+Position = Annotated[int, Meta(ge=0, le=1_000_000)]
+Count = Annotated[int, Meta(ge=1)]
+TopK = Annotated[Annotated[int, Meta(ge=1, le=MAX_TOP_K)] | None, Meta(description="How many items to return.")]
 Value = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | bool | None
 Values = Annotated[dict[Text, Value], Meta(max_length=MAX_FEATURES)]
 
@@ -36,35 +42,84 @@ class Candidate(Message):
     """An item with values that hold for this request only, such as today's price."""
 
     item_id: Id
-    features: Values | None = None
+    features: Annotated[Values | None, Meta(description="Used in place of the item's stored values.")] = None
+
+
+Candidates = Annotated[
+    list[Text | int | Candidate], Meta(min_length=1, description="Item ids, or items with values of their own.")
+]
 
 
 class PastEvent(Message):
     item_id: Id
     timestamp: Time
-    action: Action | None = None
+    action: Annotated[Action | None, Meta(description="What the user did, such as `view` or `buy`.")] = None
     label: Annotated[Literal[0, 1] | bool | None, Meta(description="0: shown and not chosen. 1: chosen.")] = None
     user_id: Id | None = None
-    request_id: Action | None = None
+    request_id: Annotated[Action | None, Meta(description="The answer in which the item was shown.")] = None
+    position: Annotated[Position | None, Meta(description="Where the item was shown. Scores do not use it.")] = None
 
 
 class NewEvent(PastEvent, kw_only=True):
     user_id: Id
 
 
-class ScoreRequest(Message):
-    items: Annotated[list[Text | int | Candidate], Meta(min_length=1)]
-    user_id: Annotated[Id | None, Meta(description="Required unless `history` is given.")] = None
-    context: Values | None = None
-    user_features: Values | None = None
+class Request(Message, kw_only=True):
+    """What all four ways of asking share."""
+
+    user_id: Annotated[
+        Text | int | None, Meta(description="Required unless `history` is given. Optional for similar items.")
+    ] = None
+    context: Annotated[Values | None, Meta(description="Values of declared context features, such as the device.")] = (
+        None
+    )
+    user_features: Annotated[Values | None, Meta(description="Values of declared user features.")] = None
     history: Annotated[list[PastEvent] | None, Meta(description="Used in place of the stored events.")] = None
     at: Annotated[Time | None, Meta(description="Replaces the clock. Only events strictly before it count.")] = None
-    explain: bool = False
-    probe: Annotated[bool, Meta(description="Keeps the request out of the drift window and the journal.")] = False
+    explain: Annotated[bool, Meta(description="Adds `explanation` to the answer.")] = False
+    probe: Annotated[bool, Meta(description="Keeps the request out of drift, the journal and the shadow.")] = False
 
 
-class RankRequest(ScoreRequest):
-    top_k: Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="All candidates if absent.")] = None
+class ScoreRequest(Request, kw_only=True):
+    items: Candidates
+
+
+class Boost(Message):
+    filter: Annotated[dict[str, Any], Meta(description="The items to boost, written like `filter`.")]
+    factor: Annotated[float, Meta(gt=0, description="Multiplies their scores.")]
+
+
+class ListRequest(Request, kw_only=True):
+    """The rules of a list."""
+
+    exclude: Annotated[list[Id] | None, Meta(description="Items to leave out.")] = None
+    exclude_seen: Annotated[
+        bool | list[Action] | None,
+        Meta(
+            description="Leaves out the items of the user's stored history, or only those with one of these actions. "
+            "By default `recommend` and `similar` do so if the training log had next to no repeats, and `rank` does not."
+        ),
+    ] = None
+    filter: Annotated[dict[str, Any] | None, Meta(description="Conditions on attributes. All must hold.")] = None
+    boost: Annotated[list[Boost] | None, Meta(description="Factors for the scores of some items.")] = None
+    max_per_category: Annotated[Count | None, Meta(description="At most so many items of one category.")] = None
+
+
+class RankRequest(ListRequest, kw_only=True):
+    items: Candidates
+    top_k: Annotated[Count | None, Meta(description="How many items to return. All of them if absent.")] = None
+
+
+class RecommendRequest(ListRequest, kw_only=True):
+    top_k: TopK = DEFAULT_TOP_K
+
+
+class SimilarRequest(ListRequest, kw_only=True):
+    items: Annotated[
+        list[Text | int | Candidate],
+        Meta(min_length=1, max_length=MAX_BASKET, description="A product or a basket. These are never in the list."),
+    ]
+    top_k: TopK = DEFAULT_TOP_K
 
 
 class EventsRequest(Message):
@@ -86,15 +141,17 @@ class Accepted(Struct):
 
 
 class Answer(Struct, kw_only=True, omit_defaults=True, gc=False):
-    request_id: str
-    model_version: str
-    route: Route
-    t_now: Annotated[float, Meta(description="Unix seconds.")]
-    history_length: int
+    request_id: Annotated[str, Meta(description="Cite it in the events that follow from this answer.")]
+    model_version: Annotated[str, Meta(description="The version that answered.")]
+    route: Annotated[Route, Meta(description="The model that answered, chosen by the length of the history.")]
+    t_now: Annotated[float, Meta(description="The moment for which the items were scored, in unix seconds.")]
+    history_length: Annotated[int, Meta(description="How many of the user's events came before `t_now`.")]
     unknown_items: Annotated[list[str], Meta(description="Candidates and past items that training never saw.")]
     degraded: Annotated[bool, Meta(description="The store failed, and the fallback answered.")]
     missing_features: Annotated[list[str] | None, Meta(description="Declared features that had no value.")] = None
-    explanation: dict[str, Any] | None = None
+    explanation: Annotated[
+        dict[str, Any] | None, Meta(description="The route's reason, the user's decay rates and each event's effect.")
+    ] = None
 
 
 class ScoreAnswer(Answer, kw_only=True):
@@ -102,8 +159,8 @@ class ScoreAnswer(Answer, kw_only=True):
 
 
 class Ranked(Struct, gc=False):
-    item_id: str
-    score: float
+    item_id: Annotated[str, Meta(description="The item's id.")]
+    score: Annotated[float, Meta(description="Its score, times any boost.")]
 
 
 class RankAnswer(Answer, kw_only=True):
@@ -111,5 +168,5 @@ class RankAnswer(Answer, kw_only=True):
 
 
 class Problem(Struct):
-    detail: str
-    field: str | None = None
+    detail: Annotated[str, Meta(description="What went wrong, in a sentence.")]
+    field: Annotated[str | None, Meta(description="The field at fault, such as `items[3]`, if there is one.")] = None

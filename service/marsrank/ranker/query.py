@@ -2,22 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from marsrank.events import AHEAD, CLOCK_SLACK_MS, MAX_ID_LENGTH, Event, parse_time_ms
-from marsrank.ranker.messages import BadRequestError, Candidate, PastEvent, ScoreRequest
+from marsrank.ranker.history import History
+from marsrank.ranker.messages import BadRequestError, Candidate, ListRequest, PastEvent, ScoreRequest
 
 Record = dict[str, Any]
+Kind = Literal["score", "rank", "recommend", "similar"]
+NO_HISTORY = History.of([])
 
 
 @dataclass(slots=True)
 class Query:
     user_id: str | None
-    items: list[str]
+    items: list[str]  # the candidates; for `similar` the basket; for `recommend` none
     t_now_ms: int
     item_features: list[Record] | None = None
     user_features: Record | None = None
     context: Record | None = None
+    history: History = NO_HISTORY  # all stored events before t_now_ms; the model reads the newest
+    kind: Kind = "score"
+    top_k: int | None = None
+    rules: ListRequest | None = None
+    explain: bool = False
+    degraded: bool = False  # the store failed, so the history is empty
 
 
 def to_query(request: ScoreRequest, arrived_ms: int, max_candidates: int) -> Query:
