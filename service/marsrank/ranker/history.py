@@ -16,6 +16,7 @@ class History:
     times_ms: Ints
     items: list[str]
     actions: list[str]
+    skipped: "History | None" = None  # the newest rows that were shown and not chosen; only a labelled model reads them
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "History":
@@ -31,6 +32,12 @@ class History:
     def __add__(self, later: "History") -> "History":
         times_ms = np.concatenate((self.times_ms, later.times_ms))
         return History(times_ms, self.items + later.items, self.actions + later.actions)
+
+    def before(self, at_ms: int) -> "History":
+        """The events, and the skips, strictly before a time."""
+        earlier = self[: int(self.times_ms.searchsorted(at_ms))]
+        earlier.skipped = self.skipped and self.skipped.before(at_ms)
+        return earlier
 
     def events(self) -> list[Event]:
         return list(zip(self.times_ms.tolist(), self.items, self.actions, strict=True))

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
+from marsrank.ranker.activity import Activity
+from marsrank.ranker.kernels import kernel
 
 # Stores hold counts at these half-lives, so changing them is a change of the store format.
 HALF_LIVES_DAYS = (1 / 24, 1 / 3, 2.0, 14.0, 120.0, float("inf"))
@@ -20,6 +22,87 @@ def decay(age_ms: Ints | int) -> Floats:
     """What is left of one event at each rate: [...] -> [..., RATES]."""
     left: Floats = np.exp(np.multiply.outer(age_ms, -RATES_PER_MS))
     return left
+
+
+# Forward decay doubles a new event's weight every hour at the fastest rate, and float64 ends after 42 days of that.
+REBASE_AFTER_MS = 7 * DAY_MS
+
+
+class Trend:
+    """By catalogue row. Counts are as of `reference_ms`: times `left()`, they are as of the newest event."""
+
+    def __init__(self) -> None:
+        self.size = 1  # row 0 is every item never heard of, and stays zero
+        self.counts: Floats = np.zeros((64, RATES))
+        self.first_ms: Ints = np.zeros(64, np.int64)  # 0 for an item with no event
+        self.totals: Floats = np.zeros(RATES)
+        self.reference_ms = self.newest_ms = self.revision = 0
+
+    def add_items(self, count: int) -> None:
+        known, self.size = self.size, self.size + count
+        if self.size > len(self.counts):
+            counts, first_ms = np.zeros((self.size * 5 // 4, RATES)), np.zeros(self.size * 5 // 4, np.int64)
+            counts[:known], first_ms[:known] = self.counts[:known], self.first_ms[:known]
+            self.counts, self.first_ms = counts, first_ms
+
+    def count(self, activity: Activity, rows: Ints) -> None:
+        """`rows` are the catalogue rows of the activity's item ids."""
+        counted = activity.counted
+        self.count_events(rows[activity.items[counted]], activity.times_ms[counted], activity.weights[counted])
+
+    def count_events(self, rows: Ints, times_ms: Ints, weights: Floats) -> None:
+        """One entry an event, in any order. A negative weight takes an event back."""
+        if len(rows):
+            self._advance(int(times_ms.max()))
+            events = np.array(rows, np.int32), np.array(times_ms, np.int64), np.array(weights, np.float32)
+            _count(self.counts, self.first_ms, self.totals, self.reference_ms, *events)
+
+    def merge(self, rows: Ints, counts: Floats, first_ms: Ints, as_of_ms: int, newest_ms: int) -> None:
+        """Adds the counts of distinct rows from a snapshot or an import, which are as of `as_of_ms`."""
+        self._advance(newest_ms)
+        added = counts * decay(self.reference_ms - as_of_ms)
+        self.counts[rows] += added
+        self.totals += added.sum(axis=0)
+        held = self.first_ms[rows]
+        self.first_ms[rows] = np.where((held > 0) & (first_ms > 0), np.minimum(held, first_ms), held + first_ms)
+
+    def left(self) -> Floats:
+        return decay(self.newest_ms - self.reference_ms)
+
+    def rewind(self, to_ms: int) -> None:
+        """Takes the newest event, which came under a clock that was ahead, to have happened at this time."""
+        if self.newest_ms > to_ms:
+            self.reference_ms -= self.newest_ms - to_ms
+            self.newest_ms = to_ms
+            np.minimum(self.first_ms, to_ms, out=self.first_ms)
+            self.revision += 1
+
+    def _advance(self, at_ms: int) -> None:
+        if at_ms > self.reference_ms + REBASE_AFTER_MS:
+            left = decay(at_ms - self.reference_ms)
+            self.counts[: self.size] *= left
+            self.totals *= left
+            self.reference_ms = at_ms
+        self.newest_ms = max(self.newest_ms, at_ms)
+        self.revision += 1
+
+
+@kernel
+def _count(
+    counts: Floats, first_ms: Ints, totals: Floats, reference_ms: int, rows: Ints, times_ms: Ints, weights: Floats
+) -> None:
+    gains, gains_ms = np.empty(RATES), -1
+    for event, row in enumerate(rows):
+        if times_ms[event] != gains_ms:
+            gains_ms = times_ms[event]
+            for rate in range(RATES):
+                gains[rate] = np.exp((gains_ms - reference_ms) * RATES_PER_MS[rate])
+        for rate in range(RATES):
+            added = max(weights[event] * gains[rate], -counts[row, rate])
+            counts[row, rate] += added
+            totals[rate] += added
+        if not first_ms[row] or gains_ms < first_ms[row]:
+            first_ms[row] = gains_ms
 
 
 @dataclass(frozen=True)

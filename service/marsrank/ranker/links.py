@@ -1,0 +1,239 @@
+"""Item links: decayed counts of which items go together, and of which follows which.
+
+Each item has a row of slots, in buckets of eight. A neighbour's id picks its bucket, and a newcomer to a full bucket
+replaces the weakest there. So an update costs the same in a row of any width, and every process keeps the same links.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from marsrank.arrays import Floats, Ints
+from marsrank.events import DAY_MS
+from marsrank.ranker.activity import LINKED_EVENTS, Activity
+from marsrank.ranker.kernels import kernel
+
+# What a link counts. FRESH is NEAR at a short half-life. Stores hold these, so a change is one of the store format.
+NEAR, FRESH, FOLLOWS = 0, 1, 2
+KINDS = 3
+HALF_LIVES_MS = (180.0 * DAY_MS, 4.0 * DAY_MS, 180.0 * DAY_MS)
+FOLLOWED_EVENTS = 3
+
+BUCKET = 8
+# Rows narrow as the catalogue grows, to keep the table near this many slots of 16 bytes.
+WIDEST, NARROWEST, SLOT_BUDGET = 256, 32, 1 << 24
+
+# A row's counts are as of the start of its epoch, and later events weigh more. float32 holds 32 doublings with ease.
+EPOCH_MS = 128 * DAY_MS
+# A longer silence ages a row no further, so an old log keeps its links when new events arrive.
+LONGEST_SILENCE_EPOCHS = 3
+LEAST_WEIGHT = 1e-3
+
+
+class LinkTable(NamedTuple):
+    """The arrays that kernels read, by catalogue row."""
+
+    neighbours: Ints  # int32 [rows, width]; 0 is an empty slot
+    counts: Floats  # float32 [rows, width, KINDS]; times `links_left`, they are as of a moment
+    totals: Floats  # float32 [rows, KINDS], with the links that were pushed out
+    epochs: Ints  # int32 [rows]
+    hashes: Ints  # uint32 [rows], of the ids
+
+
+class LinkRows(NamedTuple):
+    """Some rows without their empty slots, for a snapshot or an import."""
+
+    sizes: Ints  # int32 [rows]
+    totals: Floats  # float32 [rows, KINDS]
+    epochs: Ints  # int32 [rows]
+    neighbours: Ints  # int32 [links], rows of the table that they came from
+    counts: Floats  # float32 [links, KINDS]
+
+
+class Links:
+    def __init__(self) -> None:
+        self.size = 1  # row 0 is every item never heard of, and stays empty
+        self.table = _empty_table(64, WIDEST)
+
+    def add_items(self, ids: Sequence[str]) -> None:
+        """Gives the next rows to these ids."""
+        old, known = self.table, self.size
+        self.size += len(ids)
+        capacity, width = old.neighbours.shape
+        while width > NARROWEST and self.size * width > SLOT_BUDGET:
+            width //= 2
+        if self.size > capacity or width != old.neighbours.shape[1]:
+            self.table = _empty_table(max(capacity, self.size * 5 // 4), width)
+            self.table.hashes[:known] = old.hashes[:known]
+            # Rows with no links are left alone, and so take no memory.
+            _copy_rows(old, self.table, np.flatnonzero(old.epochs[:known]))
+        self.table.hashes[known : self.size] = list(map(zlib.crc32, map(str.encode, ids)))
+
+    def count(self, activity: Activity, rows: Ints) -> None:
+        """`rows` are the catalogue rows of the activity's item ids."""
+        entries = activity.items, activity.times_ms, activity.before, activity.weights, activity.counted
+        count_links(self.table, np.asarray(rows, np.int32), *entries)
+
+    def export(self, rows: Ints) -> LinkRows:
+        return _export(self.table, rows)
+
+    def merge(self, rows: Ints, exported: LinkRows, row_of_neighbour: Ints) -> None:
+        """Adds exported rows to these rows. `row_of_neighbour` maps the exporter's rows to this table's."""
+        mapped = exported._replace(neighbours=row_of_neighbour[exported.neighbours].astype(np.int32))
+        # Copies, since a kernel is compiled again for arrays that are read-only.
+        _merge(self.table, np.array(rows, np.int32), LinkRows(*map(np.array, mapped)))
+
+    def rewind(self, to_ms: int) -> None:
+        """Brings rows that were last written under a clock that was ahead back to this time."""
+        np.minimum(self.table.epochs, to_ms // EPOCH_MS, out=self.table.epochs)
+
+
+def _empty_table(rows: int, width: int) -> LinkTable:
+    return LinkTable(
+        np.zeros((rows, width), np.int32),
+        np.zeros((rows, width, KINDS), np.float32),
+        np.zeros((rows, KINDS), np.float32),
+        np.zeros(rows, np.int32),
+        np.zeros(rows, np.uint32),
+    )
+
+
+@kernel
+def links_left(table: LinkTable, row: int, at_ms: int, kind: int) -> float:
+    """What a row's counts of one kind must be multiplied by, to be as of a moment."""
+    age_ms = min(at_ms - table.epochs[row] * EPOCH_MS, (LONGEST_SILENCE_EPOCHS + 1) * EPOCH_MS)
+    return float(np.exp2(-max(age_ms, 0) / HALF_LIVES_MS[kind]))
+
+
+@kernel
+def count_links(
+    table: LinkTable, rows: Ints, items: Ints, times_ms: Ints, before: Ints, weights: Floats, counted: Ints
+) -> None:
+    earlier_rows = np.empty(256, np.int32)
+    for entry in counted:
+        if abs(weights[entry]) < LEAST_WEIGHT:
+            continue
+        chosen, at_ms = rows[items[entry]], times_ms[entry]
+        found = followed = basket = 0
+        for back in range(1, int(before[entry]) + 1):
+            in_basket = times_ms[entry - back] == at_ms
+            if back > LINKED_EVENTS and not in_basket:
+                break
+            row = rows[items[entry - back]]
+            is_new = row != chosen
+            for place in range(found):
+                is_new &= earlier_rows[place] != row
+            if is_new:
+                earlier_rows[found] = row
+                found += 1
+                basket += in_basket
+        if not found:
+            continue
+
+        epoch = at_ms // EPOCH_MS
+        slow = weights[entry] * np.exp2((at_ms - epoch * EPOCH_MS) / HALF_LIVES_MS[NEAR])
+        fast = weights[entry] * np.exp2((at_ms - epoch * EPOCH_MS) / HALF_LIVES_MS[FRESH])
+        near, fresh = slow / np.sqrt(found), fast / np.sqrt(found)
+        for place in range(found):
+            follows = 0.0
+            # Events of one instant have no order.
+            if place >= basket and followed < FOLLOWED_EVENTS:
+                followed += 1
+                follows = slow / followed
+            _add(table, earlier_rows[place], chosen, epoch, near, fresh, follows, True)
+            _add(table, chosen, earlier_rows[place], epoch, near, fresh, 0.0, True)
+
+
+@kernel
+def _add(
+    table: LinkTable, row: int, neighbour: int, epoch: int, near: float, fresh: float, follows: float, to_totals: bool
+) -> None:
+    neighbours, counts = table.neighbours, table.counts
+    if table.epochs[row] != epoch:
+        slow, fast = _meet(table, row, epoch)
+        near, fresh, follows = near * slow, fresh * fast, follows * slow
+    if to_totals:
+        table.totals[row, NEAR] += near
+        table.totals[row, FRESH] += fresh
+        table.totals[row, FOLLOWS] += follows
+
+    first = (np.int64(table.hashes[neighbour]) * BUCKET) & (neighbours.shape[1] - 1)
+    slot = -1
+    for way in range(first, first + BUCKET):
+        if neighbours[row, way] == neighbour:
+            slot = way
+    if slot < 0:
+        if near <= 0:
+            return
+        # Ties go by the id's hash and not by the slot, which differs between a table and its reloaded snapshot.
+        slot, least = first, np.inf
+        for way in range(first, first + BUCKET):
+            strength = counts[row, way, NEAR] + counts[row, way, FOLLOWS]
+            if strength < least or (
+                strength == least and table.hashes[neighbours[row, way]] < table.hashes[neighbours[row, slot]]
+            ):
+                slot, least = way, strength
+        neighbours[row, slot] = neighbour
+        counts[row, slot, NEAR] = counts[row, slot, FRESH] = counts[row, slot, FOLLOWS] = 0
+    if counts[row, slot, NEAR] + near <= -near * LEAST_WEIGHT:  # all of it was taken back
+        neighbours[row, slot] = 0
+        counts[row, slot, NEAR] = counts[row, slot, FRESH] = counts[row, slot, FOLLOWS] = 0
+    else:
+        counts[row, slot, NEAR] += near
+        counts[row, slot, FRESH] = max(counts[row, slot, FRESH] + fresh, 0)
+        counts[row, slot, FOLLOWS] = max(counts[row, slot, FOLLOWS] + follows, 0)
+
+
+@kernel
+def _meet(table: LinkTable, row: int, epoch: int) -> tuple[float, float]:
+    """Moves a row on to a later epoch. For an earlier one, gives what is left of its slow and its fast counts."""
+    gap = min(abs(epoch - table.epochs[row]), LONGEST_SILENCE_EPOCHS) * EPOCH_MS
+    slow, fast = np.exp2(-gap / HALF_LIVES_MS[NEAR]), np.exp2(-gap / HALF_LIVES_MS[FRESH])
+    if epoch < table.epochs[row]:
+        return slow, fast
+    if table.epochs[row]:
+        for kind in range(KINDS):
+            left = fast if kind == FRESH else slow
+            table.totals[row, kind] *= left
+            for slot in range(table.counts.shape[1]):
+                count = table.counts[row, slot, kind] * left
+                table.counts[row, slot, kind] = count if count > 1e-20 else 0  # denormal numbers are slow
+    table.epochs[row] = epoch
+    return 1.0, 1.0
+
+
+@kernel
+def _merge(table: LinkTable, rows: Ints, exported: LinkRows) -> None:
+    link = 0
+    for place, row in enumerate(rows):
+        epoch = np.int64(exported.epochs[place])
+        if not epoch:
+            continue
+        slow, fast = _meet(table, row, epoch) if table.epochs[row] != epoch else (1.0, 1.0)
+        for kind in range(KINDS):
+            table.totals[row, kind] += exported.totals[place, kind] * (fast if kind == FRESH else slow)
+        for _ in range(exported.sizes[place]):
+            counts, neighbour = exported.counts[link], exported.neighbours[link]
+            if neighbour:
+                near, fresh, follows = np.float64(counts[NEAR]), np.float64(counts[FRESH]), np.float64(counts[FOLLOWS])
+                _add(table, row, neighbour, epoch, near, fresh, follows, False)
+            link += 1
+
+
+def _copy_rows(old: LinkTable, new: LinkTable, rows: Ints, at_once: int = 4096) -> None:
+    for start in range(0, len(rows), at_once):
+        part = rows[start : start + at_once]
+        if old.neighbours.shape[1] == new.neighbours.shape[1]:
+            for source, target in zip(old, new, strict=True):
+                target[part] = source[part]
+        else:
+            _merge(new, part.astype(np.int32), _export(old, part))
+
+
+def _export(table: LinkTable, rows: Ints) -> LinkRows:
+    neighbours = table.neighbours[rows]
+    used = neighbours != 0
+    sizes = used.sum(axis=1, dtype=np.int32)
+    return LinkRows(sizes, table.totals[rows], table.epochs[rows], neighbours[used], table.counts[rows][used])
