@@ -1,8 +1,13 @@
 """What an event is, and which ids and times are valid."""
 
+import math
+import re
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
 
+HOUR_MS = 3_600_000
 DAY_MS = 86_400_000
 EARLIEST_MS = 631_152_000_000  # 1990-01-01
 LATEST_MS = 32_503_680_000_000  # 3000-01-01: above it a number is microseconds
@@ -14,6 +19,19 @@ TOO_EARLY = "is before 1990; give unix seconds, unix milliseconds or ISO 8601"
 TOO_LARGE = "is too large for unix seconds or milliseconds (microseconds?)"
 AHEAD = "is more than five minutes ahead of the clock"
 
+# Spellings beside ISO 8601 that can be read in one way only, as strptime formats: a day, then a clock, then a zone.
+DAY_FORMATS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y", "%a, %d %b %Y"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%A, %B %d, %Y"),
+)
+_CLOCK_AND_ZONE = re.compile(
+    r"(?P<day>.+?)(?:(?:T|:|,? (?:at )?)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[AP]M)?)?"
+    r" ?(?:Z|UTC|GMT)?(?(hour) ?(?:(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?)",
+    re.IGNORECASE | re.ASCII,
+)
+_YEAR_LAST = re.compile(r"\s*\d\d?[./-]\d\d?[./-]\d")
+
 # (timestamp_ms, item_id, action). The tuple is the event's identity and its order within a user; no action is "".
 Event = tuple[int, str, str]
 
@@ -23,12 +41,12 @@ def now_ms() -> int:
 
 
 def parse_time_ms(value: float | str) -> int:
-    """Unix seconds, unix milliseconds or ISO 8601 (UTC when it names no zone). Raises ValueError with the cause."""
+    """Unix seconds, unix milliseconds or a date (UTC when it names no zone). Raises ValueError with the cause."""
     if isinstance(value, str):
         try:
             value = float(value)
         except ValueError:
-            value = _iso_seconds(str(value))
+            value = _date_seconds(str(value))
     milliseconds = value * 1000 if value < MILLISECONDS_FROM else value
     if milliseconds > LATEST_MS:
         raise ValueError(TOO_LARGE)
@@ -37,12 +55,43 @@ def parse_time_ms(value: float | str) -> int:
     return round(milliseconds)
 
 
-def _iso_seconds(text: str) -> float:
+def _date_seconds(text: str) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError("is not unix seconds, unix milliseconds or ISO 8601") from None
+        moment = _other_date(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _other_date(text: str) -> datetime:
+    if _YEAR_LAST.match(text):
+        # A file settles the order from all its dates. One value cannot, and would be read well on some days only.
+        raise ValueError("may have its day or its month first; put the year first, as in 2024-03-15T10:30:00Z")
+    if (part := _CLOCK_AND_ZONE.fullmatch(" ".join(text.split()))) and not (part["half"] and int(part["hour"]) > 12):
+        hour = int(part["hour"] or 0)
+        if part["half"]:
+            hour = hour % 12 + 12 * (part["half"].upper() == "PM")
+        zone = f"{part['sign']}{part['zone_hours']:0>2}:{part['zone_minutes'] or '00'}" if part["sign"] else ""
+        for day_format in DAY_FORMATS:
+            with suppress(ValueError):
+                day = datetime.strptime(part["day"], day_format).date()
+                return datetime.fromisoformat(f"{day}T{hour:02}{part['rest'] or ':00'}{zone}")
+    raise ValueError("is not unix seconds, unix milliseconds or ISO 8601")
+
+
+def time_resolution_ms(times_of_day_ms: Collection[int], span_ms: int) -> int:
+    """The step of a log's times, from 1 ms up to a day.
+
+    `times_of_day_ms` are the distinct values of `timestamp_ms % DAY_MS`; any 100,000 of them will do. `span_ms` is the
+    time from the first event to the last.
+    """
+    first = min(times_of_day_ms)
+    step_ms = math.gcd(DAY_MS, *(one - first for one in times_of_day_ms))
+    # Summer time moves a local midnight by an hour, or in some places by half an hour.
+    is_daily = step_ms >= HOUR_MS // 2 and all(
+        (one - other + HOUR_MS) % DAY_MS <= 2 * HOUR_MS for one in times_of_day_ms for other in times_of_day_ms
+    )
+    return DAY_MS if is_daily and span_ms >= DAY_MS - HOUR_MS else step_ms
 
 
 def format_time(timestamp_ms: int) -> str:

@@ -1,6 +1,9 @@
 """Declared features of items, users and the context, and how their values become model inputs."""
 
-from collections.abc import Iterator, Mapping
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -10,35 +13,134 @@ from pydantic import BaseModel
 
 from marsrank.arrays import Ints
 
-Kind = Literal["categorical", "numeric"]
+Kind = Literal["categorical", "numeric", "text"]
 CATEGORY = "category"
+TITLE = "title"
 CATEGORY_SEPARATOR = "|"
+MOST_CATEGORIES_AN_ITEM = 8
+MOST_WORDS_A_TEXT = 16
+MOST_VALUES = 50_000
+QUANTILES = 33
+
+_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+_BOOLEAN_NUMBERS = {"true": 1.0, "false": 0.0}
+_WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 
 
-class Feature(BaseModel):
-    name: str
-    kind: Kind
-    values: list[str] = []  # categorical: the vocabulary
-    slots: int = 1  # categorical: how many values one item can hold
-    quantiles: list[float] = []  # numeric: a value is read as its rank among these
-
-    @cached_property
-    def token_of(self) -> dict[str, int]:
-        return {value: token for token, value in enumerate(self.values, start=1)}
-
-    def tokens(self, text: str) -> list[int]:
-        """0 stands for a value that is missing, or that training never saw."""
-        parts = split_categories(text) if self.name == CATEGORY else [text]
-        return sorted(self.token_of[part] for part in parts if part in self.token_of)[: self.slots] or [0]
+def feature_name(name: str) -> str:
+    """The one spelling of a name: its case and the spaces around it do not count."""
+    return name.strip().lower()
 
 
 def value_text(value: object) -> str:
-    """A JSON value as a log file would spell it."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    """The one spelling of a value, whether it came from a file, over HTTP or from Python.
+
+    Programs write 5 as `5.0` and true as `True` or `TRUE`, so those are one value. Any other text is left alone: `007`
+    is not `7`, and `1.10` is not `1.1`.
+    """
+    if isinstance(value, list | tuple):
+        return CATEGORY_SEPARATOR.join([value_text(part) for part in value if part is not None])
+    text = str(value)
+    if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text):
+        return text[:-2]
+    return _BOOLEANS.get(text, text)
+
+
+def number_or_none(value: Any) -> float | None:
+    """A value as a finite number. True is 1 and false is 0, in any spelling."""
+    if isinstance(value, str) and value[:1].isalpha():
+        return _BOOLEAN_NUMBERS.get(_BOOLEANS.get(value, value))
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def by_feature_name(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record under the one spelling of its names. If it has a name twice, the later value that is not None wins."""
+    named: dict[str, Any] = {}
+    for name, value in record.items():
+        if value is not None or feature_name(name) not in named:
+            named[feature_name(name)] = value
+    return named
 
 
 def split_categories(text: str) -> list[str]:
     return sorted({part.strip() for part in text.split(CATEGORY_SEPARATOR)} - {""})
+
+
+def value_parts(name: str, value: object) -> list[str]:
+    """The spelled values that one value holds. A list holds several, and so does a category such as `a|b`."""
+    if name == CATEGORY:
+        return list(dict.fromkeys(map(value_text, split_categories(value_text(value)))))
+    if isinstance(value, list | tuple):
+        return list(dict.fromkeys(value_text(part) for part in value if part is not None))
+    return [value_text(value)]
+
+
+def words(value: object) -> list[str]:
+    """The distinct words of a text, in order and without case."""
+    return list(dict.fromkeys(_WORD.findall(value_text(value).casefold())))
+
+
+def _terms(name: str, kind: Kind, value: object) -> list[str]:
+    if kind == "text":
+        return words(value)
+    return value_parts(name, value) if name == CATEGORY else [value_text(value)]
+
+
+class Feature(BaseModel):
+    name: str  # as it was declared
+    kind: Kind
+    values: list[str] = []  # categorical and text: the vocabulary, most common first
+    slots: int = 1  # categorical and text: how many categories or words are read
+    quantiles: list[float] = []  # numeric: a value is read as its rank among these
+
+    @classmethod
+    def fit(cls, name: str, kind: Kind, values: Iterable[Any]) -> "Feature":
+        """Fits a feature to raw values, one for each row or item. None and NaN are missing."""
+        if kind == "numeric":
+            numbers = _as_numbers(values)
+            numbers = numbers[np.isfinite(numbers)]
+            quantiles = np.unique(np.quantile(numbers, np.linspace(0, 1, QUANTILES))) if len(numbers) else numbers
+            return cls(name=name, kind=kind, quantiles=quantiles.tolist())
+        counts: Counter[str] = Counter()
+        slots = 1
+        for text, count in Counter(value_text(value) for value in values if not is_missing(value)).items():
+            terms = _terms(name, kind, text)
+            # A word counts once for each distinct text, since one that a single title has can teach nothing new.
+            counts.update(dict.fromkeys(terms, 1 if kind == "text" else count))
+            slots = max(slots, len(terms))
+        vocabulary = sorted(counts, key=lambda term: (-counts[term], term))[:MOST_VALUES]
+        if kind == "text":
+            vocabulary = [word for word in vocabulary if counts[word] > 1] or vocabulary
+        slots = min(slots, MOST_WORDS_A_TEXT if kind == "text" else MOST_CATEGORIES_AN_ITEM)
+        return cls(name=name, kind=kind, values=vocabulary, slots=slots)
+
+    @cached_property
+    def key(self) -> str:
+        """The name under which records and the item table hold this feature."""
+        return feature_name(self.name)
+
+    @cached_property
+    def token_of(self) -> dict[str, int]:
+        exact = {value: token for token, value in enumerate(self.values, start=1)}
+        # A format-1 vocabulary may hold `5.0` or `True`, and those tokens answer to the one spelling too.
+        return {value_text(value): token for value, token in reversed(exact.items())} | exact
+
+    def tokens(self, text: str) -> list[int]:
+        """0 stands for a value that is missing, or that training never saw."""
+        if text in self.token_of and self.kind != "text":
+            return [self.token_of[text]]
+        known = [self.token_of[term] for term in _terms(self.name, self.kind, text) if term in self.token_of]
+        return (known if self.kind == "text" else sorted(known))[: self.slots] or [0]
+
+
+def is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 class Encoded(NamedTuple):
@@ -53,7 +155,7 @@ class Place(NamedTuple):
 
 
 class FeatureGroup(BaseModel):
-    """The features of items, of users or of the context. The categorical ones share one embedding table."""
+    """The features of items, of users or of the context. All but the numeric ones share one embedding table."""
 
     features: list[Feature] = []
 
@@ -70,16 +172,16 @@ class FeatureGroup(BaseModel):
                 token += len(feature.values) + 1
         return places
 
-    def _categorical(self) -> Iterator[Feature]:
-        return (feature for feature in self.features if feature.kind == "categorical")
+    def _with_tokens(self) -> Iterator[Feature]:
+        return (feature for feature in self.features if feature.kind != "numeric")
 
     @cached_property
     def token_count(self) -> int:
-        return 1 + sum(len(feature.values) + 1 for feature in self._categorical())
+        return 1 + sum(len(feature.values) + 1 for feature in self._with_tokens())
 
     @cached_property
     def token_slots(self) -> int:
-        return sum(feature.slots for feature in self._categorical())
+        return sum(feature.slots for feature in self._with_tokens())
 
     @cached_property
     def number_slots(self) -> int:
@@ -101,26 +203,29 @@ class FeatureGroup(BaseModel):
         return Encoded(*(np.where(new == not_given, old, new) for new, old in zip(by_row, base, strict=True)))
 
     def overlay(self, encoded: Encoded, columns: Mapping[str, Any]) -> None:
-        """Writes the values that are not None over `encoded`. Each column is a sequence with one value a row."""
+        """Writes the values that are not missing over `encoded`. A column has one raw value for each row."""
         for feature, where, missing in self.places:
-            if feature.name not in columns:
+            column = columns.get(feature.name, columns.get(feature.key))
+            if column is None:
                 continue
             if feature.kind == "numeric":
-                numbers = np.asarray(columns[feature.name], np.float64)
+                numbers = _as_numbers(column)
                 given = np.flatnonzero(np.isfinite(numbers))
                 ranks = np.linspace(-1, 1, len(feature.quantiles))
                 encoded.numbers[given, where.start] = np.interp(numbers[given], feature.quantiles, ranks)
                 encoded.numbers[given, where.start + 1] = 1
                 continue
-            values = [None if value is None else value_text(value) for value in columns[feature.name]]
-            rows = [row for row, value in enumerate(values) if value is not None]
-            slots: dict[str | None, list[int]] = {
-                value: ([missing + token for token in feature.tokens(value)] + [0] * feature.slots)[: feature.slots]
-                for value in set(values)
-                if value is not None
+            texts = {
+                row: value if isinstance(value, str) else value_text(value)
+                for row, value in enumerate(column)
+                if not is_missing(value)
             }
-            if rows:
-                encoded.tokens[rows, where] = [slots[values[row]] for row in rows]
+            slots = {
+                text: ([missing + token for token in feature.tokens(text)] + [0] * feature.slots)[: feature.slots]
+                for text in set(texts.values())
+            }
+            if texts:
+                encoded.tokens[list(texts), where] = [slots[text] for text in texts.values()]
 
 
 def forget(encoded: Encoded, place: Place, rows: Any) -> None:
@@ -130,16 +235,14 @@ def forget(encoded: Encoded, place: Place, rows: Any) -> None:
     target[rows, place.columns.start] = place.missing
 
 
-def number_or_none(value: Any) -> float | None:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if np.isfinite(number) else None
+def _as_numbers(values: Iterable[Any]) -> NDArray[np.float64]:
+    """NaN where a value is missing or is no number."""
+    is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+    return np.asarray(values if is_numbers else list(map(number_or_none, values)), np.float64)
 
 
-def attribute_column(name: str, kind: Kind, records: list[dict[str, Any]]) -> list[Any]:
-    """Attributes are stored as text for any model, so a name's case does not count and a bad number is missing."""
-    folded = name.strip().lower()
-    column = [record.get(name, record.get(folded)) for record in records]
+def attribute_column(name: str, kind: Kind, records: Sequence[Mapping[str, Any]]) -> list[Any]:
+    """One feature's values in some records. Attributes are stored for any model, so a bad number is only missing."""
+    key = feature_name(name)
+    column = [record[name] if name in record else by_feature_name(record).get(key) for record in records]
     return [number_or_none(value) for value in column] if kind == "numeric" else column

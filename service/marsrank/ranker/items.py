@@ -1,0 +1,268 @@
+"""The items that a worker knows, and their attributes in columns. Independent of any model."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+import orjson
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.ranker.features import feature_name, number_or_none, value_parts, value_text
+
+AVAILABLE = "available"
+UNAVAILABLE_SPELLINGS = frozenset({"false", "0", "no"})
+# A column's code 0 is "never given". Code 1 is "removed", which is no gap for a log's column to fill.
+NOT_GIVEN, REMOVED = 0, 1
+# Rows share the codes of a column's first values. A column with more, such as titles, would gain nothing by it.
+SHARED_VALUES = 1 << 16
+
+
+def with_room(table: NDArray[Any], rows: int) -> NDArray[Any]:
+    """The table itself, or a longer copy that is padded with zeros."""
+    if rows <= len(table):
+        return table
+    longer = np.zeros((max(rows, len(table) * 3 // 2), *table.shape[1:]), table.dtype)
+    longer[: len(table)] = table
+    return longer
+
+
+def key_of(text: str) -> int:
+    """What stands for a value's spelling in comparisons. It holds within one process only."""
+    return hash(text)
+
+
+class Column:
+    """One attribute. Each row has a code, and each code a value in three forms: JSON, a number, and keys."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.codes: Ints = np.zeros(1, np.int32)  # by row; the last is always NOT_GIVEN, for rows beyond it
+        self.present = 0  # rows that have a value
+        self.json: NDArray[Any] = np.array(["null", "null"], np.dtypes.StringDType())
+        self.numbers: Floats = np.full(2, np.nan)  # NaN for a value that is no number
+        # The keys of code c are keys[key_starts[c] : key_starts[c + 1]]. A list has one for each of its values.
+        self.key_starts: Ints = np.zeros(3, np.int32)
+        self.keys: Ints = np.zeros(0, np.int64)
+        self._size = self._size_in_use = 2
+        self._shared = {"null": REMOVED}
+
+    def codes_of(self, rows: Ints) -> Ints:
+        return self.codes.take(rows, mode="clip")
+
+    def values(self, codes: Ints) -> list[Any]:
+        return _from_json(self.json[codes].tolist())
+
+    def encode(self, texts: list[str]) -> Ints:
+        """The codes of some JSON texts. They hold until the next `write`."""
+        codes = np.fromiter(map(self._shared.get, texts, repeat(NOT_GIVEN)), np.int32, len(texts))
+        places = np.flatnonzero(codes == NOT_GIVEN)
+        if len(places):
+            absent = [texts[place] for place in places.tolist()]
+            new = {text: code for code, text in enumerate(dict.fromkeys(absent), self._size)}
+            codes[places] = np.fromiter(map(new.__getitem__, absent), np.int32, len(absent))
+            self._append(list(new))
+            if len(self._shared) < SHARED_VALUES:
+                self._shared.update(new)
+        return codes
+
+    def write(self, rows: Ints, codes: Ints) -> Ints:
+        """Sets some distinct rows, and returns those whose value changed."""
+        old = self.codes_of(rows)
+        differ = np.flatnonzero(old != codes)
+        was_given = (old[differ] != NOT_GIVEN) & (codes[differ] != NOT_GIVEN)
+        same = np.zeros(len(differ), bool)
+        same[was_given] = self.json[old[differ[was_given]]] == self.json[codes[differ[was_given]]]
+        differ = differ[~same]
+        if len(differ):
+            self.codes = with_room(self.codes, int(rows[differ].max()) + 2)
+            self.codes[rows[differ]] = codes[differ]
+            self.present += int(np.count_nonzero(codes[differ] > REMOVED) - np.count_nonzero(old[differ] > REMOVED))
+        # Compacting reads every row, so it waits until enough values have gathered to pay for that.
+        if self._size > self._size_in_use * 3 // 2 + len(self.codes) // 8 + 1024:
+            self._compact()
+        return rows[differ]
+
+    def _append(self, texts: list[str]) -> None:
+        values = _from_json(texts)
+        parts = [value_parts(self.name, value) for value in values]
+        keys = np.fromiter(map(key_of, chain.from_iterable(parts)), np.int64)
+        start, stop, first_key = self._size, self._size + len(texts), int(self.key_starts[self._size])
+        self.json, self.numbers = with_room(self.json, stop), with_room(self.numbers, stop)
+        self.key_starts, self.keys = with_room(self.key_starts, stop + 1), with_room(self.keys, first_key + len(keys))
+        self.json[start:stop] = texts
+        self.numbers[start:stop] = np.array(list(map(number_or_none, values)), np.float64)
+        self.key_starts[start + 1 : stop + 1] = first_key + np.cumsum(list(map(len, parts)))
+        self.keys[first_key : first_key + len(keys)] = keys
+        self._size = stop
+
+    def _compact(self) -> None:
+        """Drops the values that no row has any more."""
+        in_use = np.zeros(self._size, bool)
+        in_use[self.codes] = in_use[: REMOVED + 1] = True
+        renumbered = (np.cumsum(in_use) - 1).astype(np.int32)
+        key_counts = np.diff(self.key_starts[: self._size + 1])
+        self.codes = renumbered[self.codes]
+        self.json, self.numbers = self.json[: self._size][in_use], self.numbers[: self._size][in_use]
+        self.keys = self.keys[: self.key_starts[self._size]][np.repeat(in_use, key_counts)]
+        self.key_starts = np.append(0, np.cumsum(key_counts[in_use])).astype(np.int32)
+        self._size = self._size_in_use = len(self.json)
+        self._shared = {text: code for code, text in enumerate(self.json[REMOVED:SHARED_VALUES].tolist(), REMOVED)}
+
+
+class ColumnChunk(Struct, array_like=True):
+    json: list[str]  # the distinct values
+    places: bytes  # int32 [items]: each item's place in `json`, from 1; 0 if it was never given one
+
+
+class ItemChunk(Struct, array_like=True):
+    """The whole state of some items, for a snapshot. It is part of the store's format."""
+
+    ids: list[str]
+    deleted: bytes  # bool [items]
+    columns: dict[str, ColumnChunk]
+
+
+class ItemTable:
+    """Rows are only ever added. Row 0 stands for every item never heard of, and has no attributes.
+
+    A value is a text, a number, a boolean or a list of those, and is given back as it came. Arrays may be longer than
+    `ids`, and are replaced as the table grows.
+    """
+
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self.ids: list[str] = [""]
+        self.listed: Flags = np.zeros(64, bool)  # may be in a list: neither deleted nor unavailable
+        self.deleted: Flags = np.zeros(64, bool)
+        self.columns: dict[str, Column] = {}
+        self.revision = 0  # rises with every new row and every change
+        self.watchers: list[Callable[[Ints], None]] = []  # told of rows that changed, but not of new, empty rows
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        """The items' rows, with 0 for an item that has none."""
+        return np.fromiter(map(self.rows.get, ids, repeat(0)), np.int64, len(ids))
+
+    def add(self, ids: Sequence[str]) -> Ints:
+        """The items' rows; an item that has none gets an empty one."""
+        rows = self.find(ids)
+        if rows.all():
+            return rows
+        places = np.flatnonzero(rows == 0)
+        absent = [ids[place] for place in places.tolist()]
+        new, start = dict.fromkeys(absent), len(self.ids)
+        self.rows.update(zip(new, range(start, start + len(new)), strict=True))
+        self.ids.extend(new)
+        rows[places] = np.arange(start, len(self.ids)) if len(new) == len(absent) else self.find(absent)
+        self.listed, self.deleted = with_room(self.listed, len(self.ids)), with_room(self.deleted, len(self.ids))
+        self.listed[start : len(self.ids)] = True
+        self.revision += 1
+        return rows
+
+    def merge(self, ids: Sequence[str], records: Sequence[Mapping[str, Any]], only_gaps: bool = False) -> Ints:
+        """Sets what each record names, and returns the items' rows. None removes an attribute, and a later record wins.
+
+        A merge brings a deleted item back. With `only_gaps` it does not, and sets only what was never set or removed.
+        """
+        rows = self.add(ids)
+        given: dict[str, dict[int, Any]] = defaultdict(dict)
+        by_spelling: dict[str, dict[int, Any]] = {}
+        for row, record in zip(rows.tolist(), records, strict=True):
+            for name, value in record.items():
+                if name not in by_spelling:
+                    by_spelling[name] = given[feature_name(name)]
+                by_spelling[name][row] = value
+        changed = [] if only_gaps else [self._set_deleted(rows, np.zeros(len(rows), bool))]
+        for name, values in given.items():
+            column, targets = self._column(name), np.fromiter(values, np.int64, len(values))
+            texts = [orjson.dumps(value).decode() for value in values.values()]
+            if only_gaps:
+                gaps = np.flatnonzero((column.codes_of(targets) == NOT_GIVEN) & ~self.deleted[targets])
+                targets, texts = targets[gaps], [texts[place] for place in gaps.tolist()]
+            changed.append(column.write(targets, column.encode(texts)))
+        self._announce(changed)
+        return rows
+
+    def delete(self, ids: Sequence[str]) -> None:
+        """Drops the items' attributes and keeps them out of every list. Their rows stay, for histories to use."""
+        self._replace(np.unique(self.add(ids)), {}, deleted=True)
+
+    def get(self, item_id: str) -> dict[str, Any] | None:
+        """An item's attributes, or None if it is unknown or deleted."""
+        row = self.rows.get(item_id)
+        if row is None or self.deleted[row]:
+            return None
+        values = {name: self.column(name, np.array([row]))[0] for name in sorted(self.columns)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def column(self, name: str, rows: Ints) -> list[Any]:
+        """One attribute of some rows, with None where it is missing. Rows of 0 or less have none."""
+        column = self.columns.get(feature_name(name))
+        return column.values(column.codes_of(rows)) if column else [None] * len(rows)
+
+    def removed(self, name: str, rows: Ints) -> Flags:
+        """Where a write has removed the attribute, so that no older value may stand in for it."""
+        column = self.columns.get(feature_name(name))
+        return column.codes_of(rows) == REMOVED if column else np.zeros(len(rows), bool)
+
+    def dump(self, rows: Ints) -> ItemChunk:
+        columns = {}
+        for name, column in self.columns.items():
+            codes, places = np.unique(np.append(NOT_GIVEN, column.codes_of(rows)), return_inverse=True)
+            if len(codes) > 1:
+                columns[name] = ColumnChunk(column.json[codes[1:]].tolist(), places[1:].astype("<i4").tobytes())
+        return ItemChunk([self.ids[row] for row in rows.tolist()], self.deleted[rows].tobytes(), columns)
+
+    def chunks(self, size: int = 4096) -> Iterator[ItemChunk]:
+        for start in range(1, len(self.ids), size):
+            yield self.dump(np.arange(start, min(start + size, len(self.ids))))
+
+    def load(self, chunk: ItemChunk) -> Ints:
+        """Gives the chunk's items exactly the state that was dumped, and returns their rows."""
+        rows = self.add(chunk.ids)
+        codes = {
+            name: np.append(NOT_GIVEN, self._column(name).encode(part.json))[np.frombuffer(part.places, "<i4")]
+            for name, part in chunk.columns.items()
+        }
+        self._replace(rows, codes, deleted=np.frombuffer(chunk.deleted, bool))
+        return rows
+
+    def clear(self, rows: Ints) -> None:
+        """Makes some distinct rows as empty as new ones: a reloaded snapshot that lacks them has lost them."""
+        self._replace(rows[rows > 0], {}, deleted=False)
+
+    def _replace(self, rows: Ints, codes: Mapping[str, Ints], deleted: Flags | bool) -> None:
+        nothing = np.zeros(len(rows), np.int32)
+        changed = [column.write(rows, codes.get(name, nothing)) for name, column in self.columns.items()]
+        self._announce([*changed, self._set_deleted(rows, deleted)])
+
+    def _column(self, name: str) -> Column:
+        if name not in self.columns:
+            self.columns[name] = Column(name)
+        return self.columns[name]
+
+    def _set_deleted(self, rows: Ints, deleted: Flags | bool) -> Ints:
+        changed = rows[self.deleted[rows] != deleted]
+        self.deleted[rows] = deleted
+        return changed
+
+    def _announce(self, changed: list[Ints]) -> None:
+        if not any(map(len, changed)):
+            return
+        rows = np.unique(np.concatenate(changed))
+        self.listed[rows] = ~self.deleted[rows]
+        if available := self.columns.get(AVAILABLE):
+            codes, code_of_row = np.unique(available.codes_of(rows), return_inverse=True)
+            hidden = [value_text(value).strip().lower() in UNAVAILABLE_SPELLINGS for value in available.values(codes)]
+            self.listed[rows] &= ~np.array(hidden)[code_of_row]
+        self.revision += 1
+        for watcher in self.watchers:
+            watcher(rows)
+
+
+def _from_json(texts: list[str]) -> list[Any]:
+    values: list[Any] = orjson.loads(f"[{','.join(texts)}]")
+    return values
