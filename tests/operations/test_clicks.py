@@ -98,8 +98,8 @@ def test_a_cut_off_record_is_passed_over_and_a_newer_format_is_refused(journal):
     whole, [path] = len(list(read_journal(journal))), journal_files(journal)
     path.write_bytes(path.read_bytes()[:-3])
     assert len(list(read_journal(journal))) == whole - 1
-    path.write_bytes(b"marsrank journal 2\n")
-    with pytest.raises(MarsrankError, match=r"journal 2.*upgrade"):
+    path.write_bytes(b"marsrank journal 3\n")
+    with pytest.raises(MarsrankError, match=r"journal 3.*upgrade"):
         list(read_journal(journal))
 
 

@@ -1,10 +1,13 @@
-"""A journal file: a line that names the format, then MessagePack records, each behind its length in four bytes."""
+"""A journal file: a line that names the format, then MessagePack records, each behind its length in four bytes.
+
+A record is an array. Format 2 adds fields at the end, with defaults, so the same classes read both formats.
+"""
 
 import hashlib
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,7 +18,8 @@ from marsrank.errors import MarsrankError
 from marsrank.events import Event
 from marsrank.ranker.routes import Route
 
-HEADER = b"marsrank journal 1\n"
+HEADER = b"marsrank journal 2\n"
+READABLE_HEADERS = (b"marsrank journal 1\n", HEADER)
 SUFFIX = ".journal"
 
 PackedArray = tuple[str, tuple[int, ...], bytes]  # dtype, shape, data
@@ -35,10 +39,34 @@ class ScoredRecord(Struct, tag="scored", array_like=True):
     context: dict[str, str]
     inputs: dict[str, PackedArray]  # the graph's, as served
     scores: PackedArray
+    kind: str = "score"  # or rank, recommend or similar
+    trace_id: str | None = None  # the caller's X-Request-ID and traceparent, with a space between them
+    arrived_ms: int = 0  # by the clock, whereas `at` can set t_now_ms to anything
+    anchors: list[str] = []  # the items that `similar` was asked about
+    skipped: list[Event] = []  # the user's rows with label 0 that the model read
+
+
+class PostedEvent(NamedTuple):
+    user_id: str
+    time_ms: int
+    item_id: str
+    action: str
+    label: int | None
+    request_id: str | None
+    position: int | None = None
 
 
 class EventsRecord(Struct, tag="events", array_like=True):
-    events: list[tuple[str, int, str, str, int | None, str | None]]  # user, time, item, action, label, request id
+    events: list[PostedEvent]
+    trace_id: str | None = None
+    arrived_ms: int = 0
+
+
+class MergedRecord(Struct, tag="merged", array_like=True):
+    user_id: str
+    from_id: str
+    arrived_ms: int
+    trace_id: str | None = None
 
 
 class DeletedRecord(Struct, tag="deleted", array_like=True):
@@ -50,7 +78,7 @@ class DeletedRecord(Struct, tag="deleted", array_like=True):
         return cls(hash_user(user_id), at_ms)
 
 
-Record = ScoredRecord | EventsRecord | DeletedRecord
+Record = ScoredRecord | EventsRecord | MergedRecord | DeletedRecord
 
 
 def hash_user(user_id: str) -> bytes:
@@ -84,7 +112,7 @@ def read_journal(folder: Path) -> Iterator[Record]:
             file = io.BytesIO(path.read_bytes())
         except FileNotFoundError:
             continue  # the service has just rotated it away
-        if not HEADER.startswith(header := file.readline(64)):
+        if (header := file.readline(64)) not in READABLE_HEADERS and not HEADER.startswith(header):
             raise MarsrankError(f"{path} starts with {header!r}, and this marsrank reads {HEADER!r}: upgrade it")
         # A last record that is cut short is still being written, or its writer was killed.
         while (size := int.from_bytes(file.read(4))) and len(body := file.read(size)) == size:

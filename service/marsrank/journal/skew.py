@@ -60,7 +60,7 @@ def measure_skew(journal: Path, settings: StoreSettings, models: Path) -> dict[s
 def _posted_events(journal: Path) -> dict[str, list[Event]]:
     by_user: dict[str, set[Event]] = defaultdict(set)
     for record in read_journal(journal):
-        for user_id, time_ms, item_id, action, label, _ in record.events if isinstance(record, EventsRecord) else ():
+        for user_id, time_ms, item_id, action, label, *_ in record.events if isinstance(record, EventsRecord) else ():
             if label != 0:
                 by_user[user_id].add((time_ms, item_id, action))
     return {user_id: sorted(events) for user_id, events in by_user.items()}

@@ -48,9 +48,9 @@ def _rows(journal: Path, deleted: dict[str, int]) -> Iterator[tuple[str, tuple[A
     cited: dict[str, set[str]] = {}
     for record in read_journal(journal):
         for event in record.events if isinstance(record, EventsRecord) else ():
-            user_id, time_ms, item_id, _, _, request_id = event
+            user_id, time_ms, item_id, _, _, request_id, _ = event
             if time_ms > deleted.get(user_id, 0):
-                yield "events", event
+                yield "events", event[:6]
                 if request_id:
                     cited.setdefault(request_id, set()).add(item_id)
 
