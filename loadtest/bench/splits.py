@@ -14,17 +14,25 @@ from typing import Any
 Record = dict[str, Any]
 
 
-def events_of(path: Path) -> list[Record]:
+def rows_of(path: Path) -> list[Record]:
     with gzip.open(path, "rt") as file:
-        return [row | {"timestamp": int(row["timestamp"])} for row in csv.DictReader(file)]
+        return list(csv.DictReader(file))
+
+
+def events_of(path: Path) -> list[Record]:
+    return [row | {"timestamp": int(row["timestamp"])} for row in rows_of(path)]
+
+
+def requests_of(folder: Path) -> list[Record]:
+    with gzip.open(folder / "requests.jsonl.gz", "rt") as file:
+        return list(map(json.loads, file))
 
 
 def replay(folder: Path) -> Iterator[tuple[list[Record], Record]]:
     """Each request, after the events that came since the last one."""
     pending = deque(events_of(folder / "later.csv.gz"))
-    with gzip.open(folder / "requests.jsonl.gz", "rt") as file:
-        for request in map(json.loads, file):
-            due = []
-            while pending and pending[0]["timestamp"] < request["at"]:
-                due.append(pending.popleft())
-            yield due, request | {"items": [request["positive"], *request["uniform"], *request["popular"]]}
+    for request in requests_of(folder):
+        due = []
+        while pending and pending[0]["timestamp"] < request["at"]:
+            due.append(pending.popleft())
+        yield due, request | {"items": [request["positive"], *request["uniform"], *request["popular"]]}
