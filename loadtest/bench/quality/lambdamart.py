@@ -10,7 +10,7 @@ from loadtest.bench.quality.live import DAY_S, TREND_HALF_LIVES_DAYS, LiveCounts
 from loadtest.bench.quality.protocol import TOP, Answers, Request, Split, best
 
 HISTORY, EACH_SOURCE, NEGATIVES = 50, 150, 80
-EXAMPLES, NEWEST_SHARE = 24_000, 0.3
+EXAMPLES, NEWEST_SHARE = 60_000, 0.5
 HISTORY_RATES_PER_S = np.log(2) / np.array([900, DAY_S, 30 * DAY_S, np.inf])
 SETTINGS = {
     "objective": "lambdarank",

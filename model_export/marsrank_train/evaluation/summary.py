@@ -7,7 +7,7 @@ import numpy as np
 from marsrank.arrays import Flags, Ints
 from marsrank.ranker.routes import TIER_STARTS, TIERS, Route
 from marsrank.ranker.trend import HALF_LIVES_DAYS
-from marsrank.versions.card import Quality, TierMetrics
+from marsrank.versions.card import SampledQuality, TierMetrics
 from marsrank_train.data.dataset import Batch, Dataset
 from marsrank_train.evaluation.calibration import fit_calibrator
 from marsrank_train.evaluation.metrics import Scored, auc, gauc, log_loss
@@ -48,5 +48,5 @@ def metrics_by_tier(model: Scored, popularity: Scored) -> list[TierMetrics]:
     ]
 
 
-def _quality(rows: Scored) -> Quality:
-    return Quality(gauc=gauc(rows), auc=auc(rows), log_loss=log_loss(rows))
+def _quality(rows: Scored) -> SampledQuality:
+    return SampledQuality(gauc=gauc(rows), auc=auc(rows), log_loss=log_loss(rows))

@@ -6,20 +6,23 @@ from pydantic import BaseModel
 
 from marsrank.ranker.featuriser import Featuriser
 from marsrank.ranker.routes import Route
+from marsrank.versions.quality import Quality
 from marsrank.versions.reference import Reference
 
 
-class Quality(BaseModel):
+class SampledQuality(BaseModel):
     gauc: float | None
     auc: float | None
     log_loss: float | None
 
 
 class TierMetrics(BaseModel):
+    """What cards of format 1 hold: figures against sampled negatives. Nothing measures these any more."""
+
     tier: str  # a history tier, or "warm" for every example with a history
     positives: int
-    model: Quality
-    popularity: Quality
+    model: SampledQuality
+    popularity: SampledQuality
 
 
 class RouteCard(BaseModel):
@@ -37,9 +40,17 @@ class ModelCard(BaseModel):
     dense_from: int
     routes: dict[Route, RouteCard]
     featuriser: Featuriser
-    reference: Reference
-    metrics: list[TierMetrics]
+    reference: Reference = Reference(distributions=[], longest_silence_ms=0)
+    quality: Quality | None = None
+    metrics: list[TierMetrics] = []
     config: dict[str, Any]
+
+    @property
+    def headline(self) -> str:
+        """The one figure that sums the version up."""
+        if self.quality:
+            return self.quality.headline
+        return f"GAUC {gauc:.4f}" if self.metrics and (gauc := self.metrics[0].model.gauc) is not None else "-"
 
     @property
     def score_meaning(self) -> str:

@@ -1,0 +1,200 @@
+"""A log as sorted arrays: what training learns from, and what evaluation replays."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import orjson
+from duckdb import DuckDBPyConnection
+from numpy.typing import NDArray
+
+from marsrank.arrays import Flags, Ints
+from marsrank.logs.sql import identifier, literal
+from marsrank.ranker.features import is_missing
+from marsrank.ranker.history import History
+from marsrank.ranker.routes import STORED_EVENTS
+
+# A shown row that the user chose within this time is no skip: it is the same impression, logged twice.
+CHOSEN_WITHIN_MS = 3_600_000
+# A log has repeats when more than this share of its events name an item that the user had before.
+LEAST_REPEAT_SHARE = 0.01
+NO_POSITION = -1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Ordered by user, then by time."""
+
+    user: Ints
+    item: Ints
+    time_ms: Ints
+    features: dict[str, NDArray[Any]]
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    @cached_property
+    def user_starts(self) -> Ints:
+        """A user's rows are user_starts[user] : user_starts[user + 1]. Users past its end have none."""
+        return np.searchsorted(self.user, np.arange(self.user[-1] + 2 if len(self) else 1, dtype=self.user.dtype))
+
+    def before(self, user: int, at_ms: int | None, most: int) -> slice:
+        """The user's newest rows strictly before a time, or at the end of the log."""
+        if user + 1 >= len(self.user_starts):
+            return slice(0, 0)
+        start, stop = self.user_starts[user : user + 2].tolist()
+        if at_ms is not None:
+            stop = start + int(self.time_ms[start:stop].searchsorted(at_ms))
+        return slice(max(start, stop - most), stop)
+
+    def record(self, row: int) -> dict[str, Any]:
+        """The declared features that one row has values for."""
+        values = {name: column.item(row) for name, column in self.features.items()}
+        return {name: value for name, value in values.items() if not is_missing(value)}
+
+
+@dataclass(frozen=True)
+class Impressions:
+    """Labelled rows. Those that were shown together are adjacent, and share the time of the earliest."""
+
+    rows: Rows
+    label: Ints  # 1 if it was chosen, with a positive action
+    request: Ints
+    position: Ints  # or NO_POSITION
+
+
+@dataclass(frozen=True)
+class Timeline:
+    item_ids: list[str]  # sorted, so that the order of indices is the store's order of ids
+    item_attributes: list[dict[str, Any]]  # distinct
+    attributes_of_item: Ints
+    in_items_file: Flags  # such an item exists from the start, and any other from its first row
+    user_ids: list[str]  # sorted; empty unless they were asked for
+    action_names: list[str]
+    events: Rows  # what enters histories, ordered by user, time, item and action
+    action: Ints
+    targets: Flags  # the events whose action is one to predict
+    impressions: Impressions | None  # None when no row has label 0, like `skips`
+    skips: Rows | None  # shown and not chosen
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether users come back to the same items. A large log is judged by some of its users."""
+        events = self.events
+        chosen = events.user % (len(events) // 2_000_000 + 1) == events.user[0] % (len(events) // 2_000_000 + 1)
+        pairs = events.user[chosen].astype(np.int64) * len(self.item_ids) + events.item[chosen]
+        return len(np.unique(pairs)) < (1 - LEAST_REPEAT_SHARE) * len(pairs)
+
+    @cached_property
+    def newest_ms(self) -> int:
+        return max(int(rows.time_ms.max(initial=0)) for rows in (self.events, self.skips) if rows is not None)
+
+    def history(self, user: int, at_ms: int | None = None, stored_events: int = STORED_EVENTS) -> History:
+        """What a store would hold of a user strictly before a time, or at the end of the log."""
+        own = self.events.before(user, at_ms, stored_events)
+        actions = [self.action_names[action] for action in self.action[own].tolist()]
+        history = History(self.events.time_ms[own], self._ids(self.events.item[own]), actions)
+        if self.skips is not None:
+            own = self.skips.before(user, at_ms, STORED_EVENTS)
+            if items := self._ids(self.skips.item[own]):
+                history.skipped = History(self.skips.time_ms[own], items, [""] * len(items))
+        return history
+
+    def _ids(self, items: Ints) -> list[str]:
+        return list(map(self.item_ids.__getitem__, items.tolist()))
+
+
+def load_timeline(
+    db: DuckDBPyConnection,
+    features: Mapping[str, str],
+    item_features: Collection[str] = (),
+    positive_actions: Sequence[str] = (),
+    with_user_ids: bool = False,
+) -> Timeline:
+    """Reads the tables of an open log. `features` has the kinds that it was opened with, and some are of items."""
+    db.execute("SET preserve_insertion_order = true")
+    _number(db, "user", "SELECT DISTINCT user_id AS id FROM events")
+    _number(db, "item", "SELECT item_id AS id FROM events UNION SELECT item_id FROM items")
+    _number(db, "action", "SELECT DISTINCT action AS id FROM events WHERE label IS DISTINCT FROM 0")
+    _number(db, "attributes", "SELECT attributes AS id FROM items UNION SELECT '{}'")
+    items = db.sql("""
+        SELECT i.id, a.code, listed IS NOT NULL AS listed FROM item_codes i LEFT JOIN items ON item_id = i.id
+        JOIN attributes_codes a ON a.id = coalesce(attributes, '{}') ORDER BY i.code
+    """).fetchnumpy()
+
+    columns = "".join(f", min({identifier('f:' + name)}) AS f{index}" for index, name in enumerate(features))
+    coded = "events JOIN user_codes u ON u.id = user_id JOIN item_codes i ON i.id = item_id"
+    events = _fetch(
+        db,
+        f"""SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, a.code AS action {columns}
+        FROM {coded} JOIN action_codes a ON a.id = action WHERE label IS DISTINCT FROM 0
+        GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4""",
+    )
+    impressions = skips = None
+    if db.sql("SELECT 1 FROM events WHERE label = 0 LIMIT 1").fetchall():
+        positive = f"action IN ({', '.join(map(literal, positive_actions))})" if positive_actions else "true"
+        of_request = "".join(f", f{index}" for index, name in enumerate(features) if name not in item_features)
+        shown = _fetch(
+            db,
+            f"""WITH shown AS (
+                SELECT u.code AS user, i.code AS item, request_id, if(request_id IS NULL, timestamp_ms, 0) AS moment,
+                    min(timestamp_ms) AS own_ms, max(label = 1 AND {positive})::TINYINT AS label,
+                    coalesce(min(position), {NO_POSITION}) AS position {columns}
+                FROM {coded} WHERE label IS NOT NULL GROUP BY 1, 2, 3, 4
+            ), timed AS (SELECT *, min(own_ms) OVER (PARTITION BY user, request_id, moment) AS time_ms FROM shown)
+            SELECT * EXCLUDE (request_id, moment, own_ms),
+                dense_rank() OVER (ORDER BY user, time_ms, request_id {of_request})::INTEGER AS request
+            FROM timed ORDER BY request, item""",
+        )
+        impressions = Impressions(_rows(shown, features), shown["label"], shown["request"], shown["position"])
+        skipped = f"""WITH rows AS (SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, label FROM {coded})
+            SELECT DISTINCT user, time_ms, item FROM (FROM rows WHERE label = 0) shown
+            ANTI JOIN (FROM rows WHERE label IS DISTINCT FROM 0) chosen ON chosen.user = shown.user
+                AND chosen.item = shown.item AND chosen.time_ms - shown.time_ms BETWEEN 0 AND {CHOSEN_WITHIN_MS}
+            ORDER BY 1, 2, 3"""
+        skips = _rows(_fetch(db, skipped), {})
+
+    action_names = _names(db, "action")
+    action = events["action"].astype(np.min_scalar_type(len(action_names)))
+    is_positive = np.array([not positive_actions or name in positive_actions for name in action_names], bool)
+    return Timeline(
+        item_ids=items["id"].tolist(),
+        item_attributes=list(map(orjson.loads, _names(db, "attributes"))),
+        attributes_of_item=np.asarray(items["code"]),
+        in_items_file=np.asarray(items["listed"]),
+        user_ids=_names(db, "user") if with_user_ids else [],
+        action_names=action_names,
+        events=_rows(events, features),
+        action=action,
+        targets=is_positive[action],
+        impressions=impressions,
+        skips=skips,
+    )
+
+
+def _number(db: DuckDBPyConnection, name: str, ids: str) -> None:
+    numbered = f"SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS code FROM ({ids})"
+    db.execute(f"CREATE OR REPLACE TABLE {name}_codes AS {numbered}")
+
+
+def _names(db: DuckDBPyConnection, name: str) -> list[str]:
+    return [value for (value,) in db.sql(f"SELECT id FROM {name}_codes ORDER BY code").fetchall()]
+
+
+def _fetch(db: DuckDBPyConnection, query: str) -> dict[str, Any]:
+    """A column at a time, through a table that can spill: a whole result would be held in memory twice."""
+    db.execute(f"CREATE OR REPLACE TABLE fetched AS {query}")
+    columns = {name: db.sql(f'SELECT "{name}" FROM fetched').fetchnumpy()[name] for name in db.table("fetched").columns}
+    db.execute("DROP TABLE fetched")
+    return columns
+
+
+def _rows(columns: dict[str, Any], features: Mapping[str, str]) -> Rows:
+    values = {}
+    for index, (name, kind) in enumerate(features.items()):
+        column = columns[f"f{index}"]
+        absent: Any = np.nan if kind == "numeric" else None
+        values[name] = np.where(np.ma.getmaskarray(column), absent, np.ma.getdata(column))
+    return Rows(columns["user"], columns["item"], columns["time_ms"], values)
