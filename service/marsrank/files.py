@@ -1,5 +1,6 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Files that several processes use."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a hidden path to write to, and moves it into place when the block ends well."""
+    """Yields a hidden path to write to, and moves it into place when the block ends well: all of it or nothing."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.getpid()}-{path.name}")
     try:
@@ -18,3 +19,18 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Holds a lock file. Without `wait`, raises BlockingIOError if another process has it."""
+    with path.open("a+b") as file:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+def make_private_folder(folder: Path) -> None:
+    """Makes a temporary folder again after a cleaner has removed it. By then anyone could have taken its name."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.lstat().st_uid != os.geteuid():
+        raise PermissionError(f"{folder} now belongs to another user")

@@ -58,8 +58,8 @@ def rollback(models: Models = DEFAULT_MODELS) -> None:
             hint = "; `marsrank models canary off` ends the canary" if pointer.canary else ""
             raise MarsrankError(f"no version was active before {pointer.active}{hint}")
         pointer.active = _verified(models, pointer.previous.pop())
-        pointer.relieve(pointer.canary)
-        pointer.relieve(pointer.active)
+        pointer.end_trial(pointer.canary)
+        pointer.end_trial(pointer.active)
     echo(f"{pointer.active} is active")
 
 
@@ -87,7 +87,7 @@ def _assign(models: Path, version: str, role: str, **more: float) -> str | None:
     with Versions(models).editing() as pointer:
         if chosen == pointer.active:
             raise MarsrankError(f"{chosen} is the active version, so it cannot be the {role}")
-        pointer.relieve(chosen)
+        pointer.end_trial(chosen)
         for name, value in {role: chosen, **more}.items():
             setattr(pointer, name, value)
     return chosen

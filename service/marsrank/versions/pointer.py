@@ -1,6 +1,5 @@
 """A folder of model versions, and the pointer that says which of them serve."""
 
-import fcntl
 import re
 import shutil
 import tempfile
@@ -11,9 +10,10 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from marsrank.errors import MarsrankError, describe
-from marsrank.files import replacing
+from marsrank.files import locked, replacing
 
 POINTER = "active.json"
+LOCK = ".lock"
 
 
 class Pointer(BaseModel):
@@ -22,6 +22,7 @@ class Pointer(BaseModel):
     canary: str | None = None
     canary_share: float = Field(0.0, ge=0, le=1)
     shadow: str | None = None
+    last_number: int = 0  # the highest that a version has had, so that a deleted one's name is never used again
 
     @property
     def serving(self) -> list[str]:
@@ -31,10 +32,10 @@ class Pointer(BaseModel):
         if version != self.active:
             self.previous.append(self.active)
         self.active = version
-        self.relieve(version)
+        self.end_trial(version)
 
-    def relieve(self, version: str | None) -> None:
-        """A version has one role at a time."""
+    def end_trial(self, version: str | None) -> None:
+        """Takes the role of canary or shadow from a version."""
         if self.canary == version:
             self.canary, self.canary_share = None, 0.0
         if self.shadow == version:
@@ -47,8 +48,8 @@ class Versions:
 
     def names(self) -> list[str]:
         """Oldest first."""
-        found = [path.name for path in self.folder.glob("v*") if re.fullmatch(r"v[0-9]+", path.name)]
-        return sorted(found, key=lambda name: int(name[1:]))
+        found = [path.name for path in self.folder.glob("v*") if _number(path.name)]
+        return sorted(found, key=_number)
 
     def path(self, version: str) -> Path:
         """The folder of a version, of `latest` or of `active`."""
@@ -77,11 +78,10 @@ class Versions:
         """Swaps in the changed pointer at the end of the block. With no pointer yet, `first` becomes active."""
         if not self.names():
             raise self._empty()
-        with self._locked():
-            pointer = Pointer(active=first) if first and not (self.folder / POINTER).exists() else self.pointer()
+        with locked(self.folder / LOCK):
+            pointer = self._pointer_or_new(first)
             yield pointer
-            with replacing(self.folder / POINTER) as partial:
-                partial.write_text(pointer.model_dump_json(indent=1), encoding="utf-8")
+            self._write(pointer)
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -95,18 +95,36 @@ class Versions:
             shutil.rmtree(folder, ignore_errors=True)
 
     def add(self, staged: Path) -> str:
-        with self._locked():
-            names = self.names()
-            version = f"v{int(names[-1][1:]) + 1 if names else 1}"
+        """Gives a staged version the next number. It becomes active only if no other version is."""
+        with locked(self.folder / LOCK):
+            try:
+                pointer = self.pointer()
+            except MarsrankError:  # the version must not be lost to a missing or damaged pointer
+                pointer = None
+            version = f"v{self._last_number(pointer) + 1}"
             staged.rename(self.folder / version)
-        with self.editing(first=version):
-            return version
+            pointer = self._pointer_or_new(version)
+            if pointer.active not in self.names():
+                pointer.active = version
+            self._write(pointer)
+        return version
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with (self.folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _pointer_or_new(self, first: str | None) -> Pointer:
+        return Pointer(active=first) if first and not (self.folder / POINTER).exists() else self.pointer()
+
+    def _last_number(self, pointer: Pointer | None) -> int:
+        named = [*pointer.serving, *pointer.previous] if pointer else []
+        return max([pointer.last_number if pointer else 0, *map(_number, [*self.names(), *named])])
+
+    def _write(self, pointer: Pointer) -> None:
+        pointer.last_number = self._last_number(pointer)
+        with replacing(self.folder / POINTER) as partial:
+            partial.write_text(pointer.model_dump_json(indent=1), encoding="utf-8")
 
     def _empty(self) -> MarsrankError:
         return MarsrankError(f"{self.folder} holds no model; `marsrank train EVENTS --out {self.folder}` makes one")
+
+
+def _number(name: str) -> int:
+    """0 for a name that is not a version's."""
+    return int(name[1:]) if re.fullmatch(r"v[0-9]+", name) else 0
