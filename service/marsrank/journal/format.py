@@ -7,7 +7,7 @@ import hashlib
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,16 +21,22 @@ from marsrank.ranker.routes import Route
 HEADER = b"marsrank journal 2\n"
 READABLE_HEADERS = (b"marsrank journal 1\n", HEADER)
 SUFFIX = ".journal"
+LENGTH_BYTES = 4
 
 PackedArray = tuple[str, tuple[int, ...], bytes]  # dtype, shape, data
 
 
-class ScoredRecord(Struct, tag="scored", array_like=True):
+class ScoredHead(Struct, tag="scored", array_like=True):
+    """The start of a ScoredRecord, which is much quicker to read than all of it."""
+
     request_id: str
     version: str
     is_shadow: bool
     route: Route
     user_id: str | None
+
+
+class ScoredRecord(ScoredHead):
     t_now_ms: int
     history: list[Event]  # what the model read, oldest first
     items: list[str]
@@ -95,12 +101,26 @@ def unpack_array(packed: PackedArray) -> NDArray[Any]:
 
 def frame(record: Record) -> bytes:
     body = msgspec.msgpack.encode(record)
-    return len(body).to_bytes(4) + body
+    return len(body).to_bytes(LENGTH_BYTES) + body
 
 
 def journal_files(folder: Path) -> list[Path]:
     """Oldest first. Subfolders count too, so that the journals of several replicas can be gathered in one."""
-    return sorted(folder.rglob(f"*{SUFFIX}"), key=lambda path: path.name)
+    return sorted(folder.rglob(f"[!.]*{SUFFIX}"), key=lambda path: path.name)
+
+
+def read_header(file: BinaryIO, path: Path) -> bytes:
+    header = file.readline(64)
+    # A writer that was killed, or a full disk, can leave part of a header.
+    if not any(known.startswith(header) for known in READABLE_HEADERS):
+        raise MarsrankError(f"{path} starts with {header!r}, and this marsrank reads {HEADER!r}: upgrade it")
+    return header
+
+
+def read_bodies(file: BinaryIO) -> Iterator[bytes]:
+    """Ends before a record that is cut short: it is still being written, or its writer was killed."""
+    while (size := int.from_bytes(file.read(LENGTH_BYTES))) and len(body := file.read(size)) == size:
+        yield body
 
 
 def read_journal(folder: Path) -> Iterator[Record]:
@@ -112,10 +132,8 @@ def read_journal(folder: Path) -> Iterator[Record]:
             file = io.BytesIO(path.read_bytes())
         except FileNotFoundError:
             continue  # the service has just rotated it away
-        if (header := file.readline(64)) not in READABLE_HEADERS and not HEADER.startswith(header):
-            raise MarsrankError(f"{path} starts with {header!r}, and this marsrank reads {HEADER!r}: upgrade it")
-        # A last record that is cut short is still being written, or its writer was killed.
-        while (size := int.from_bytes(file.read(4))) and len(body := file.read(size)) == size:
+        read_header(file, path)
+        for body in read_bodies(file):
             try:
                 yield decoder.decode(body)
             except msgspec.DecodeError as error:

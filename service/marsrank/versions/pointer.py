@@ -95,7 +95,7 @@ class Versions:
             shutil.rmtree(folder, ignore_errors=True)
 
     def add(self, staged: Path) -> str:
-        """Gives a staged version the next number. It becomes active only if no other version is."""
+        """Gives a staged version the next number. It becomes active only if it is the folder's only one."""
         with locked(self.folder / LOCK):
             try:
                 pointer = self.pointer()
@@ -104,7 +104,7 @@ class Versions:
             version = f"v{self._last_number(pointer) + 1}"
             staged.rename(self.folder / version)
             pointer = self._pointer_or_new(version)
-            if pointer.active not in self.names():
+            if self.names() == [version]:
                 pointer.active = version
             self._write(pointer)
         return version
