@@ -11,10 +11,10 @@ from marsrank.monitoring import drift, window
 from marsrank.monitoring.drift import FeedState, Rule, drift_report
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.ranker.history import History
-from marsrank.ranker.model import Model
-from marsrank.ranker.preparing import ScoreInput
 from marsrank.ranker.query import Query
 from marsrank.ranker.trend import RATES
+from marsrank.versions.bundle import read_card
+from marsrank.versions.loading import load_ranker
 from tests.redis_servers import wait_until
 from tests.running import RunningService
 from tests.shops import DAY, END, event, generate, publish
@@ -25,7 +25,8 @@ SHOP = {"users": 5000, "days": 365}
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return Model.standalone(publish(generate(**SHOP), tmp_path_factory.mktemp("drift"), epochs=1, final_epochs=1))
+    folder = publish(generate(**SHOP), tmp_path_factory.mktemp("drift"), epochs=1, final_epochs=1)
+    return SimpleNamespace(ranker=load_ranker(folder), card=read_card(folder))
 
 
 def visits(model, new_items=0.0, **knobs):
@@ -36,10 +37,9 @@ def visits(model, new_items=0.0, **knobs):
         past, at_ms = histories.setdefault(row["user_id"], []), row["timestamp"] * 1000
         if row["timestamp"] > END - 36 * DAY:
             items = [f"{'new' if random.random() < new_items else 'i'}{n}" for n in random.integers(240, size=6)]
-            case = ScoreInput(Query(None, items, at_ms), History.of(past))
-            [one] = model.prepare(model.route_of(case.history), [case])
-            [outputs] = model.run([one])
-            observed.append((one.route, len(past), one.idle_days, one.unknown_candidates / 6, outputs, at_ms))
+            [one] = model.ranker.answer([Query(None, items, at_ms, history=History.of(past))])
+            signals = len(one.unknown_candidates) / 6, one.scores.item(0), one.rates, one.mixing
+            observed.append((one.route, len(past), one.idle_days, *signals, at_ms))
         past.append((at_ms, row["item_id"], ""))
     return observed
 

@@ -14,12 +14,11 @@ from marsrank.events import DAY_MS
 from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.history import History
 from marsrank.ranker.messages import BadRequestError
-from marsrank.ranker.model import Model
-from marsrank.ranker.preparing import ScoreInput
 from marsrank.ranker.query import Query
-from marsrank.server.admission import AdmissionControl
-from marsrank.server.batching import BATCH_ROWS, MOST_PADDING, Batcher
-from marsrank.versions.graph import ALPHA, LAMBDA, SCORES
+from marsrank.ranker.ranker import BATCH_ROWS, MOST_PADDING
+from marsrank.server.admission import AdmissionControl, work_of
+from marsrank.server.batching import Batcher
+from marsrank.versions.loading import load_ranker
 from marsrank_train.generated.shop import GeneratedLog
 from tests.running import RunningService
 from tests.shops import END, generate, publish
@@ -29,7 +28,7 @@ FEATURES = {"item": {"price": "numeric"}, "user": {"group": "categorical"}, "con
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
+def rankers(tmp_path_factory):
     """One with actions and every kind of declared feature, and one with neither."""
     plain, folder = generate(users=150, items=48, days=200, gap_days=1), tmp_path_factory.mktemp("batching")
     events = [
@@ -39,10 +38,10 @@ def models(tmp_path_factory):
     quick = {"epochs": 1, "final_epochs": 0}
     rich = {"sparse_model": "din+mars", "dense_model": "sasrec+mars", "features": FEATURES}
     versions = publish(GeneratedLog(events, plain.items), folder, **quick, **rich), publish(plain, folder, **quick)
-    return [Model.standalone(version) for version in versions]
+    return [load_ranker(version) for version in versions]
 
 
-def any_case(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 90, 300, 600)):
+def any_query(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 90, 300, 600)):
     def item():
         return f"i{chance.randrange(48)}" if chance.random() < 0.9 else f"new{chance.randrange(3)}"
 
@@ -59,67 +58,86 @@ def any_case(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 
         (now_ms - chance.randrange(99 * DAY_MS), item(), chance.choice(["view", "buy"]))
         for _ in range(chance.choice(events))
     ]
-    return ScoreInput(query, History.of(past))
+    query.history = History.of(past)
+    return query
 
 
 def together(jobs, cancelled=None, still_reading=0):
     async def run():
-        pacer = AdmissionControl(1000)
-        batcher = Batcher(pacer, Monitor(Path(folder), 60))
-        for _, case in jobs:
-            pacer.admit(len(case.query.items))
-        for _ in range(still_reading):
-            pacer.admit(1)
-        tasks = [asyncio.create_task(batcher.score(*job)) for job in jobs]
+        admission = AdmissionControl(1000)
+        batcher = Batcher(admission, Monitor(Path(folder), 60))
+        for _ in range(len(jobs) + still_reading):
+            admission.admit(1)
+        futures = [batcher.answer(*job) for job in jobs]
         if cancelled is not None:
-            asyncio.get_running_loop().call_soon(tasks[cancelled].cancel)
-        return await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 60)
+            futures[cancelled].cancel()
+        return await asyncio.wait_for(asyncio.gather(*futures, return_exceptions=True), 60)
 
     with tempfile.TemporaryDirectory() as folder:
         return asyncio.run(run())
 
 
-def assert_as_alone(job, result):
-    (model, case), (shared, outputs) = job, result
-    [alone] = model.prepare(model.route_of(case.history), [case])
-    [expected] = model.run([alone])
-    assert outputs.keys() == expected.keys()
-    for name in outputs.keys() & {SCORES, LAMBDA, ALPHA}:
-        np.testing.assert_allclose(outputs[name], expected[name], rtol=1e-4, atol=1e-6, strict=True)
-    for field in ("route", "events", "idle_days", "missing_features"):
-        assert getattr(shared, field) == getattr(alone, field)
-    read = case.history.items[::-1][:50] + case.query.items
-    assert list(shared.unknown_items) == list(dict.fromkeys(item for item in read if item.startswith("new")))
-    assert shared.unknown_candidates == sum(item.startswith("new") for item in case.query.items)
-    # The journal keeps these. Keys only have to tell one request's items apart, and are left out of it.
-    for name, array in alone.inputs().items():
-        if name != "item_keys":
-            np.testing.assert_array_equal(shared.inputs()[name], array, strict=True)
+def assert_as_alone(job, shared):
+    ranker, query = job
+    [alone] = ranker.answer([query])
+    for name in ("scores", "rates", "mixing"):
+        if (expected := getattr(alone, name)) is None:
+            assert getattr(shared, name) is None
+        else:
+            np.testing.assert_allclose(getattr(shared, name), expected, rtol=1e-4, atol=1e-6, strict=True)
+    for name in ("route", "events_read", "idle_days", "missing_features"):
+        assert getattr(shared, name) == getattr(alone, name)
+    read = query.history.items[::-1][: ranker.model.vocabulary.model_events] + query.items
+    assert shared.unknown_items == list(dict.fromkeys(item for item in read if item.startswith("new")))
+    assert shared.unknown_candidates == [item for item in query.items if item.startswith("new")]
+    journalled = shared.served_inputs()
+    for name, array in alone.served_inputs().items():
+        np.testing.assert_allclose(journalled[name], array, rtol=1e-4, atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_requests_of_every_size_route_and_version_score_as_they_do_alone(models, seed):
+def test_requests_of_every_size_route_and_version_score_as_they_do_alone(rankers, seed):
     chance = random.Random(seed)
-    jobs = [(chance.choice(models), any_case(chance)) for _ in range(80)]
+    jobs = [(chance.choice(rankers), any_query(chance)) for _ in range(80)]
+    runs = sum(ranker.runs for ranker in rankers)
     results = together(jobs)
-    assert len({id(prepared.batch) for prepared, _ in results}) < 50
+    assert sum(ranker.runs for ranker in rankers) - runs < 50
     for job, result in zip(jobs, results, strict=True):
         assert_as_alone(job, result)
 
 
-def test_a_run_is_bounded_and_a_small_request_is_not_padded_to_a_large_one(models):
-    chance = random.Random(0)
-    jobs = [(models[1], any_case(chance, events=[50], candidates=[3, 500])) for _ in range(200)]
-    for prepared, _ in together(jobs):
-        users, rows = prepared.batch["item_ids"].shape
-        assert users * rows <= BATCH_ROWS
-        assert rows <= 50 + prepared.candidates + MOST_PADDING
+def test_a_run_is_bounded_and_a_small_request_is_not_padded_to_a_large_one(rankers, monkeypatch):
+    chance, ranker, batches = random.Random(0), rankers[1], []
+    encode_users = ranker.model.encode
+    monkeypatch.setattr(
+        ranker.model, "encode", lambda route, batch: batches.append(batch) or encode_users(route, batch)
+    )
+    ranker.answer([any_query(chance, events=[50], candidates=[3, 500]) for _ in range(200)])
+    assert 2 < len(batches) < 40
+    for batch in batches:
+        assert batch.event_rows.size + batch.item_rows.size <= BATCH_ROWS
+        assert batch.item_rows.shape[1] <= min(len(query.items) for query in batch.queries) + MOST_PADDING
 
 
-def test_a_bad_request_fails_alone_and_a_caller_who_leaves_harms_nobody(models):
+def test_small_requests_pass_a_large_one():
+    admission, finished = AdmissionControl(500), []
+
+    async def request(candidates):
+        if turn := admission.turn(work_of(Query(None, ["i1"] * candidates, NOW_MS))):
+            await turn
+        finished.append(candidates)
+
+    async def race():
+        await asyncio.gather(request(10_000), *(request(20) for _ in range(8)))
+
+    asyncio.run(race())
+    assert finished == [*[20] * 8, 10_000]
+
+
+def test_a_bad_request_fails_alone_and_a_caller_who_leaves_harms_nobody(rankers):
     chance = random.Random(0)
-    jobs = [(models[0], any_case(chance, events=[3, 7], candidates=[20])) for _ in range(6)]
-    jobs[1][1].query.context = {"hour": "noon"}
+    jobs = [(rankers[0], any_query(chance, events=[3, 7], candidates=[20])) for _ in range(6)]
+    jobs[1][1].context = {"hour": "noon"}
     results = together(jobs, cancelled=2)
     assert isinstance(results[1], BadRequestError) and results[1].field == "context.hour"
     assert isinstance(results[2], asyncio.CancelledError)
@@ -127,15 +145,15 @@ def test_a_bad_request_fails_alone_and_a_caller_who_leaves_harms_nobody(models):
         assert_as_alone(jobs[number], results[number])
 
 
-def test_a_request_whose_history_never_comes_holds_up_no_other(models):
-    job = models[1], any_case(random.Random(0), candidates=[20])
+def test_a_request_whose_history_never_comes_holds_up_no_other(rankers):
+    job = rankers[1], any_query(random.Random(0), candidates=[20])
     assert_as_alone(job, together([job], still_reading=1)[0])
 
 
-def test_an_unknown_candidate_is_a_repeat_only_of_itself(models):
+def test_an_unknown_candidate_is_a_repeat_only_of_itself(rankers):
     history = History.of([(NOW_MS - DAY_MS, "new0", "")])
-    [(_, outputs)] = together([(models[1], ScoreInput(Query(None, ["new0", "new1", "new2"], NOW_MS), history))])
-    repeated, other, another = outputs[SCORES]
+    [result] = rankers[1].answer([Query(None, ["new0", "new1", "new2"], NOW_MS, history=history)])
+    repeated, other, another = result.scores
     assert other == pytest.approx(another, abs=1e-7)
     assert abs(repeated - other) > 1e-5
 

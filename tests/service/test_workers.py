@@ -83,20 +83,3 @@ def test_a_queue_that_has_overflowed_stays_short_for_a_while(monkeypatch):
     assert taken() == pytest.approx(burst / 8, abs=1)
     clock.monotonic = lambda: 111.0
     assert taken() == burst
-
-
-def test_small_jobs_pass_a_large_one():
-    finished = []
-
-    async def job(pacer, name, parts):
-        for _ in range(parts):
-            if turn := admission.turn(512, last_in_line=parts > 1):
-                await turn
-        finished.append(name)
-
-    async def race():
-        pacer = AdmissionControl(500)
-        await asyncio.gather(job(pacer, "large", 10), *(job(pacer, "small", 1) for _ in range(8)))
-
-    asyncio.run(race())
-    assert finished == [*["small"] * 8, "large"]

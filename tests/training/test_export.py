@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from marsrank.errors import MarsrankError
-from marsrank.ranker.model import Model
 from marsrank.versions.bundle import read_bundle, read_card
+from marsrank.versions.loading import load_ranker
 from marsrank_train.models import encoders
 from marsrank_train.models.dnn import Dnn
 from marsrank_train.models.layers import Interest
@@ -39,7 +39,7 @@ def test_a_frozen_axis_fails_the_export_and_leaves_no_version(log, tmp_path, mon
 
 def test_batches_of_one_and_a_history_of_one(tmp_path):
     folder = publish(generate(users=20), tmp_path, **QUICK, batch_size=1, model_events=1)
-    assert Model.standalone(folder).card.featuriser.model_events == 1
+    assert load_ranker(folder).model.vocabulary.model_events == 1
 
 
 def test_a_large_catalogue_trains_by_rows_and_its_weights_get_a_file_of_their_own(tmp_path, monkeypatch):

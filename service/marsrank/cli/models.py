@@ -94,7 +94,7 @@ def _assign(models: Path, version: str, role: str, **more: float) -> str | None:
 
 
 def _verified(models: Path, version: str) -> str:
-    from marsrank.ranker.model import Model
+    from marsrank.versions.loading import load_ranker
     from marsrank.versions.pointer import Versions
 
-    return Model.standalone(Versions(models).path(version)).version
+    return load_ranker(Versions(models).path(version)).model.version

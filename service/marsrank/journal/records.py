@@ -2,39 +2,37 @@
 
 from collections.abc import Mapping
 
-from marsrank.arrays import Floats
 from marsrank.events import Event
 from marsrank.journal.format import EventsRecord, ScoredRecord, pack_array
 from marsrank.ranker.features import value_text
-from marsrank.ranker.history import History
 from marsrank.ranker.messages import NewEvent
-from marsrank.ranker.preparing import Prepared
-from marsrank.ranker.query import Query
+from marsrank.ranker.result import Result
 
 
 def scored_record(
-    request_id: str,
-    version: str,
-    query: Query,
-    history: History,
-    prepared: Prepared,
-    scores: Floats,
-    is_shadow: bool = False,
+    result: Result, version: str, is_shadow: bool, request_id: str, trace_id: str | None, arrived_ms: int
 ) -> ScoredRecord:
+    query, history = result.query, result.query.history
+    is_similar = query.kind == "similar"
     return ScoredRecord(
         request_id=request_id,
         version=version,
         is_shadow=is_shadow,
-        route=prepared.route,
+        route=result.route,
         user_id=query.user_id,
         t_now_ms=query.t_now_ms,
-        history=history[len(history) - prepared.events :].events(),
-        items=query.items,
-        item_features=[as_text(features) for features in query.item_features or []],
+        history=history[len(history) - result.events_read :].events(),
+        items=result.scored_items,
+        item_features=[] if is_similar else [as_text(features) for features in query.item_features or []],
         user_features=as_text(query.user_features),
         context=as_text(query.context),
-        inputs={name: pack_array(array) for name, array in prepared.inputs().items() if name != "item_keys"},
-        scores=pack_array(scores),
+        inputs={name: pack_array(array) for name, array in result.served_inputs().items()},
+        scores=pack_array(result.model_scores),
+        kind=query.kind,
+        trace_id=trace_id,
+        arrived_ms=arrived_ms,
+        anchors=query.items if is_similar else [],
+        skipped=history.skipped.events() if history.skipped else [],
     )
 
 

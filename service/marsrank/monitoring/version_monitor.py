@@ -11,7 +11,7 @@ from marsrank.monitoring.tally import Tally
 from marsrank.monitoring.window import Window
 from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route
 from marsrank.versions.card import ModelCard
-from marsrank.versions.graph import ALPHA, LAMBDA, SCORES
+from marsrank.versions.graph import ALPHA, LAMBDA
 from marsrank.versions.reference import BINS
 
 LATENCY_EDGES_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
@@ -36,7 +36,6 @@ class VersionMonitor:
         self.window = Window(folder, f"drift-{version}", (len(self.distributions) + 1) * BINS, window_s)
         self.newest_t_now = Tally(folder, f"clock-{version}", (1,))
         self._pending: dict[Route, list[tuple[Any, ...]]] = {route: [] for route in ROUTES}
-        self._served = 0
 
         # One more, last, takes the values that training gave no reference for.
         self._edges = np.full((len(self.distributions) + 1, BINS - 1), np.inf)
@@ -62,27 +61,16 @@ class VersionMonitor:
         route: Route,
         history_length: int,
         idle_days: float,
-        unknown_share: float,
-        outputs: dict[str, Any],
+        unknown_share: float | None,
+        score: float | None,
+        rates: Floats | None,
+        mixing: Floats | None,
         t_now_ms: int,
         in_window: bool,
     ) -> None:
-        # One score a request keeps the samples independent; a moving position keeps them fair.
-        self._served += 1
-        score = outputs[SCORES].item(self._served * 7919 % len(outputs[SCORES]))
         pending = self._pending[route]
-        pending.append(
-            (
-                history_length,
-                idle_days,
-                unknown_share,
-                score,
-                t_now_ms,
-                in_window,
-                outputs.get(LAMBDA),
-                outputs.get(ALPHA),
-            )
-        )
+        in_window &= score is not None
+        pending.append((history_length, idle_days, unknown_share, score, t_now_ms, in_window, rates, mixing))
         if len(pending) >= FLUSH_AT:
             self._flush(route)
 
@@ -96,7 +84,7 @@ class VersionMonitor:
         self._pending[route] = []
         length, idle_days, unknown_share, score, t_now_ms, in_window = np.array(plain, np.float64)
         tier, live = np.searchsorted(TIER_STARTS, length, side="right") - 1, in_window > 0
-        mars = {} if rates[0] is None else {LAMBDA: np.concatenate(rates), ALPHA: np.concatenate(mixing)}
+        mars = {} if rates[0] is None else {LAMBDA: np.array(rates), ALPHA: np.array(mixing)}
         for kind, (signal, values) in enumerate(mars.items()):
             rows = self.mars.own[ROUTES.index(route), kind]
             where = tier[:, None], np.arange(values.shape[1])

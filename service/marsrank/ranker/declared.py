@@ -1,62 +1,97 @@
-"""The values that requests give for declared features."""
+"""The values that queries give for declared features.
 
+Undeclared names are passed over, so that callers can send a feature before the version that reads it serves.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from marsrank.ranker.features import CATEGORY, Encoded, FeatureGroup, number_or_none
-from marsrank.ranker.featuriser import Featuriser
+import numpy as np
+
+from marsrank.arrays import Flags, Ints
+from marsrank.ranker.features import Encoded, Feature, FeatureGroup, number_or_none
+from marsrank.ranker.item_features import ItemFeatures
+from marsrank.ranker.kernels import kernel
 from marsrank.ranker.messages import BadRequestError
 from marsrank.ranker.query import Query, Record
 
 
-class Declared(NamedTuple):
-    user: Encoded | None
-    context: Encoded | None
-    missing: list[list[str] | None]  # for each query, the features that had no value
+class Overrides(NamedTuple):
+    """The candidates that have values of their own, at `rows[users, places]`."""
+
+    users: Ints
+    places: Ints
+    features: Encoded  # all of each one's features, with its own values laid over the catalogue's
 
 
-def declared_features(featuriser: Featuriser, queries: list[Query], items: Encoded, length: int) -> Declared:
-    """Also lays the candidates' own values over `items`, in which they follow `length` events."""
+def encode_records(group: FeatureGroup, records: Sequence[Record | None], field: str) -> Encoded:
+    return group.encode(_columns(group, [record or {} for record in records], field), len(records))
 
-    def candidates_of(user: int) -> Encoded:
-        return Encoded(*(part[user, length : length + len(queries[user].items)] for part in items))
 
+def overrides_of(queries: Sequence[Query], rows: Ints, items: ItemFeatures) -> Overrides | None:
+    users: list[int] = []
+    places: list[int] = []
+    columns: dict[str, list[Any]] = {}
     for user, query in enumerate(queries):
         if query.item_features:
-            values = _columns(featuriser.item, query.item_features, "items[{}].features")
-            featuriser.item.overlay(candidates_of(user), values)
-    if not featuriser.declares_features:
-        return Declared(None, None, [None] * len(queries))
-
-    users = _columns(featuriser.user, [query.user_features or {} for query in queries], "user_features")
-    contexts = _columns(featuriser.context, [query.context or {} for query in queries], "context")
-    missing: list[list[str] | None] = [
-        [name for name, column in (users | contexts).items() if column[user] is None]
-        + _missing(featuriser.item, candidates_of(user))
-        for user in range(len(queries))
-    ]
-    encoded = featuriser.user.encode(users, len(queries)), featuriser.context.encode(contexts, len(queries))
-    of_user, of_context = (Encoded(one.tokens[:, None], one.numbers[:, None]) for one in encoded)
-    return Declared(of_user, of_context, missing)
+            own = _columns(items.group, query.item_features, "items[{}].features")
+            given = [
+                place for place, values in enumerate(zip(*own.values(), strict=True)) if any(map(_is_given, values))
+            ]
+            users += [user] * len(given)
+            places += given
+            for name, column in own.items():
+                columns.setdefault(name, []).extend(map(column.__getitem__, given))
+    if not users:
+        return None
+    features = items.take(rows[users, places])
+    items.group.overlay(features, columns)
+    return Overrides(np.array(users), np.array(places), features)
 
 
-def _missing(scope: FeatureGroup, candidates: Encoded) -> list[str]:
+def missing_features(
+    queries: Sequence[Query],
+    user: Sequence[Feature],
+    context: Sequence[Feature],
+    items: ItemFeatures,
+    rows: Ints,
+    overrides: Overrides | None,
+) -> list[list[str]]:
+    """For each query, the declared features that it, or one of its candidates, has no value for."""
+    if overrides:
+        rows = rows.copy()
+        rows[overrides.users, overrides.places] = 0
+    lacking = _any_in_rows(items.missing, rows)
+    if overrides:
+        np.logical_or.at(lacking, overrides.users, items.missing_in(overrides.features))
     return [
-        feature.name
-        for feature, where, absent in scope.places
-        if (
-            not candidates.numbers[:, where.start + 1].all()
-            if feature.kind == "numeric"
-            else feature.name != CATEGORY and absent in candidates.tokens[:, where.start]
-        )
+        [feature.name for feature in user if (query.user_features or {}).get(feature.key) is None]
+        + [feature.name for feature in context if (query.context or {}).get(feature.key) is None]
+        + [place.feature.name for place, lacks in zip(items.expected, flags, strict=True) if lacks]
+        for query, flags in zip(queries, lacking.tolist(), strict=True)
     ]
 
 
-def _columns(scope: FeatureGroup, records: list[Record], field: str) -> dict[str, list[Any]]:
-    """Undeclared names are passed over, so that callers can send a feature before the version that reads it serves."""
-    columns = {feature.name: [record.get(feature.name) for record in records] for feature in scope.features}
-    for feature in scope.features:
+def _is_given(value: object) -> bool:
+    return value is not None
+
+
+def _columns(group: FeatureGroup, records: Sequence[Record], field: str) -> dict[str, list[Any]]:
+    columns = {feature.key: [record.get(feature.key) for record in records] for feature in group.features}
+    for feature in group.features:
         if feature.kind == "numeric":
-            for index, value in enumerate(columns[feature.name]):
+            for index, value in enumerate(columns[feature.key]):
                 if value is not None and number_or_none(value) is None:
                     raise BadRequestError(f"{field.format(index)}.{feature.name}", f"{value!r} is not a number")
     return columns
+
+
+@kernel
+def _any_in_rows(flags: Flags, rows: Ints) -> Flags:
+    found = np.zeros((len(rows), flags.shape[1]), np.bool_)
+    for user in range(len(rows)):
+        for row in rows[user]:
+            if row:
+                for column in range(flags.shape[1]):
+                    found[user, column] |= flags[max(row, 0), column]
+    return found

@@ -13,6 +13,10 @@ MAX_VALUE_LENGTH = 4096
 MAX_BASKET = 1000
 MAX_TOP_K = 10_000
 DEFAULT_TOP_K = 10
+MAX_EXCLUDED = 10_000
+MAX_CONDITIONS = 32
+MAX_ACTIONS = 64
+MAX_BOOSTS = 20
 
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Id = Annotated[Text | int, Meta(description="Any text of 1 to 256 characters. An integer means its decimal string.")]
@@ -24,6 +28,7 @@ Action = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
 Position = Annotated[int, Meta(ge=0, le=1_000_000)]
 Count = Annotated[int, Meta(ge=1)]
 TopK = Annotated[Annotated[int, Meta(ge=1, le=MAX_TOP_K)] | None, Meta(description="How many items to return.")]
+Filter = Annotated[dict[str, Any], Meta(max_length=MAX_CONDITIONS)]
 Value = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | bool | None
 Values = Annotated[dict[Text, Value], Meta(max_length=MAX_FEATURES)]
 
@@ -85,23 +90,34 @@ class ScoreRequest(Request, kw_only=True):
 
 
 class Boost(Message):
-    filter: Annotated[dict[str, Any], Meta(description="The items to boost, written like `filter`.")]
-    factor: Annotated[float, Meta(gt=0, description="Multiplies their scores.")]
+    filter: Annotated[Filter, Meta(description="The items to boost, written like `filter`.")]
+    factor: Annotated[float, Meta(gt=0, le=1e12, description="Multiplies their scores.")]
 
 
 class ListRequest(Request, kw_only=True):
     """The rules of a list."""
 
-    exclude: Annotated[list[Id] | None, Meta(description="Items to leave out.")] = None
+    exclude: Annotated[
+        Annotated[list[Id], Meta(max_length=MAX_EXCLUDED)] | None, Meta(description="Items to leave out.")
+    ] = None
     exclude_seen: Annotated[
-        bool | list[Action] | None,
+        bool | Annotated[list[Action], Meta(max_length=MAX_ACTIONS)] | None,
         Meta(
             description="Leaves out the items of the user's stored history, or only those with one of these actions. "
-            "By default `recommend` and `similar` do so if the training log had next to no repeats, and `rank` does not."
+            "By default `recommend` and `similar` do so if training saw next to no repeats, and `rank` does not."
         ),
     ] = None
-    filter: Annotated[dict[str, Any] | None, Meta(description="Conditions on attributes. All must hold.")] = None
-    boost: Annotated[list[Boost] | None, Meta(description="Factors for the scores of some items.")] = None
+    filter: Annotated[
+        Filter | None,
+        Meta(
+            description="Conditions on attributes, which must all hold: a value, a list of which any will do, "
+            "or an object with `lt`, `lte`, `gt`, `gte` or `not`."
+        ),
+    ] = None
+    boost: Annotated[
+        Annotated[list[Boost], Meta(max_length=MAX_BOOSTS)] | None,
+        Meta(description="Factors for the scores of some items."),
+    ] = None
     max_per_category: Annotated[Count | None, Meta(description="At most so many items of one category.")] = None
 
 
@@ -120,6 +136,9 @@ class SimilarRequest(ListRequest, kw_only=True):
         Meta(min_length=1, max_length=MAX_BASKET, description="A product or a basket. These are never in the list."),
     ]
     top_k: TopK = DEFAULT_TOP_K
+
+
+AnyRequest = ScoreRequest | RankRequest | RecommendRequest | SimilarRequest
 
 
 class EventsRequest(Message):

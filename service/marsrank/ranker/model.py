@@ -1,79 +1,71 @@
-"""A loaded model version: from queries and histories to scores."""
+"""What the ranker asks of a model version, whatever its format. Shapes: B users, L events, N candidates, K rates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
+from numpy.typing import NDArray
 
-from marsrank.arrays import Ints
-from marsrank.errors import MarsrankError
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
-from marsrank.ranker.item_table import ItemTable
-from marsrank.ranker.preparing import Prepared, ScoreInput, prepare
-from marsrank.ranker.query import Query
-from marsrank.ranker.routes import ROUTES, Route, route_for
-from marsrank.versions.bundle import Bundle, graph_path, read_bundle
-from marsrank.versions.graph import SCORES, Graph
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.ranker.batch import Batch, Vocabulary
+from marsrank.ranker.declared import Overrides
+from marsrank.ranker.item_features import ItemFeatures
+from marsrank.ranker.routes import Route
 
-Outputs = dict[str, Any]  # a graph's, for one user
+Inputs = dict[str, NDArray[Any]]
 
 
-@dataclass(frozen=True)
-class Graphs:
-    """A verified version. Opening one touches no shared state, so it can be done on a thread."""
+@dataclass(slots=True)
+class Users:
+    """A batch as a model has read it. A model subclasses this to keep more for `score`."""
 
-    bundle: Bundle
-    by_route: dict[Route, Graph]
+    route: Route
+    event_rows: Ints  # [B, L], newest first, 0 for padding
+    event_weights: Floats  # [B, L], how much each event's links count; 0 for padding
+    ages_days: Floats  # [B, L], as the model saw them
+    interest: Floats | None  # [B, D]; `interest @ item_vectors.T` is the embedding match
+    rates: Floats | None  # [B, K], MARS's λ. Format 1 sets it, and `mixing`, only once it has scored.
+    mixing: Floats | None  # [B, K], MARS's α
 
-    @classmethod
-    def open(cls, folder: Path) -> "Graphs":
-        return cls(read_bundle(folder), {route: Graph(graph_path(folder, route)) for route in ROUTES})
+
+class Scores(NamedTuple):
+    values: Floats  # float32 [B, N]
+    # The graph's inputs for one user and the candidates at some places. The journal calls it later, on its own thread.
+    inputs: Callable[[int, Ints], Inputs]
 
 
-class Model:
-    def __init__(self, graphs: Graphs, catalog: Catalog, rows: Ints, dense_from: int | None = None) -> None:
-        self.version, self.card = graphs.bundle.version, graphs.bundle.card
-        self.graphs, self.dense_from = graphs.by_route, dense_from or self.card.dense_from
-        self.items = ItemTable(graphs.bundle, catalog, rows)
-        self._warm_up(graphs.bundle.items.ids[:20])
+class Attention(NamedTuple):
+    time_weights: Floats | None  # [L], MARS's weight of each event
+    shares: Floats | None  # [N, L], each event's share for each candidate; None if all are equal
 
-    @classmethod
-    def standalone(cls, folder: Path) -> "Model":
-        """With no store behind it: the trend is that of the training log."""
-        graphs, catalog = Graphs.open(folder), Catalog()
-        return cls(graphs, catalog, catalog.add(graphs.bundle.items.ids))
 
-    def route_of(self, history: History) -> Route:
-        return route_for(len(history), self.dense_from)
+class Model(Protocol):
+    version: str
+    dense_from: int
+    trained_until_ms: int
+    repeats: bool  # users of the training log came back to the same items
+    reads_skips: bool  # it needs `History.skipped`
+    architectures: Mapping[Route, str]  # such as "din+mars"
+    vocabulary: Vocabulary
+    item_features: ItemFeatures
+    item_vectors: Floats | None  # [catalogue rows or more, D]
 
-    def prepare(self, route: Route, cases: Sequence[ScoreInput]) -> list[Prepared]:
-        return prepare(self.card.featuriser, self.items, route, cases)
+    def refresh(self, rows: Ints) -> None:
+        """Called with catalogue rows that are new or have changed, once `item_features` has them."""
 
-    def run(self, prepared: list[Prepared]) -> list[Outputs]:
-        """Scores all that was prepared together, in one run of its graph."""
-        outputs = self.graphs[prepared[0].route].run(prepared[0].batch)
-        scores = outputs.pop(SCORES)
-        split = [{SCORES: scores[one.user, : one.candidates]} for one in prepared]
-        for name, values in outputs.items():
-            for own, row in zip(split, values, strict=True):
-                own[name] = row
-        return split
+    def known(self, rows: Ints) -> Flags:
+        """Whether training saw each item. Row 0 and negative rows are unknown."""
 
-    def run_one(self, prepared: Prepared, candidates: Ints, explain: bool = False) -> Outputs:
-        """Scores the candidates at these positions."""
-        outputs = self.graphs[prepared.route].run(prepared.inputs(candidates), explain)
-        return {name: values[0] for name, values in outputs.items()}
+    def encode(self, route: Route, batch: Batch) -> Users: ...
 
-    def _warm_up(self, items: list[str]) -> None:
-        now_ms = self.card.trained_until_ms
-        for route in ROUTES:
-            history = History.of([] if route == "cold" else [(now_ms - 1, item, "") for item in items])
-            try:
-                [outputs] = self.run(self.prepare(route, [ScoreInput(Query(None, items, now_ms), history)]))
-            except Exception as error:  # ONNX Runtime's errors share no other base class
-                raise MarsrankError(f"the {route} graph of {self.version} does not run: {error}") from None
-            if outputs[SCORES].shape != (len(items),) or not np.isfinite(outputs[SCORES]).all():
-                raise MarsrankError(f"the {route} graph of {self.version} gives scores that are not numbers")
+    def score(self, users: Any, rows: Ints, overrides: Overrides | None = None) -> Scores:
+        """`rows` is int32 [B, N], padded with 0. Each id that the catalogue lacks has a negative row of its own."""
+
+    def attention(self, users: Any, rows: Ints, overrides: Overrides | None = None) -> Attention:
+        """For a batch of one user."""
+
+    def replay(self, users: Any, rows: Ints, served: Inputs) -> tuple[bool, Floats]:
+        """Scores one journalled request, taking from `served` only what came from the live catalogue.
+
+        Gives whether the other inputs came out as they were served, and the scores [N].
+        """

@@ -1,20 +1,40 @@
 """Checks a request's meaning, and puts it in the form that scoring uses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from marsrank.events import AHEAD, CLOCK_SLACK_MS, MAX_ID_LENGTH, Event, parse_time_ms
+from marsrank.ranker.features import by_feature_name
 from marsrank.ranker.history import History
-from marsrank.ranker.messages import BadRequestError, Candidate, ListRequest, PastEvent, ScoreRequest
+from marsrank.ranker.messages import (
+    DEFAULT_TOP_K,
+    AnyRequest,
+    BadRequestError,
+    Candidate,
+    ListRequest,
+    PastEvent,
+    RankRequest,
+    RecommendRequest,
+    ScoreRequest,
+    SimilarRequest,
+)
 
 Record = dict[str, Any]
 Kind = Literal["score", "rank", "recommend", "similar"]
+KINDS: dict[type, Kind] = {
+    ScoreRequest: "score",
+    RankRequest: "rank",
+    RecommendRequest: "recommend",
+    SimilarRequest: "similar",
+}
 NO_HISTORY = History.of([])
 
 
-@dataclass(slots=True)
-class Query:
+class Query(Struct, gc=False):
+    """Features are under the one spelling of their names, which `by_feature_name` gives."""
+
     user_id: str | None
     items: list[str]  # the candidates; for `similar` the basket; for `recommend` none
     t_now_ms: int
@@ -29,24 +49,55 @@ class Query:
     degraded: bool = False  # the store failed, so the history is empty
 
 
-def to_query(request: ScoreRequest, arrived_ms: int, max_candidates: int) -> Query:
-    check_count("items", request.items, max_candidates)
-    if request.user_id is None and request.history is None:
-        raise BadRequestError("user_id", "is required, unless `history` is given")
-    try:
-        t_now_ms = arrived_ms if request.at is None else parse_time_ms(request.at)
-    except ValueError as error:
-        raise _bad_time("at", request.at, error) from None
-    user_id = None if request.user_id is None else id_text("user_id", request.user_id)
-    query = Query(user_id, cast(list[str], request.items), t_now_ms, None, request.user_features, request.context)
+def to_query(request: AnyRequest, arrived_ms: int, max_candidates: int, max_events: int) -> Query:
+    """The query has the request's own `history`, if any. The caller gives it the stored one otherwise."""
+    kind, user_id = KINDS[type(request)], request.user_id
+    if user_id is None:
+        if request.history is None and kind != "similar":
+            raise BadRequestError("user_id", "is required, unless `history` is given")
+    elif not isinstance(user_id, str):
+        user_id = id_text("user_id", user_id)
+    query = Query(user_id, [], arrived_ms, kind=kind, explain=request.explain)
+    if not isinstance(request, RecommendRequest):
+        check_count("items", request.items, max_candidates)
+        query.items, query.item_features = _candidates(request.items)
+    if not isinstance(request, ScoreRequest):
+        query.rules, query.top_k = request, request.top_k or (None if kind == "rank" else DEFAULT_TOP_K)
+    if request.user_features:
+        query.user_features = by_feature_name(request.user_features)
+    if request.context:
+        query.context = by_feature_name(request.context)
+    if request.at is not None:
+        try:
+            query.t_now_ms = parse_time_ms(request.at)
+        except ValueError as error:
+            raise _bad_time("at", request.at, error) from None
+    if request.history is not None:
+        events = to_events("history", request.history, max(query.t_now_ms, arrived_ms), max_events)
+        set_history(query, request, _inline_history(events, request.history))
+    return query
+
+
+def set_history(query: Query, request: AnyRequest, history: History) -> None:
+    """Without `at` every event counts, even one that is slightly ahead of the clock."""
+    query.history = history if request.at is None else history.before(query.t_now_ms)
+
+
+def _inline_history(events: list[Event], given: list[PastEvent]) -> History:
+    history = History.of(event for event, row in zip(events, given, strict=True) if row.label != 0)
+    history.skipped = History.of(event for event, row in zip(events, given, strict=True) if row.label == 0) or None
+    return history
+
+
+def _candidates(items: list[Any]) -> tuple[list[str], list[Record] | None]:
     try:
         # The quickest test that all are plain strings, as they nearly always are.
-        "".join(query.items)
+        "".join(items)
     except TypeError:
-        candidates = [item if isinstance(item, Candidate) else Candidate(item) for item in request.items]
-        query.items = [id_text(f"items[{index}]", item.item_id) for index, item in enumerate(candidates)]
-        query.item_features = [item.features or {} for item in candidates]
-    return query
+        candidates = [item if isinstance(item, Candidate) else Candidate(item) for item in items]
+        ids = [id_text(f"items[{index}]", item.item_id) for index, item in enumerate(candidates)]
+        return ids, [by_feature_name(item.features or {}) for item in candidates]
+    return items, None
 
 
 def to_events(field: str, events: Sequence[PastEvent], clock_ms: int, limit: int) -> list[Event]:

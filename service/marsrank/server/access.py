@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from starlette.types import Scope
 
-from marsrank.ranker.messages import ScoreRequest
+from marsrank.ranker.messages import Request
 from marsrank.server.replies import RefusalError
 from marsrank.server.settings import Settings
 
@@ -51,7 +51,7 @@ class Guard:
 
 
 def check_read_only(request: object) -> None:
-    if isinstance(request, ScoreRequest) and request.explain and request.history is None:
+    if isinstance(request, Request) and request.explain and request.history is None:
         raise RefusalError(403, "lists the user's stored events, which a read-only key may not see", "explain")
 
 

@@ -4,17 +4,30 @@ import asyncio
 import time
 from collections import deque
 
+from marsrank.ranker.query import Query
+
 # After this much scoring the loop looks at its sockets again, so that refusals and store replies stay quick.
 # With 2 ms, large requests run one at a time on cold caches, and cost a sixth more.
 SLICE_S = 0.008
 # A request costs about as much as this many more candidates. So does a run of a graph, which queued requests share.
 REQUEST_UNITS, RUN_UNITS = 200, 400
+# About how many items are scored for a list that comes from the whole catalogue.
+SHORTLIST_UNITS = 500
+# A job of this size lets the others that are ready go first.
+LARGE_UNITS = 2000
 # Roughly what HTTP and the store add to a request's scoring.
 AROUND_SCORING_S = 0.00013
 # The full queue is for bursts. Once it has overflowed, it is kept short for a while: in a lasting overload, a long one
 # only makes every answer late, and outgrows the CPU's caches.
 SHORT_QUEUE_SHARE = 0.125
 SHORT_QUEUE_FOR_S = 10.0
+
+
+def work_of(query: Query) -> int:
+    """A query's cost, in candidates."""
+    if query.kind in ("score", "rank"):
+        return REQUEST_UNITS + len(query.items)
+    return REQUEST_UNITS + SHORTLIST_UNITS + len(query.items) + 2 * (query.top_k or 0)
 
 
 class AdmissionControl:
@@ -39,24 +52,23 @@ class AdmissionControl:
     def has_queue(self) -> bool:
         return bool(self._waiting)
 
-    def admit(self, candidates: int) -> None:
+    def admit(self, units: int) -> None:
         self.in_flight += 1
-        self._backlog += candidates + REQUEST_UNITS
+        self._backlog += units
 
-    def release(self, candidates: int) -> None:
+    def release(self, units: int) -> None:
         self.in_flight -= 1
-        self._backlog -= candidates + REQUEST_UNITS
+        self._backlog -= units
         if not self._backlog:
             self._spent_s = 0.0
 
-    def measured(self, requests: int, candidates: int, seconds: float) -> None:
-        unit_s = (seconds + requests * AROUND_SCORING_S) / (candidates + requests * REQUEST_UNITS + RUN_UNITS)
+    def measured(self, requests: int, units: int, seconds: float) -> None:
+        unit_s = (seconds + requests * AROUND_SCORING_S) / (units + RUN_UNITS)
         self._unit_s += (unit_s - self._unit_s) * 0.05
 
-    def turn(self, candidates: int, last_in_line: bool = False) -> asyncio.Future[None] | None:
+    def turn(self, units: int) -> asyncio.Future[None] | None:
         """None if the job may run now; otherwise wait for the future."""
-        units = candidates + REQUEST_UNITS
-        if not self._waiting and not last_in_line and self._spent_s < SLICE_S:
+        if units < LARGE_UNITS and self._spent_s < SLICE_S:
             self._spent_s += units * self._unit_s
             return None
         loop = asyncio.get_running_loop()

@@ -14,7 +14,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from marsrank.monitoring.drift import DriftReport
 from marsrank.ranker.messages import BadRequestError
 from marsrank.ranker.query import id_text
-from marsrank.ranker.routes import Route, route_for
+from marsrank.ranker.routes import Route
 from marsrank.server.service import Service
 from marsrank.versions.card import RouteCard, TierMetrics
 
@@ -74,7 +74,7 @@ async def get_user(user_id: str, service: Running) -> User:
     """The stored events, oldest first. A user that the store does not know has none."""
     history = await service.store.history(id_text("user_id", user_id))
     events = [StoredEvent(item_id=item, timestamp=ms / 1000, action=act or None) for ms, item, act in history.events()]
-    route = route_for(len(history), service.roster.choose(user_id).model.dense_from)
+    route = service.roster.choose(user_id).ranker.route(history)
     return User(user_id=user_id, history_length=len(history), route=route, events=events)
 
 
@@ -87,13 +87,17 @@ async def delete_user(user_id: str, service: Running) -> Deleted:
 async def get_model(service: Running) -> ModelInfo:
     """The versions that serve, and what the active one's scores mean."""
     roster = service.roster
-    model, card, featuriser = roster.active.model, roster.active.model.card, roster.active.model.card.featuriser
+    model, card, featuriser = (
+        roster.active.ranker.model,
+        roster.active.monitor.card,
+        roster.active.monitor.card.featuriser,
+    )
     scopes = {"item": featuriser.item, "user": featuriser.user, "context": featuriser.context}
     return ModelInfo(
         model_version=model.version,
-        canary=roster.canary.model.version if roster.canary else None,
+        canary=roster.canary.ranker.model.version if roster.canary else None,
         canary_share=roster.canary_share,
-        shadow=roster.shadow.model.version if roster.shadow else None,
+        shadow=roster.shadow.ranker.model.version if roster.shadow else None,
         refused=roster.refusal,
         calibrated=card.labelled,
         score_meaning=card.score_meaning,
@@ -111,11 +115,11 @@ async def get_model(service: Running) -> ModelInfo:
 
 def _trending(service: Service) -> list[str]:
     catalog = service.store.catalog
-    counts = catalog.trend[: len(catalog.ids), TRENDING_RATE]
+    counts = catalog.trend.counts[: len(catalog.items.ids), TRENDING_RATE]
     if not counts.any():
-        return list(islice(catalog.rows, TRENDING_ITEMS))
+        return list(islice(catalog.items.rows, TRENDING_ITEMS))
     top = np.argpartition(counts, -min(TRENDING_ITEMS, len(counts)))[-TRENDING_ITEMS:]
-    return [catalog.ids[row] for row in top[np.argsort(-counts[top])] if row]
+    return [catalog.items.ids[row] for row in top[np.argsort(-counts[top])] if row]
 
 
 async def get_drift(service: Running, version: str | None = None) -> DriftReport:
@@ -133,7 +137,7 @@ async def healthz() -> dict[str, str]:
 
 async def readyz(service: Running) -> dict[str, str]:
     """A model is loaded. The store is not asked: without it the fallback still answers."""
-    return {"status": "ready", "model_version": service.roster.active.model.version}
+    return {"status": "ready", "model_version": service.roster.active.ranker.model.version}
 
 
 async def metrics(service: Running) -> Response:

@@ -34,7 +34,7 @@ class Front:
                 return await self._pass_on(scope, receive, send)
             if scope["method"] != "POST":
                 raise RefusalError(405, f"{path} takes POST")
-            if service.scorer.pacer.overloaded and path in SHED_PATHS:
+            if service.scorer.admission.overloaded and path in SHED_PATHS:
                 raise RefusalError(503, PAST_CAPACITY)
             request = post.decoder.decode(await self._body(receive, headers))
             if read_only:

@@ -11,8 +11,9 @@ import numpy as np
 from marsrank.monitoring.monitor import Monitor
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.model import Graphs, Model
+from marsrank.ranker.ranker import Ranker
 from marsrank.versions.bundle import verify_files
+from marsrank.versions.loading import open_version
 from marsrank.versions.pointer import Pointer, Versions
 
 POLL_S = 0.5
@@ -24,7 +25,7 @@ log = logging.getLogger("marsrank")
 
 @dataclass(frozen=True)
 class Serving:
-    model: Model
+    ranker: Ranker
     monitor: VersionMonitor
 
 
@@ -52,7 +53,7 @@ class LoadedVersions:
     def choose(self, user_id: str | None) -> Serving:
         """A user's lot depends on the id and the canary alone, so it is the same on every worker and replica."""
         if self.canary and user_id is not None:
-            lot = hashlib.blake2b(f"{self.canary.model.version}/{user_id}".encode(), digest_size=4).digest()
+            lot = hashlib.blake2b(f"{self.canary.ranker.model.version}/{user_id}".encode(), digest_size=4).digest()
             if int.from_bytes(lot) < self.canary_share * 2**32:
                 return self.canary
         return self.active
@@ -77,7 +78,7 @@ class LoadedVersions:
                 self.refusal = refused = None
             except Exception as error:  # whatever is wrong with the new version, the old one must go on
                 if self.refusal != str(error):
-                    log.error("%s stays active: %s", self.active.model.version, error)
+                    log.error("%s stays active: %s", self.active.ranker.model.version, error)
                 self.refusal, refused = str(error), pointer
 
     async def _adopt(self, pointer: Pointer) -> None:
@@ -90,7 +91,7 @@ class LoadedVersions:
             self.loaded = {version: loaded[version] for version in pointer.serving}
         finally:
             for version in loaded.keys() - self.loaded.keys():
-                self._catalog.watchers.remove(loaded[version].model.items.update)
+                loaded[version].ranker.close()
                 loaded[version].monitor.flush()
         self.active = self.loaded[pointer.active]
         self.canary, self.canary_share = self.loaded.get(pointer.canary or ""), pointer.canary_share
@@ -100,12 +101,12 @@ class LoadedVersions:
         self._pointer = pointer
 
     async def _load(self, version: str) -> Serving:
-        graphs = await asyncio.to_thread(Graphs.open, self._versions.path(version))
-        ids, rows = graphs.bundle.items.ids, []
+        opened = await asyncio.to_thread(open_version, self._versions.path(version))
+        ids, rows = opened.item_ids, []
         for start in range(0, len(ids), ITEMS_A_TURN):
             rows.append(self._catalog.add(ids[start : start + ITEMS_A_TURN]))
             await asyncio.sleep(0)
-        model = Model(graphs, self._catalog, np.concatenate(rows), self._dense_from)
-        monitor = self._monitor.for_version(version, model.card)
-        self._catalog.watchers.append(model.items.update)
-        return Serving(model, monitor)
+        ranker = opened.ranker(self._catalog, np.concatenate(rows), self._dense_from)
+        for _ in ranker.warm_up():
+            await asyncio.sleep(0)
+        return Serving(ranker, self._monitor.for_version(version, opened.card))

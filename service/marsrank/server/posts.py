@@ -4,15 +4,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
-import orjson
 
 from marsrank.ranker.messages import (
     Accepted,
     EventsRequest,
     ItemsRequest,
     RankAnswer,
-    Ranked,
     RankRequest,
     ScoreAnswer,
     ScoreRequest,
@@ -24,19 +21,12 @@ encode = msgspec.json.Encoder().encode
 
 async def score(service: Service, request: ScoreRequest, arrived_ms: int) -> bytes:
     """Scores candidates for one user. A candidate's score does not depend on the other candidates."""
-    result = await service.scorer.score(request, arrived_ms)
-    scores: Any = msgspec.Raw(orjson.dumps(result.scores, option=orjson.OPT_SERIALIZE_NUMPY))
-    return encode(ScoreAnswer(scores=scores, **result.fields))
+    return await service.scorer.answer(request, arrived_ms)
 
 
 async def rank(service: Service, request: RankRequest, arrived_ms: int) -> bytes:
     """Scores candidates, and returns the best first. Ties keep the order of `items`."""
-    result = await service.scorer.score(request, arrived_ms)
-    best = np.argsort(-result.scores, kind="stable")[: request.top_k]
-    # Through the same spelling as /v1/score, so that both give the same numbers.
-    scores = orjson.loads(orjson.dumps(result.scores[best], option=orjson.OPT_SERIALIZE_NUMPY))
-    ranked = list(map(Ranked, map(result.items.__getitem__, best.tolist()), scores))
-    return encode(RankAnswer(ranked=ranked, **result.fields))
+    return await service.scorer.answer(request, arrived_ms)
 
 
 async def events(service: Service, request: EventsRequest, arrived_ms: int) -> bytes:

@@ -1,151 +1,140 @@
-"""One request, from the route to the score."""
+"""One request, from its message to its answer."""
 
 import asyncio
 import logging
 import os
 import time
 from collections import deque
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
+import msgspec
 
-from marsrank.events import now_ms
 from marsrank.journal.records import scored_record
 from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
-from marsrank.ranker.explain import explain
-from marsrank.ranker.history import History
-from marsrank.ranker.messages import ScoreRequest
-from marsrank.ranker.model import Outputs
-from marsrank.ranker.preparing import Prepared, ScoreInput
-from marsrank.ranker.query import Query, to_events, to_query
-from marsrank.server.admission import AdmissionControl
-from marsrank.server.batching import PART, Batcher
+from marsrank.ranker.messages import AnyRequest
+from marsrank.ranker.query import Query, set_history, to_query
+from marsrank.ranker.result import Result, to_answer
+from marsrank.server.admission import AdmissionControl, work_of
+from marsrank.server.batching import Batcher
 from marsrank.server.loaded_versions import LoadedVersions, Serving
 from marsrank.server.settings import Settings
 from marsrank.store.store import Store, StoreError
-from marsrank.versions.graph import SCORES
 
 SHADOW_QUEUE = 64
 SHADOW_PAUSE_S = 0.005
 
 log = logging.getLogger("marsrank")
+encode = msgspec.json.Encoder().encode
 
 
-@dataclass(slots=True)
-class Result:
-    items: list[str]
-    scores: Any
-    fields: dict[str, Any]  # what the answers of /v1/score and /v1/rank share
+class Visit(NamedTuple):
+    """What the journal and the drift window need to know of a request, beside its result."""
+
+    request_id: str
+    trace_id: str | None
+    arrived_ms: int
+    is_probe: bool
+    in_window: bool
 
 
 class Scorer:
     def __init__(
-        self, settings: Settings, store: Store, roster: LoadedVersions, monitor: Monitor, journal: Journal | None
+        self, settings: Settings, store: Store, versions: LoadedVersions, monitor: Monitor, journal: Journal | None
     ) -> None:
-        self._settings, self._store, self._roster = settings, store, roster
+        self._settings, self._store, self._versions = settings, store, versions
         self._monitor, self._journal = monitor, journal
-        self.pacer = AdmissionControl(settings.max_queue_ms)
-        self._batcher = Batcher(self.pacer, monitor)
-        self._shadowed: deque[tuple[str, Query, History, bool]] = deque()
+        self.admission = AdmissionControl(settings.max_queue_ms)
+        self._batcher = Batcher(self.admission, monitor)
+        self._shadowed: deque[tuple[Query, Visit]] = deque()
         self._shadow_has_work = asyncio.Event()
+        self._observed = 0
 
-    async def score(self, request: ScoreRequest, arrived_ms: int) -> Result:
+    async def answer(
+        self, request: AnyRequest, arrived_ms: int, read_only: bool = False, trace_id: str | None = None
+    ) -> bytes:
+        """The JSON answer to a score, rank, recommend or similar request."""
         started = time.perf_counter()
-        query = to_query(request, arrived_ms, self._settings.max_candidates)
-        self.pacer.admit(len(query.items))
+        query = to_query(request, arrived_ms, self._settings.max_candidates, self._settings.max_batch)
+        is_stored, work = request.history is None, work_of(query)
+        self.admission.admit(work)
         try:
-            history, degraded = await self._history(request, query)
-            if turn := self.pacer.turn(min(len(query.items), PART)):
+            serving = self._versions.choose(query.user_id)
+            if is_stored and query.user_id is not None:
+                try:
+                    set_history(query, request, await self._store.history(query.user_id))
+                except StoreError as error:
+                    self._monitor.store_failed(error)
+                    query.degraded = True
+            if turn := self.admission.turn(work):
                 await turn
-            serving = self._roster.choose(query.user_id)
-            prepared, outputs = await self._batcher.score(serving.model, ScoreInput(query, history))
+            result = await self._batcher.answer(serving.ranker, query)
         finally:
-            self.pacer.release(len(query.items))
+            self.admission.release(work)
 
-        request_id, scores = os.urandom(12).hex(), outputs[SCORES]
-        fields = {
-            "request_id": request_id,
-            "model_version": serving.model.version,
-            "route": prepared.route,
-            "t_now": query.t_now_ms / 1000,
-            "history_length": len(history),
-            "unknown_items": list(prepared.unknown_items),
-            "degraded": degraded,
-            "missing_features": prepared.missing_features,
-        }
-        if request.explain:
-            fields["explanation"] = explain(serving.model, query, history, prepared, scores, degraded)
+        visit = Visit(os.urandom(12).hex(), trace_id, arrived_ms, request.probe, self._is_live(request, query))
+        serving.monitor.served(result.route, query.degraded, time.perf_counter() - started)
+        self._record(serving, result, visit)
+        if self._versions.shadow and is_stored and not request.probe and not query.degraded:
+            self._queue_shadow(query, visit)
+        if read_only and is_stored:
+            result.unknown_events = []  # that key may not learn what is in a stored history
+        return encode(to_answer(result, visit.request_id, serving.ranker.model.version, as_json=True))
 
-        in_window = self._is_live(request) and not degraded
-        _observe(serving, query, history, prepared, outputs, in_window)
-        serving.monitor.served(prepared.route, degraded, time.perf_counter() - started)
-        if not request.probe:
-            if self._journal:
-                self._journal.add(
-                    len(scores), scored_record, request_id, serving.model.version, query, history, prepared, scores
-                )
-            if self._roster.shadow and request.history is None and not degraded:
-                self._queue_shadow(request_id, query, history, in_window)
-        return Result(query.items, scores, fields)
+    def _is_live(self, request: AnyRequest, query: Query) -> bool:
+        """Whether the request is a user's visit, and so comparable with the training log."""
+        if request.probe or request.history is not None or query.degraded or query.kind == "similar":
+            return False
+        return request.at is None or self._settings.drift_replays
 
-    async def _history(self, request: ScoreRequest, query: Query) -> tuple[History, bool]:
-        """The events that count, and whether the store failed."""
-        if request.history is not None:
-            events = to_events("history", request.history, max(query.t_now_ms, now_ms()), self._settings.max_batch)
-            history = History.of(
-                event for event, given in zip(events, request.history, strict=True) if given.label != 0
-            )
-        else:
-            try:
-                history = await self._store.history(query.user_id or "")
-            except StoreError as error:
-                self._monitor.store_failed(error)
-                return History.of([]), True
-        if request.at is not None:
-            history = history[: int(np.searchsorted(history.times_ms, query.t_now_ms))]
-        return history, False
+    def _record(self, serving: Serving, result: Result, visit: Visit, is_shadow: bool = False) -> None:
+        query, score, unknown_share = result.query, None, None
+        # A recommended item is among the best of the catalogue, so it says nothing about the spread of scores.
+        if query.kind in ("score", "rank"):
+            # One score a request keeps the samples independent; a moving position keeps them fair.
+            self._observed += 1
+            score = result.model_scores.item(self._observed * 7919 % len(query.items))
+            unknown_share = len(result.unknown_candidates) / len(query.items)
+        serving.monitor.observe(
+            result.route,
+            len(query.history.items),
+            result.idle_days,
+            unknown_share,
+            score,
+            result.rates,
+            result.mixing,
+            query.t_now_ms,
+            visit.in_window,
+        )
+        if self._journal and not visit.is_probe:
+            version = serving.ranker.model.version
+            about = visit.request_id, visit.trace_id, visit.arrived_ms
+            self._journal.add(work_of(query), scored_record, result, version, is_shadow, *about)
 
-    def _is_live(self, request: ScoreRequest) -> bool:
-        return not request.probe and request.history is None and (request.at is None or self._settings.drift_replays)
-
-    def _queue_shadow(self, request_id: str, query: Query, history: History, in_window: bool) -> None:
+    def _queue_shadow(self, query: Query, visit: Visit) -> None:
         if len(self._shadowed) >= SHADOW_QUEUE:
             self._monitor.count("shadow_dropped")
             return
-        self._shadowed.append((request_id, query, history, in_window))
+        self._shadowed.append((msgspec.structs.replace(query, explain=False), visit))
         self._shadow_has_work.set()
 
     async def run_shadow(self) -> None:
-        """Scores copies of requests with the shadow version, only while no caller is waiting."""
+        """Answers copies of requests with the shadow version, only while no caller is waiting."""
         while True:
             if not self._shadowed:
                 self._shadow_has_work.clear()
                 await self._shadow_has_work.wait()
-            await asyncio.sleep(SHADOW_PAUSE_S if self.pacer.in_flight else 0)
-            if self.pacer.in_flight:
+            await asyncio.sleep(SHADOW_PAUSE_S if self.admission.in_flight else 0)
+            if self.admission.in_flight:
                 continue
-            request_id, query, history, in_window = self._shadowed.popleft()
-            if not (shadow := self._roster.shadow):
+            query, visit = self._shadowed.popleft()
+            if not (shadow := self._versions.shadow):
                 continue
             try:
-                prepared, outputs = await self._batcher.score(shadow.model, ScoreInput(query, history))
+                result = await self._batcher.answer(shadow.ranker, query)
             except Exception as error:  # a shadow may be broken, or read a feature in another way
                 log.debug("the shadow failed: %r", error)
                 self._monitor.count("shadow_dropped")
                 continue
-            _observe(shadow, query, history, prepared, outputs, in_window)
+            self._record(shadow, result, visit, is_shadow=True)
             self._monitor.count("shadow_scored")
-            if self._journal:
-                version, scores = shadow.model.version, outputs[SCORES]
-                self._journal.add(
-                    len(scores), scored_record, request_id, version, query, history, prepared, scores, True
-                )
-
-
-def _observe(
-    serving: Serving, query: Query, history: History, prepared: Prepared, outputs: Outputs, in_window: bool
-) -> None:
-    idle_days, unknown_share = prepared.idle_days, prepared.unknown_candidates / prepared.candidates
-    serving.monitor.observe(prepared.route, len(history), idle_days, unknown_share, outputs, query.t_now_ms, in_window)

@@ -54,16 +54,16 @@ class Service:
         except StoreError as error:
             log.warning("%s. The fallback answers until the store does", error)
         else:
-            if not self.store.catalog.newest_ms:
+            if not self.store.catalog.trend.newest_ms:
                 log.warning("The store is empty, so every user is cold. `marsrank import EVENTS` fills it")
 
     def drift(self, serving: Serving) -> DriftReport:
-        settings, catalog = self.settings, self.store.catalog
+        settings, trend = self.settings, self.store.catalog.trend
         serving.monitor.flush()
         rule = Rule(
             settings.drift_window_s, settings.drift_min_samples, settings.drift_threshold, settings.drift_replays
         )
-        return drift_report(serving.monitor, FeedState(catalog.newest_ms, catalog.totals, catalog.reference_ms), rule)
+        return drift_report(serving.monitor, FeedState(trend.newest_ms, trend.totals, trend.reference_ms), rule)
 
     def metrics_page(self) -> Page:
         roles = {"active": self.roster.active, "canary": self.roster.canary, "shadow": self.roster.shadow}

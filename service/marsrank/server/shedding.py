@@ -23,7 +23,7 @@ class SheddingProtocol(HttpToolsProtocol):
         self._service = cast(App, self.app).state.service
 
     def on_headers_complete(self) -> None:
-        if self._service.scorer.pacer.overloaded and self.url in _ENDPOINT_OF_URL and self._is_usual():
+        if self._service.scorer.admission.overloaded and self.url in _ENDPOINT_OF_URL and self._is_usual():
             self._service.monitor.responded(_ENDPOINT_OF_URL[self.url], 503)
             self.transport.write(_REPLY)
             self.on_response_complete()

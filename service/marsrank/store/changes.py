@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from msgspec import Struct, msgpack
+from msgspec import Struct, json, msgpack
 
 from marsrank.events import Event
 from marsrank.ranker.catalog import Catalog
@@ -22,7 +22,8 @@ class Counted(Struct, array_like=True, tag=0):
 
     def apply(self, catalog: Catalog) -> None:
         decayed = np.frombuffer(self.decayed, "<f8").reshape(-1, RATES)
-        catalog.apply_counts(Counts(self.items, self.newest_ms, decayed, np.frombuffer(self.first_ms, "<i8")))
+        first_ms = np.frombuffer(self.first_ms, "<i8")
+        catalog.trend.merge(catalog.add(self.items), decayed, first_ms, self.newest_ms, self.newest_ms)
 
 
 class Described(Struct, array_like=True, tag=1):
@@ -30,7 +31,8 @@ class Described(Struct, array_like=True, tag=1):
     attribute_texts: list[str]
 
     def apply(self, catalog: Catalog) -> None:
-        catalog.set_attributes(self.items, self.attribute_texts)
+        catalog.add(self.items)
+        catalog.items.merge(self.items, list(map(json.decode, self.attribute_texts)))
 
 
 Change = Counted | Described

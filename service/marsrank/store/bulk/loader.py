@@ -32,13 +32,7 @@ class Loader:
         self._uncounted: list[tuple[Ints, Ints]] = []  # items and times
 
     async def add_items(self, attributes: Mapping[str, str]) -> None:
-        catalog = self._store.catalog
-        codes = catalog.attribute_codes[[catalog.rows.get(item, 0) for item in attributes]].tolist()
-        changed = {
-            item: text
-            for (item, text), code in zip(attributes.items(), codes, strict=True)
-            if text != catalog.attribute_texts[code]
-        }
+        changed = attributes
         if changed:
             await _patiently(partial(self._store.publisher.describe, changed))
             self.changed_items += len(changed)

@@ -1,0 +1,74 @@
+"""Opens a model folder of any format, and builds a ranker from it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from marsrank.arrays import Ints
+from marsrank.ranker import format1
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.features import Encoded
+from marsrank.ranker.model import Model
+from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.routes import ROUTES
+from marsrank.ranker.trend import RATES
+from marsrank.versions.bundle import read_card, verify_files
+from marsrank.versions.card import ModelCard
+from marsrank.versions.graph import Graph
+
+_SOME_JSON_TEXTS = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+",?){1,4096}')
+
+
+@dataclass(frozen=True)
+class Version:
+    """A verified folder with all of its files open. Opening one touches no shared state, so a thread may do it."""
+
+    name: str
+    card: ModelCard
+    item_ids: list[str]  # the training log's
+    model: Callable[[Catalog, Ints], Model]  # takes the catalogue rows of `item_ids`
+
+    def ranker(self, catalog: Catalog, rows: Ints, dense_from: int | None = None) -> Ranker:
+        """`rows` is what `catalog.add(item_ids)` gave."""
+        model = self.model(catalog, rows)
+        model.dense_from = dense_from or model.dense_from
+        return Ranker(model, catalog)
+
+
+def open_version(folder: Path) -> Version:
+    verify_files(folder)
+    return Version(folder.name, read_card(folder), read_ids(folder / "item_ids.json"), _open_format_1(folder))
+
+
+def load_ranker(folder: Path, catalog: Catalog | None = None, dense_from: int | None = None) -> Ranker:
+    """A ranker that is ready to answer. With no catalogue, it knows only what the training log held."""
+    version, catalog = open_version(folder), Catalog() if catalog is None else catalog
+    ranker = version.ranker(catalog, catalog.add(version.item_ids), dense_from)
+    for _ in ranker.warm_up():
+        pass
+    return ranker
+
+
+def read_ids(path: Path) -> list[str]:
+    """Parses a JSON array of texts in pieces, since one long call would keep the interpreter from other threads."""
+    ids: list[str] = []
+    for piece in _SOME_JSON_TEXTS.finditer(path.read_bytes()):
+        ids += orjson.loads(b"[%b]" % piece[0].removesuffix(b","))
+    return ids
+
+
+def _open_format_1(folder: Path) -> Callable[[Catalog, Ints], Model]:
+    card = format1.Card.model_validate_json((folder / "model.json").read_bytes())
+    # Mapped, so that workers share the pages.
+    embeddings, tokens, numbers, trend = (
+        np.asarray(np.load(folder / f"item_{name}.npy", mmap_mode="r"))
+        for name in ("index", "tokens", "numbers", "trend")
+    )
+    trained = format1.TrainedItems(embeddings, Encoded(tokens, numbers), trend, trend[:, :RATES].sum(axis=0))
+    graphs = {route: Graph(folder / f"{route}.onnx") for route in ROUTES}
+    return partial(format1.Format1Model, folder.name, card, trained, graphs)
