@@ -1,8 +1,9 @@
 """What callers send and receive. These types validate the JSON, and the OpenAPI schemas are made from them."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError
 
 from marsrank.errors import MarsrankError
 from marsrank.events import MAX_ID_LENGTH
@@ -17,7 +18,9 @@ MAX_EXCLUDED = 10_000
 MAX_CONDITIONS = 32
 MAX_ACTIONS = 64
 MAX_BOOSTS = 20
+LONGEST_FIELD = 600
 
+Kind = Literal["score", "rank", "recommend", "similar"]
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Id = Annotated[Text | int, Meta(description="Any text of 1 to 256 characters. An integer means its decimal string.")]
 Time = Annotated[
@@ -37,6 +40,17 @@ class BadRequestError(MarsrankError):
     def __init__(self, field: str, cause: str) -> None:
         super().__init__(f"{field}: {cause}")
         self.field, self.cause = field, cause
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can come back from another process."""
+        return type(self), (self.field, self.cause)
+
+
+def bad_request(error: ValidationError) -> BadRequestError:
+    """Names the field that broke a message's schema."""
+    cause, _, place = str(error).partition(" - at ")
+    path = [place.rpartition("`$")[2].strip(".`"), *re.findall(r"(?:required|unknown) field `(.*)`", cause)]
+    return BadRequestError(".".join(filter(None, path))[:LONGEST_FIELD] or "body", cause)
 
 
 class Message(Struct, forbid_unknown_fields=True, gc=False):

@@ -1,7 +1,7 @@
 """Checks a request's meaning, and puts it in the form that scoring uses."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from marsrank.ranker.messages import (
     AnyRequest,
     BadRequestError,
     Candidate,
+    Kind,
     ListRequest,
     PastEvent,
     RankRequest,
@@ -22,7 +23,6 @@ from marsrank.ranker.messages import (
 )
 
 Record = dict[str, Any]
-Kind = Literal["score", "rank", "recommend", "similar"]
 KINDS: dict[type, Kind] = {
     ScoreRequest: "score",
     RankRequest: "rank",
