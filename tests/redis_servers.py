@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -17,6 +18,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.retry import Retry
 
 HOST = "127.0.0.1"
+LOGIN = "ranker:s3cret%2Fp%40ss@"
 
 
 def free_port() -> int:
@@ -38,8 +40,8 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 30.0
 class RedisServer:
     """One server. It keeps nothing over a restart unless given `"--appendonly", "yes"`."""
 
-    def __init__(self, *args: str, config: str = "") -> None:
-        self.args, self._config = args, config
+    def __init__(self, *args: str, config: str = "", tls: "Certificate | None" = None) -> None:
+        self.args, self._config, self._tls = args, config, tls
         self.port = 0
 
     def __enter__(self) -> Self:
@@ -68,6 +70,8 @@ class RedisServer:
         return self.process.poll() is None
 
     def client(self, **options: Any) -> redis.Redis:
+        if self._tls:
+            options |= {"ssl": True, "ssl_cert_reqs": "none"}
         return redis.Redis(HOST, self.port, protocol=2, socket_timeout=5, retry=Retry(NoBackoff(), 0), **options)
 
     def command(self, *words: Any) -> Any:
@@ -120,43 +124,31 @@ class RedisServer:
         (self.folder / "redis.conf").write_text(self._config or 'save ""\nrepl-diskless-sync-delay 0\n')
 
     def _arguments(self) -> list[str]:
+        if self._tls:
+            return ["--port", "0", "--tls-port", str(self.port), *self._tls.arguments(), *self.args]
         return ["--port", str(self.port), *self.args]
 
 
-class SecureRedisServer(RedisServer):
-    """TLS only, with one ACL user who has just the documented permissions on keys of the default namespace."""
+class Certificate:
+    """Self-signed, for names such as `IP:127.0.0.1` or `DNS:localhost`."""
 
-    USER, PASSWORD, QUOTED_PASSWORD = "ranker", "s3cret/p@ss", "s3cret%2Fp%40ss"
-    PERMISSIONS = (
-        "~marsrank:* +mget +getrange +set +unlink +eval +xadd +xrange +xrevrange +xtrim +zadd +zremrangebyscore"
-        " +select +asking +cluster|slots"
-    )
-
-    @property
-    def certificate(self) -> Path:
-        return self.folder / "certificate.pem"
-
-    @property
-    def url(self) -> str:
-        return f"rediss://{self.USER}:{self.QUOTED_PASSWORD}@{HOST}:{self.port}/0?ssl_ca_certs={self.certificate}"
-
-    def client(self, **options: Any) -> redis.Redis:
-        return super().client(ssl=True, ssl_ca_certs=str(self.certificate), password="admin", **options)
-
-    def _prepare(self) -> None:
-        super()._prepare()
-        key = self.folder / "key.pem"
+    def __init__(self, folder: Path, names: str = f"IP:{HOST}") -> None:
+        folder.mkdir(exist_ok=True)
+        self.path, self.key = folder / "certificate.pem", folder / "key.pem"
         request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
-        files = ["-addext", f"subjectAltName=IP:{HOST}", "-keyout", str(key), "-out", str(self.certificate)]
+        files = ["-addext", f"subjectAltName={names}", "-keyout", str(self.key), "-out", str(self.path)]
         subprocess.run([*request.split(), *files], check=True, capture_output=True)
-        with (self.folder / "redis.conf").open("a") as config:
-            config.write(
-                f"tls-cert-file {self.certificate}\ntls-key-file {key}\ntls-ca-cert-file {self.certificate}\n"
-                f"tls-auth-clients no\nrequirepass admin\nuser {self.USER} on >{self.PASSWORD} {self.PERMISSIONS}\n"
-            )
 
-    def _arguments(self) -> list[str]:
-        return ["--port", "0", "--tls-port", str(self.port), *self.args]
+    def arguments(self) -> list[str]:
+        files = ["--tls-cert-file", self.path, "--tls-key-file", self.key, "--tls-ca-cert-file", self.path]
+        return [*map(str, files), "--tls-auth-clients", "no", "--tls-cluster", "yes", "--tls-replication", "yes"]
+
+
+def acl_user(permissions: str = "") -> list[str]:
+    """A server's arguments for the user whose login is LOGIN. By default they have the manual's permissions."""
+    manual = (Path(__file__).parents[1] / "docs" / "stores.md").read_text()
+    permissions = permissions or next(line for line in manual.splitlines() if line.startswith("~marsrank:*"))
+    return ["--user", "ranker", "on", ">s3cret/p@ss", *permissions.split()]
 
 
 class _Group:
@@ -188,8 +180,10 @@ class _ClusterNode(RedisServer):
 class RedisCluster(_Group):
     """Three primaries, `nodes[:3]`, and by default a replica of each, `nodes[3:]`."""
 
-    def __init__(self, *args: str, replicas: bool = True, node_timeout_ms: int = 1000) -> None:
-        self._size = 6 if replicas else 3
+    def __init__(
+        self, *args: str, replicas: bool = True, node_timeout_ms: int = 1000, tls: Certificate | None = None
+    ) -> None:
+        self._size, self._tls = 6 if replicas else 3, tls
         self._args = (
             *("--cluster-node-timeout", str(node_timeout_ms), "--cluster-replica-validity-factor", "0"),
             *("--cluster-require-full-coverage", "no", *args),
@@ -218,7 +212,7 @@ class RedisCluster(_Group):
             node.command("CLUSTER", "SETSLOT", slot, "NODE", target.name)
 
     def _start(self) -> None:
-        self.nodes = [self._servers.enter_context(_ClusterNode(*self._args)) for _ in range(self._size)]
+        self.nodes = [self._servers.enter_context(_ClusterNode(*self._args, tls=self._tls)) for _ in range(self._size)]
         for number, node in enumerate(self.nodes):
             node.command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
             if number < 3:
@@ -245,8 +239,8 @@ class RedisSentinel(_Group):
 
     NAME, PASSWORD = "ranking", "watchword"
 
-    def __init__(self, *args: str, down_after_ms: int = 500) -> None:
-        self._args, self._down_after_ms = args, down_after_ms
+    def __init__(self, *args: str, down_after_ms: int = 500, tls: Certificate | None = None) -> None:
+        self._args, self._down_after_ms, self._tls = args, down_after_ms, tls
 
     @property
     def url(self) -> str:
@@ -259,8 +253,10 @@ class RedisSentinel(_Group):
         return next(server for server in self.servers if server.port == int(port))
 
     def _start(self) -> None:
-        primary = self._servers.enter_context(RedisServer(*self._args))
-        replica = self._servers.enter_context(RedisServer(*self._args, "--replicaof", HOST, str(primary.port)))
+        primary = self._servers.enter_context(RedisServer(*self._args, tls=self._tls))
+        replica = self._servers.enter_context(
+            RedisServer(*self._args, "--replicaof", HOST, str(primary.port), tls=self._tls)
+        )
         self.servers = [primary, replica]
         primary.wait_for_replica()
         config = (
@@ -268,12 +264,48 @@ class RedisSentinel(_Group):
             f"sentinel down-after-milliseconds {self.NAME} {self._down_after_ms}\n"
             f"sentinel failover-timeout {self.NAME} 2000\n"
         )
-        self.sentinel = self._servers.enter_context(RedisServer("--sentinel", config=config))
+        self.sentinel = self._servers.enter_context(RedisServer("--sentinel", config=config, tls=self._tls))
         with self.sentinel.client(password=self.PASSWORD) as client:
             wait_until(
                 lambda: any(found["master-link-status"] == "ok" for found in client.sentinel_slaves(self.NAME)),
                 "Sentinel to find the replica",
             )
+
+
+class Forwarder:
+    """One loopback address in front of a server. As with a DNS name, open connections stay when `target` changes."""
+
+    def __init__(self, target: RedisServer) -> None:
+        self.target, self.passes = target, threading.Event()  # clear `passes` to hold all data back
+        self.passes.set()
+
+    def __enter__(self) -> Self:
+        self._sockets = [socket.create_server((HOST, 0))]
+        self.port = self._sockets[0].getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for one in self._sockets:
+            with suppress(OSError):
+                one.shutdown(socket.SHUT_RDWR)
+            one.close()
+        self.passes.set()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                self._sockets.append(self._sockets[0].accept()[0])
+                self._sockets.append(socket.create_connection((HOST, self.target.port)))
+                for ends in self._sockets[-2:], self._sockets[:-3:-1]:
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source: socket.socket, sink: socket.socket) -> None:
+        with suppress(OSError):
+            while data := source.recv(65_536):
+                self.passes.wait()
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
 
 
 def fill_memory(server):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from marsrank.store.store import StoreError
-from tests.redis_servers import SecureRedisServer, break_disk, fill_memory
+from tests.redis_servers import break_disk, fill_memory
 from tests.store.samples import assert_trend, counted, events, eventually, following, stored
 
 
@@ -43,7 +43,7 @@ async def test_flushed_scripts_are_no_fault(own_redis, open_store):
     assert await counted(store) == 2
 
 
-async def test_reads_of_a_frozen_redis_fail_by_the_deadline_on_one_connection(own_redis, open_store):
+async def test_reads_of_a_frozen_redis_fail_by_the_deadline_and_open_no_flood_of_connections(own_redis, open_store):
     store = open_store(deadline_ms=50)
     await store.add_events({f"u{number}": events(1, number) for number in range(8)})
     await eventually(lambda: store.history("u0"))
@@ -113,27 +113,6 @@ async def test_a_full_redis_refuses_writes_with_the_cause_and_still_reads(own_re
     assert (await stored(started_meanwhile, "u"), await counted(started_meanwhile)) == (events(1), 1)
     mend()
     assert await store.add_events({"u": events(2)}) == 1
-
-
-async def test_tls_and_an_acl_user_with_the_documented_permissions(open_store):
-    with SecureRedisServer() as server:
-        store = open_store(server.url, namespace="marsrank")
-        for user in range(8):
-            await store.add_events({f"u{user}": events(5000)})
-            await store.follower.compact()
-        await store.delete_user("u0")
-        assert await stored(store, "u1") == events(200, 4800)
-        assert await counted(open_store(server.url, namespace="marsrank")) == 40_000
-        assert "s3cret" not in store.description
-        for url, cause in (
-            (server.url.replace("s3cret", "s3cret-not"), "bad password"),
-            (server.url.replace(f"{server.USER}:{server.QUOTED_PASSWORD}@", ""), "bad password"),
-            (server.url.partition("?")[0], "certificate verify failed"),
-            (server.url, "permission"),  # another namespace
-        ):
-            with pytest.raises(StoreError, match=cause) as refusal:
-                await open_store(url).history("u")
-            assert "s3cret" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("count", [50, 200])

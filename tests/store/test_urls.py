@@ -43,15 +43,17 @@ def test_a_sentinel_url_has_two_logins_and_a_description_with_neither():
     url = parse("rediss+sentinel://me:p%40ss@localhost,[::1]:7/main/2?sentinel_password=a+b&ssl_ca_certs=ca.pem")
     assert url.description == "rediss+sentinel://localhost,[::1]:7/main/2"
     assert (url.addresses, url.service) == ([("localhost", 26379), ("::1", 7)], "main")
-    assert url.login.tls and url.sentinel_login.tls
-    assert {
-        "username": "me",
-        "password": "p@ss",
-        "db": 2,
-        "ssl_ca_certs": "ca.pem",
-    }.items() <= url.login.options.items()
-    assert {"password": "a+b", "ssl_ca_certs": "ca.pem"}.items() <= url.sentinel_login.options.items()
+    assert url.uses_tls and url.sentinel_uses_tls
+    assert url.login == {"username": "me", "password": "p@ss", "db": 2}
+    assert url.sentinel_login == {"username": None, "password": "a+b"}
+    assert url.tls == {"ssl_ca_certs": "ca.pem", "ssl_check_hostname": True}
     assert "p@ss" not in repr(url)
+
+
+def test_options_may_stand_in_for_parts_of_the_url():
+    url = parse("redis://localhost?username=me&password=50%25%2541&db=3&ssl=yes&ssl_check_hostname=false")
+    assert url.login == {"username": "me", "password": "50%%41", "db": 3}
+    assert url.uses_tls and url.tls == {"ssl_check_hostname": False}
 
 
 def test_constructing_touches_nothing(tmp_path):

@@ -1,6 +1,6 @@
 """The little that a database must offer. Merging, counting and compaction are built on it once."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import NamedTuple, Protocol
 
 from marsrank.store.errors import StoreError
@@ -16,17 +16,22 @@ class Entry(NamedTuple):
 
 
 class Backend(Protocol):
-    """Every method is safe to repeat, and fails with StoreError."""
+    """Every method is safe to repeat, and fails with StoreError. A write returns once SQLite has synced it, or Redis
+    and a live replica, if there is one, have it."""
 
     description: str
 
     def warm(self) -> None:
-        """Starts connecting, so that the first burst of score requests does not spend its deadline on that."""
+        """Starts connecting, so that the first burst of score requests does not spend its deadline on that. Call it
+        regularly: it also asks Sentinel whether the primary has changed."""
 
     def read_one(self, key: bytes) -> Awaitable[bytes | None]:
         """The read of a score request: it fails when the deadline passes."""
 
     async def read(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
+
+    def scan(self, prefix: bytes) -> AsyncIterator[list[bytes]]:
+        """The live keys with this prefix, in pages. A key may come twice. A Redis user needs the SCAN permission."""
 
     async def swap(self, changes: dict[bytes, tuple[bytes, bytes]], lifetime_ms: int) -> dict[bytes, StoreError]:
         """Compare-and-set of key -> (the stamp that it must hold, b"" for none; its new value). A lifetime of 0 is

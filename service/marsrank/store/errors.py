@@ -12,7 +12,7 @@ class Unreachable(StoreError):
 
 
 class Busy(StoreError):
-    """Another process holds the store's lock. Nothing was written, and asking again may work."""
+    """The store is locked, or is between two primaries. Nothing was written, and asking again may work."""
 
 
 class Conflict(StoreError):

@@ -2,49 +2,42 @@
 
 import asyncio
 import sqlite3
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from marsrank.events import now_ms
 from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, entry_token
+from marsrank.store.batcher import Batcher
 from marsrank.store.errors import Busy, Conflict, StoreError
-from marsrank.store.stamps import FORMAT, STAMP_SIZE, require_format
+from marsrank.store.sqlite_file import SqliteFile
+from marsrank.store.stamps import STAMP_SIZE
 
 Result = TypeVar("Result")
 
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS records (key BLOB NOT NULL UNIQUE, expires_ms INTEGER NOT NULL, value BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS records_by_expiry ON records (expires_ms);
-CREATE TABLE IF NOT EXISTS entries (log BLOB, position INTEGER, token BLOB, body BLOB, UNIQUE (log, position));
-CREATE TABLE IF NOT EXISTS writers (writer BLOB PRIMARY KEY, number_us INTEGER);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
 _NEVER = 2**62
-_LOCK_WAIT_S = 2.0
 _KEYS_AT_ONCE = 500
 
 
 class SqliteBackend:
-    """Reads run on the event loop, since WAL never makes them wait. Writes run on one thread."""
+    """Reads run on the event loop, since WAL never makes them wait. Writes run on one thread, and those that wait
+    together share one transaction and its sync to the disk."""
 
     def __init__(self, path: Path, deadline_ms: float) -> None:
         self.description = f"sqlite:///{path}"
-        self._path, self._deadline_s = path.absolute(), deadline_ms / 1000
+        self._file, self._deadline_s = SqliteFile(path.absolute()), deadline_ms / 1000
         self._thread = ThreadPoolExecutor(1, "sqlite")
+        self._writes: Batcher[Callable[[sqlite3.Connection], Any], Any] = Batcher(self._commit)
         self._reader: sqlite3.Connection | None = None
-        self._writer: sqlite3.Connection | None = None
+        self._reader_opening = 0
 
     def warm(self) -> None:
         """Any read opens the file."""
 
     async def read_one(self, key: bytes) -> bytes | None:
-        reader = self._reader or await self._open()
+        reader = self._reader or await self._open_reader()  # `entries` looks for a replaced file twice a second
         try:
             rows = reader.execute("SELECT value FROM records WHERE key = ? AND expires_ms > ?", (key, now_ms()))
             return next((value for (value,) in rows.fetchall()), None)
@@ -54,6 +47,16 @@ class SqliteBackend:
     async def read(self, keys: Sequence[bytes]) -> list[bytes | None]:
         found = await self._look(lambda db: _select(db, "value", keys))
         return list(map(found.get, keys))
+
+    async def scan(self, prefix: bytes) -> AsyncIterator[list[bytes]]:
+        query = f"SELECT key FROM records WHERE key > ? AND +expires_ms > ? ORDER BY key LIMIT {_KEYS_AT_ONCE}"
+        last = prefix
+        while rows := await self._look(lambda db: db.execute(query, (last, now_ms())).fetchall()):  # noqa: B023
+            keys = [key for (key,) in rows if key.startswith(prefix)]
+            if not keys:
+                return
+            last = keys[-1]
+            yield keys
 
     async def swap(self, changes: dict[bytes, tuple[bytes, bytes]], lifetime_ms: int) -> dict[bytes, StoreError]:
         def swap(db: sqlite3.Connection) -> dict[bytes, StoreError]:
@@ -117,10 +120,9 @@ class SqliteBackend:
         await self._delete("writers", "number_us < ?", now_ms() * 1000 - WRITER_MEMORY_US)
 
     async def close(self) -> None:
-        await self._on_thread(self._close_writer)
-        if reader := self._reader:
-            self._reader = None
-            reader.close()
+        await self._writes.close()
+        self._close_reader()
+        await self._on_thread(self._file.close)
 
     async def _delete(self, table: str, condition: str, *values: object) -> None:
         """In short transactions, so that other writers get their turns."""
@@ -129,16 +131,24 @@ class SqliteBackend:
             pass
 
     async def _look(self, job: Callable[[sqlite3.Connection], Result]) -> Result:
+        if self._reader_opening != self._file.openings or not self._file.is_in_place():
+            self._close_reader()
         try:
-            return job(self._reader or await self._open())
+            return job(self._reader or await self._open_reader())
         except sqlite3.Error as error:
             raise self._explain(error) from None
 
-    async def _write(self, job: Callable[[sqlite3.Connection], Result]) -> Result:
-        def transaction() -> Result:
-            with self._open_writer() as db:
+    def _write(self, job: Callable[[sqlite3.Connection], Result]) -> asyncio.Future[Result]:
+        return self._writes.submit(job)
+
+    async def _commit(self, jobs: list[Callable[[sqlite3.Connection], Any]]) -> list[Any]:
+        def transaction() -> list[Any]:
+            with self._file.writer() as db:
                 db.execute("BEGIN IMMEDIATE")
-                return job(db)
+                results = [job(db) for job in jobs]
+            if not self._file.is_in_place():
+                raise Busy(f"the store {self.description} was replaced during a write")
+            return results
 
         return await self._on_thread(transaction)
 
@@ -148,30 +158,19 @@ class SqliteBackend:
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from None
 
-    async def _open(self) -> sqlite3.Connection:
-        await self._on_thread(self._open_writer)
-        self._reader = self._reader or self._connect(self._deadline_s)
+    async def _open_reader(self) -> sqlite3.Connection:
+        await self._on_thread(self._file.writer)
+        if self._reader is None:
+            try:
+                self._reader_opening, self._reader = self._file.openings, self._file.connect(self._deadline_s, "ro")
+            except sqlite3.Error as error:
+                raise self._explain(error) from None
         return self._reader
 
-    def _open_writer(self) -> sqlite3.Connection:
-        if self._writer is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            db = self._connect(_LOCK_WAIT_S)
-            try:
-                _prepare(db)
-            except BaseException:
-                db.close()
-                raise
-            self._writer = db
-        return self._writer
-
-    def _close_writer(self) -> None:
-        if writer := self._writer:
-            self._writer = None
-            writer.close()
-
-    def _connect(self, lock_wait_s: float) -> sqlite3.Connection:
-        return sqlite3.connect(self._path, lock_wait_s, isolation_level=None, check_same_thread=False)
+    def _close_reader(self) -> None:
+        if reader := self._reader:
+            self._reader = None
+            reader.close()
 
     def _explain(self, error: sqlite3.Error | OSError) -> StoreError:
         name = getattr(error, "sqlite_errorname", "")
@@ -180,26 +179,6 @@ class SqliteBackend:
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             return StoreError(f"the store {self.description} failed: disk full or not writable ({error})")
         return StoreError(f"the store {self.description} failed: {error}")
-
-
-def _prepare(db: sqlite3.Connection) -> None:
-    db.execute("PRAGMA synchronous = NORMAL")
-    db.execute("PRAGMA cache_size = -32000")
-    db.execute("PRAGMA journal_size_limit = 64000000")
-    (found,) = db.execute("PRAGMA user_version").fetchone()
-    if found:
-        require_format(found)
-    give_up_at = time.monotonic() + _LOCK_WAIT_S
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:  # workers start together, and this statement waits for no lock
-            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > give_up_at:
-                raise
-            time.sleep(0.01)
-    if not found:
-        db.executescript(_SCHEMA)
 
 
 def _select(db: sqlite3.Connection, column: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:

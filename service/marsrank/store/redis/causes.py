@@ -1,35 +1,53 @@
 """Turns what redis-py raises into a cause that an operator can act on."""
 
+import re
+
 from redis import exceptions
 
-from marsrank.store.errors import StoreError, Unreachable
+from marsrank.store.errors import Busy, StoreError, Unreachable
 from marsrank.store.redis.url import RedisUrl
 
-_PASSING = (exceptions.ClusterDownError, exceptions.TryAgainError, exceptions.AskError, exceptions.MovedError)
+_PASSING = (exceptions.ClusterDownError, exceptions.TryAgainError, exceptions.AskError)
+# Sentinel's client, and scripts on Redis 6, hand on only the text of an error.
+_BAD_LOGIN = re.compile("AuthenticationError|invalid username-password")
+_BAD_TLS = re.compile(
+    r"\[SSL: \w*(CERTIFICATE|UNKNOWN_CA|WRONG_VERSION|HANDSHAKE_FAILURE|PROTOCOL_VERSION)[^(']*('.*?')?"
+)
+_FORBIDDEN = re.compile("can't run this command|can't access|unknown command")
 
 
-def explain(error: Exception, url: RedisUrl) -> StoreError:
-    if isinstance(error, StoreError):
-        return error
+class Forbidden(StoreError):
+    """The server does not let our user run this command."""
+
+
+def explain(error: BaseException, url: RedisUrl) -> StoreError:
+    if isinstance(error, exceptions.RedisClusterException):
+        error = error.__cause__ or error
     text = str(error).partition(" script: ")[0]
     for login in url.login, url.sentinel_login:
-        if password := login.options["password"]:
+        if password := login["password"]:
             text = text.replace(password, "***")
     store = f"the store {url.description}"
-    if isinstance(error, exceptions.AuthenticationError):
+    if isinstance(error, exceptions.AuthenticationError) or _BAD_LOGIN.search(text):
         return StoreError(f"{store} refused the login: bad password or user name, or none given")
-    if isinstance(error, exceptions.NoPermissionError) or "can't run this command" in text or "can't access" in text:
-        return StoreError(f"{store} denies its ACL user a permission: {text}")
+    if bad_tls := _BAD_TLS.search(text):
+        return StoreError(f"{store} cannot be reached over TLS: {bad_tls[0].strip()}")
+    if isinstance(error, exceptions.NoPermissionError) or _FORBIDDEN.search(text):
+        return Forbidden(f"{store} denies its ACL user a permission: {text}")
     if isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in text:
         return StoreError(f"{store} is out of memory and refuses writes")
     if "MISCONF" in text:
         return StoreError(f"{store} cannot save its data (disk full?) and refuses writes")
-    if isinstance(error, exceptions.ReadOnlyError):
-        return (Unreachable if url.topology else StoreError)(f"{store} is a read-only replica")
+    if isinstance(error, exceptions.ReadOnlyError) or "-READONLY" in text:
+        return Busy(f"{store} is a read-only replica")
     if isinstance(error, (exceptions.MovedError, exceptions.ClusterCrossSlotError)) and url.topology != "cluster":
         return StoreError(f"{store} is a cluster node; use redis+cluster://")
+    if "Cluster mode is not enabled" in text:
+        return StoreError(f"{store} is no cluster, or denies its ACL user the permission cluster|slots")
+    if text == f"No master found for {url.service!r}":
+        return Unreachable(f"{store} is down: Sentinel knows no such primary, or none that is up")
     if isinstance(error, exceptions.TimeoutError):
         return Unreachable(f"{store} timed out")
-    if isinstance(error, _PASSING) or not isinstance(error, exceptions.ResponseError):
-        return Unreachable(f"{store} is down: {text}")
+    if isinstance(error, _PASSING) or text.startswith("UNBLOCKED") or not isinstance(error, exceptions.ResponseError):
+        return Unreachable(f"{store} is down: {re.sub('<redis.*?>[)]>[)]> - ', '', text)}")
     return StoreError(f"{store} refused a command: {text}")

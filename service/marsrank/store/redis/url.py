@@ -1,105 +1,93 @@
-"""Redis URLs. No message here quotes the URL, since a mistyped one may have its password anywhere."""
+"""Redis URLs: redis-py's own form, plus several hosts, a topology and Sentinel's options.
 
-import re
+No message here quotes the URL, since a mistyped one may have its password anywhere."""
+
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from redis.asyncio.connection import parse_url
+
 from marsrank.errors import MarsrankError
 
-Address = tuple[str, int]
-
 SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel")
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs")
-_OPTIONS = (
-    *("db", "username", "password", "sentinel_username", "sentinel_password", "sentinel_ssl"),
-    *("ssl", "ssl_check_hostname", *_TLS_OPTIONS),
-)
-_HOST = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
-
-
-@dataclass(frozen=True)
-class Login:
-    """Arguments for a redis-py connection."""
-
-    tls: bool
-    options: dict[str, Any] = field(repr=False)
+_LOGIN = ("db", "username", "password")
+_TLS = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs")
+_OPTIONS = (*_LOGIN, "sentinel_username", "sentinel_password", "sentinel_ssl", "ssl", "ssl_check_hostname", *_TLS)
 
 
 @dataclass(frozen=True)
 class RedisUrl:
     description: str
     topology: str  # "", "cluster" or "sentinel"
-    addresses: list[Address]
+    addresses: list[tuple[str, int]]
     service: str  # the name under which Sentinel knows the primary
-    login: Login
-    sentinel_login: Login
+    uses_tls: bool
+    sentinel_uses_tls: bool
+    # Arguments for redis-py's connections.
+    login: dict[str, Any] = field(repr=False)
+    sentinel_login: dict[str, Any] = field(repr=False)
+    tls: dict[str, Any] = field(repr=False)
 
 
 def parse(url: str) -> RedisUrl:
-    try:
-        scheme, rest = url.split("://", 1)
-        location = re.split("[/?#]", rest, maxsplit=1)[0]
-        parts = urlsplit("//host" + rest[len(location) :])
-    except ValueError:
-        raise _bad("cannot be read") from None
-    if "@" in parts.path + parts.query or "#" in rest:
+    scheme, _, rest = url.partition("://")
+    scheme, topology = scheme.lower(), scheme.lower().partition("+")[2]
+    location, _, query = rest.partition("?")
+    location, _, path = location.partition("/")
+    if "@" in path + query or "#" in rest:
         raise _bad("has a stray @ or #; percent-encode / ? # and @ in a password")
-    scheme = scheme.lower()
-    topology = scheme.partition("+")[2]
     userinfo, _, hosts = location.rpartition("@")
-    username, _, password = map(unquote, userinfo.partition(":"))
-    query = {
-        name: unquote(value) for name, _, value in (pair.partition("=") for pair in parts.query.split("&") if pair)
-    }
-    if query.keys() - set(_OPTIONS):
-        raise _bad(f"has an unknown option; the options are {', '.join(_OPTIONS)}")
-
-    path = [unquote(part) for part in parts.path.split("/") if part]
-    if topology == "sentinel" and not path:
+    service, _, db = path.partition("/") if topology == "sentinel" else ("", "", path)
+    if topology == "sentinel" and not service:
         raise _bad("must name the primary, as in redis+sentinel://host:26379/mymaster")
-    service = path.pop(0) if topology == "sentinel" else ""
-    db = "/".join(path) or query.get("db", "0")
-    if not db.isdecimal() or (topology == "cluster" and int(db)):
-        raise _bad("must give its database as a number, and a cluster has only database 0")
     addresses = [_address(host, 26379 if service else 6379) for host in hosts.split(",")]
     if len(addresses) > 1 and not topology:
         raise _bad("names several hosts, which needs redis+cluster:// or redis+sentinel://")
 
-    tls = scheme.startswith("rediss") or _flag(query, "ssl", False)
-    tls_options: dict[str, Any] = {name: query[name] for name in _TLS_OPTIONS if name in query}
-    if tls_options and not tls:
+    try:  # a + in a password is no space
+        options: dict[str, Any] = dict(parse_url(f"redis://?{query.replace('+', '%2B')}"))
+        options["db"] = int(db.strip("/") or options.get("db", 0))
+    except ValueError:
+        raise _bad("has a database that is no number, or an option with a bad value") from None
+    if options.keys() - set(_OPTIONS):
+        raise _bad(f"has an unknown option; the options are {', '.join(_OPTIONS)}")
+    if options["db"] < 0 or (options["db"] and topology == "cluster"):
+        raise _bad("names a database that cannot exist; a cluster has only database 0")
+    username, _, password = map(unquote, userinfo.partition(":"))
+    options |= {name: value for name, value in (("username", username), ("password", password)) if value}
+
+    uses_tls = scheme.startswith("rediss") or _flag(options, "ssl", False)
+    tls = {name: options[name] for name in _TLS if name in options}
+    if tls and not uses_tls:
         raise _bad("has TLS options but no TLS; use rediss:// or add ssl=true")
-    if query.get("ssl_cert_reqs", "none") not in ("none", "optional", "required"):
+    if tls.get("ssl_cert_reqs", "none") not in ("none", "optional", "required"):
         raise _bad("must give ssl_cert_reqs as required, optional or none")
-    tls_options["ssl_check_hostname"] = _flag(query, "ssl_check_hostname", True)
-
-    def login(tls: bool, **options: object) -> Login:
-        return Login(tls, options | tls_options if tls else options)
-
     return RedisUrl(
-        f"{scheme}://{hosts}{parts.path}",
-        topology,
-        addresses,
-        service,
-        login(tls, db=int(db), username=username or query.get("username"), password=password or query.get("password")),
-        login(
-            _flag(query, "sentinel_ssl", tls),
-            username=query.get("sentinel_username"),
-            password=query.get("sentinel_password"),
-        ),
+        description=f"{scheme}://{hosts}{'/' if path else ''}{path}",
+        topology=topology,
+        addresses=addresses,
+        service=unquote(service),
+        uses_tls=uses_tls,
+        sentinel_uses_tls=_flag(options, "sentinel_ssl", uses_tls),
+        login={name: options.get(name) for name in _LOGIN},
+        sentinel_login={name: options.get(f"sentinel_{name}") for name in ("username", "password")},
+        tls=tls | {"ssl_check_hostname": _flag(options, "ssl_check_hostname", True)},
     )
 
 
-def _address(text: str, default_port: int) -> Address:
-    match = _HOST.fullmatch(text)
-    if not match or not 0 < int(match[3] or default_port) < 65_536:
-        raise _bad("needs a host and a valid port, as in redis://localhost:6379/0")
-    return match[1] or match[2], int(match[3] or default_port)
+def _address(text: str, default_port: int) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.port != 0:
+            return parts.hostname, parts.port or default_port
+    except ValueError:
+        pass
+    raise _bad("needs a host and a valid port, as in redis://localhost:6379/0")
 
 
-def _flag(query: dict[str, str], name: str, default: bool) -> bool:
-    value = query.get(name, str(default)).lower()
+def _flag(options: dict[str, Any], name: str, default: bool) -> bool:
+    value = str(options.get(name, default)).lower()
     if value not in ("true", "1", "yes", "false", "0", "no"):
         raise _bad(f"must give {name} as true or false")
     return value in ("true", "1", "yes")
