@@ -1,6 +1,6 @@
 """The item trend: decayed counts of each item's events at several rates, and the model inputs made from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,7 @@ class Trend:
         self.first_ms: Ints = np.zeros(64, np.int64)  # 0 for an item with no event
         self.totals: Floats = np.zeros(RATES)
         self.reference_ms = self.newest_ms = self.revision = 0
+        self.watchers: list[Callable[[Ints], None]] = []  # told the rows that gained counts
 
     def add_items(self, count: int) -> None:
         known, self.size = self.size, self.size + count
@@ -56,6 +57,7 @@ class Trend:
             self._advance(int(times_ms.max()))
             events = np.array(rows, np.int32), np.array(times_ms, np.int64), np.array(weights, np.float32)
             _count(self.counts, self.first_ms, self.totals, self.reference_ms, *events)
+            self._announce(events[0])
 
     def merge(self, rows: Ints, counts: Floats, first_ms: Ints, as_of_ms: int, newest_ms: int) -> None:
         """Adds the counts of distinct rows from a snapshot or an import, which are as of `as_of_ms`."""
@@ -65,6 +67,7 @@ class Trend:
         self.totals += added.sum(axis=0)
         held = self.first_ms[rows]
         self.first_ms[rows] = np.where((held > 0) & (first_ms > 0), np.minimum(held, first_ms), held + first_ms)
+        self._announce(rows)
 
     def left(self) -> Floats:
         return decay(self.newest_ms - self.reference_ms)
@@ -76,6 +79,10 @@ class Trend:
             self.newest_ms = to_ms
             np.minimum(self.first_ms, to_ms, out=self.first_ms)
             self.revision += 1
+
+    def _announce(self, rows: Ints) -> None:
+        for watcher in self.watchers:
+            watcher(rows)
 
     def _advance(self, at_ms: int) -> None:
         if at_ms > self.reference_ms + REBASE_AFTER_MS:
