@@ -6,12 +6,11 @@ import lightgbm
 import numpy as np
 from scipy import sparse
 
-from loadtest.bench.quality.live import DAY_S, TREND_HALF_LIVES_DAYS, LiveCounts
+from loadtest.bench.quality.live import HISTORY, TREND_HALF_LIVES_DAYS, LiveCounts, history_weights
 from loadtest.bench.quality.protocol import TOP, Answers, Request, Split, best
 
-HISTORY, EACH_SOURCE, NEGATIVES = 50, 150, 80
+EACH_SOURCE, NEGATIVES = 150, 80
 EXAMPLES, NEWEST_SHARE = 60_000, 0.5
-HISTORY_RATES_PER_S = np.log(2) / np.array([900, DAY_S, 30 * DAY_S, np.inf])
 SETTINGS = {
     "objective": "lambdarank",
     "metric": "ndcg",
@@ -43,9 +42,7 @@ class Featuriser:
         live.advance(request.known, request.at_s)
         events = split.past(request)[::-1]
         had, ages_s = split.item[events], request.at_s - split.time_s[events]
-        past, by_position = had[:HISTORY], 1 / np.arange(1, len(had[:HISTORY]) + 1)
-        by_age = np.exp(-np.outer(HISTORY_RATES_PER_S, ages_s[:HISTORY]))
-        weights = np.vstack([by_position, by_position == 1, by_age])
+        past, weights = had[:HISTORY], history_weights(ages_s[:HISTORY])
 
         allowed = split.allowed(request)
         near = live.near(past, weights)
@@ -53,10 +50,8 @@ class Featuriser:
         follows = live.follows(past[:3], weights[:2, :3])
         closest = best(near[0], allowed & (near[0] > 0), TOP)
         second_hop = live.near(closest, near[:1, closest])
-        category = (self.categories @ (weights[[0, -1]] @ self.category_rows[past]).T).T / [
-            [by_position.sum()],
-            [len(past)],
-        ]
+        shares = weights[[0, -1]] / weights[[0, -1]].sum(axis=1, keepdims=True)
+        category = (self.categories @ (shares @ self.category_rows[past]).T).T
         times_had = np.bincount(had, minlength=len(allowed))
         trending = live.trend[TREND_HALF_LIVES_DAYS.index(14.0)]
         sources = (near[0], recently_near[0], times_had, trending, category[0] * trending)

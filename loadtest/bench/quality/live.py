@@ -11,6 +11,15 @@ TREND_RATES_PER_S = np.log(2) / (np.array(TREND_HALF_LIVES_DAYS) * DAY_S)
 RECENT_LINK_RATE_PER_S = np.log(2) / (30 * DAY_S)
 NEAR_EVENTS, FOLLOWS_EVENTS = 20, 3
 NEAR, RECENTLY_NEAR, FOLLOWS = range(3)
+HISTORY = 50
+HISTORY_WEIGHTS = ("by position", "newest only", "15 minutes", "1 day", "30 days", "all alike")
+HISTORY_RATES_PER_S = np.log(2) / np.array([900, DAY_S, 30 * DAY_S, np.inf])
+
+
+def history_weights(ages_s: np.ndarray) -> np.ndarray:
+    """How much each past event counts, newest first: [L] -> [HISTORY_WEIGHTS, L]."""
+    by_position = 1 / np.arange(1, len(ages_s) + 1)
+    return np.vstack([by_position, by_position == 1, np.exp(-np.outer(HISTORY_RATES_PER_S, ages_s))])
 
 
 class LiveCounts:

@@ -7,7 +7,9 @@ from pydantic import BaseModel
 from marsrank.ranker.routes import Route
 
 TOP = 10
+NDCG = f"NDCG@{TOP}"
 ALL, WARM = "all", "with a history"
+Status = Literal["better", "level", "worse", "too_little"]
 
 
 class Difference(BaseModel):
@@ -66,7 +68,7 @@ class ClickRow(BaseModel):
 
 class Verdict(BaseModel):
     route: Route
-    status: Literal["better", "level", "worse", "too_little"]
+    status: Status
     text: str
 
 
@@ -82,4 +84,19 @@ class Quality(BaseModel):
     def headline(self) -> str:
         if self.clicks and self.clicks[0].model.log_loss is not None:
             return f"log loss {self.clicks[0].model.log_loss:.4f}"
-        return f"NDCG@{TOP} {self.top[0].model.ndcg:.4f}" if self.top else "-"
+        return f"{NDCG} {self.top[0].model.ndcg:.4f}" if self.top else "-"
+
+
+class ComparisonRow(BaseModel):
+    group: str
+    rows: int
+    version: float
+    against: float
+    lead: Difference
+
+
+class Comparison(BaseModel):
+    measure: str
+    status: Status
+    text: str
+    rows: list[ComparisonRow]  # ALL comes first

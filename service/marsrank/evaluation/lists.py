@@ -1,0 +1,89 @@
+"""The plain lists that a model has to beat. They read the same live catalogue as it does, and need no training."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain, islice
+
+import numpy as np
+
+from marsrank.arrays import Floats, Ints
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.items import with_room
+from marsrank.ranker.kernels import kernel
+from marsrank.ranker.links import NEAR, LinkTable, links_left
+from marsrank.ranker.routes import MODEL_EVENTS
+from marsrank.ranker.trend import HALF_LIVES_DAYS, RATES
+from marsrank.versions.quality import TOP
+
+TRENDING, NEIGHBOURS, BUY_AGAIN = "trending", "neighbours", "buy again"
+# A short list is filled from the trending one at this half-life.
+FILLER = HALF_LIVES_DAYS.index(14.0)
+EMPTY = -1
+
+
+class PlainLists:
+    """A list has several forms, of which the best counts: each half-life, and buying again by count and by recency."""
+
+    def __init__(self, catalog: Catalog, leave_seen_out: bool, stored_events: int) -> None:
+        self._catalog, self._leave_seen_out = catalog, leave_seen_out
+        self._depth = TOP + stored_events * leave_seen_out
+        self._leaders: list[Ints] = [np.zeros(0, np.int32)] * RATES  # the top of the trend at each half-life, in order
+        self._counted: list[Ints] = []
+        self._scratch: Floats = np.zeros(0)
+
+    def notice(self, rows: Ints) -> None:
+        """Told of the items that had events. Only those can have overtaken another, so no request reads all items."""
+        self._counted.append(rows)
+
+    def answer(self, past: Ints) -> dict[str, list[list[int]]]:
+        """The forms of each list, for a user whose items are these catalogue rows, newest first."""
+        catalog, had = self._catalog, past.tolist()
+        self._update_leaders()
+        seen = set(had if self._leave_seen_out else ())
+
+        def top(*sources: Iterable[int]) -> list[int]:
+            allowed = (row for row in dict.fromkeys(chain(*sources)) if row not in seen and catalog.items.listed[row])
+            return list(islice(chain(allowed, [EMPTY] * TOP), TOP))
+
+        depth = TOP + len(seen)
+        trending = [top(leaders[:depth].tolist()) for leaders in self._leaders]
+        filler = [row for row in trending[FILLER] if row != EMPTY]
+        trend, self._scratch = catalog.trend, with_room(self._scratch, len(catalog.items.ids))
+        rows, sums = _linked(catalog.links.table, trend.counts, past[:MODEL_EVENTS], trend.newest_ms, self._scratch)
+        sums *= catalog.items.listed[rows]
+        lists = {TRENDING: trending, NEIGHBOURS: [top(rows[np.argsort(-sums)[:depth]].tolist(), filler)]}
+        if not self._leave_seen_out:
+            lists[BUY_AGAIN] = [top([row for row, _ in Counter(had).most_common()], filler), top(had, filler)]
+        return lists
+
+    def _update_leaders(self) -> None:
+        if self._counted:
+            counted, self._counted = np.unique(np.concatenate(self._counted)), []
+            counted = counted[self._catalog.items.listed[counted]]
+            for rate, leaders in enumerate(self._leaders):
+                rows = np.concatenate(
+                    [leaders[counted.searchsorted(leaders, "right") == counted.searchsorted(leaders)], counted]
+                )
+                order = np.argsort(-self._catalog.trend.counts[rows, rate], kind="stable")
+                self._leaders[rate] = rows[order[: self._depth]]
+
+
+@kernel
+def _linked(table: LinkTable, counts: Floats, past: Ints, now_ms: int, sums: Floats) -> tuple[Ints, Floats]:
+    """The items linked to a history, each with the sum of near ÷ √(count_i · count_j) ÷ the position of i.
+
+    `sums` is scratch space for every item, and is left at zero.
+    """
+    rows, found = np.empty(len(past) * table.neighbours.shape[1], np.int64), 0
+    for position, row in enumerate(past):
+        weight = links_left(table, row, now_ms, NEAR) / np.sqrt(max(counts[row, -1], 1.0)) / (position + 1)
+        for slot, neighbour in enumerate(table.neighbours[row]):
+            if (added := weight * table.counts[row, slot, NEAR]) > 0:
+                if not sums[neighbour]:
+                    rows[found] = neighbour
+                    found += 1
+                sums[neighbour] += added
+    rows = rows[:found]
+    totals = sums[rows] / np.sqrt(np.maximum(counts[:, -1][rows], 1.0))
+    sums[rows] = 0
+    return rows, totals

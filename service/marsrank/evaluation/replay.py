@@ -1,0 +1,58 @@
+"""Feeds a log into a catalogue in time order, as a running service would have received it."""
+
+from bisect import bisect_left
+
+import numpy as np
+
+from marsrank.arrays import Ints
+from marsrank.evaluation.timeline import Timeline
+from marsrank.events import LATEST_MS
+from marsrank.ranker.activity import Activity
+from marsrank.ranker.catalog import Catalog
+
+EVENTS_AT_ONCE, ITEMS_AT_ONCE = 1 << 20, 1 << 14
+
+
+class Cursor:
+    """Hands out the entries of an array of times, oldest first and each once."""
+
+    def __init__(self, times_ms: Ints, order: Ints | None = None) -> None:
+        self._times_ms, self.done = times_ms, 0
+        self._order = np.argsort(times_ms, kind="stable").astype(np.int32) if order is None else order
+
+    def before(self, at_ms: int) -> Ints:
+        start, self.done = self.done, bisect_left(self._order, at_ms, self.done, key=self._times_ms.item)
+        return self._order[start : self.done]
+
+
+class Replay:
+    def __init__(self, timeline: Timeline, catalog: Catalog) -> None:
+        self.timeline, self.catalog = timeline, catalog
+        self.rows: Ints = np.zeros(len(timeline.item_ids), np.int32)  # in the catalogue; 0 until the item exists
+        events, skips = timeline.events, timeline.skips
+        self._activity = Activity.of_log(timeline.item_ids, events.user, events.item, events.time_ms)
+        self._events = Cursor(events.time_ms, self._activity.counted)
+        self._skips = None if skips is None else Cursor(skips.time_ms)
+        first_ms = np.where(timeline.in_items_file, 0, LATEST_MS - 1)
+        for rows in (events, skips):
+            if rows is not None:
+                np.minimum.at(first_ms, rows.item, rows.time_ms)
+        self._items = Cursor(first_ms)
+
+    def advance(self, at_ms: int = LATEST_MS) -> Ints:
+        """Counts all that happened strictly before a time. Returns the catalogue row of each event that it counted."""
+        new = self._items.before(at_ms)
+        for start in range(0, len(new), ITEMS_AT_ONCE):
+            self._add(new[start : start + ITEMS_AT_ONCE])
+        first, events = self._events.done, self._events.before(at_ms)
+        for start in range(first, self._events.done, EVENTS_AT_ONCE):
+            self.catalog.count(self._activity.part(start, min(start + EVENTS_AT_ONCE, self._events.done)), self.rows)
+        if self._skips and (skips := self.timeline.skips) and len(due := self._skips.before(at_ms)):
+            self.catalog.skips.count_events(self.rows[skips.item[due]], skips.time_ms[due], np.ones(len(due)))
+        return self.rows[self.timeline.events.item[events]]
+
+    def _add(self, items: Ints) -> None:
+        ids = [self.timeline.item_ids[item] for item in items.tolist()]
+        self.rows[items] = self.catalog.add(ids)
+        codes = self.timeline.attributes_of_item[items].tolist()
+        self.catalog.items.merge(ids, [self.timeline.item_attributes[code] for code in codes])

@@ -1,0 +1,84 @@
+"""Results as tables of text, which the terminal and the report both show."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from marsrank.versions.quality import ALL, NDCG, ClickQuality, ClickRow, Comparison, Quality, TopQuality, TopRow
+
+INTERVALS = "A lead above zero is better, and ± is its paired 95% interval."
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def quality_tables(quality: Quality) -> list[Table]:
+    """The measure that the verdicts rest on comes first."""
+    clicks, top = list(_click_tables(quality.clicks)), list(_top_tables(quality.top))
+    return clicks + top if quality.clicks and quality.clicks[0].lead else top + clicks
+
+
+def warnings_of(quality: Quality) -> list[str]:
+    refused = "This version is clearly worse than a plain list, so `models promote` refuses it without --force."
+    return quality.warnings + ([f"{refused} {quality.refusal}"] if quality.refusal else [])
+
+
+def comparison_table(comparison: Comparison, version: str, against: str) -> Table:
+    rows = [
+        [row.group, f"{row.rows:,}", figure(row.version), figure(row.against), str(row.lead)] for row in comparison.rows
+    ]
+    title = f"{version} against {against}: {comparison.measure}"
+    return Table(title, f"On the same rows. {INTERVALS}", ["group", "rows", version, against, "lead"], rows)
+
+
+def _top_tables(rows: list[TopRow]) -> Iterator[Table]:
+    def cells(name: str, row: TopRow, quality: TopQuality) -> list[str]:
+        return [name, f"{row.requests:,}", figure(quality.ndcg), figure(quality.hit_rate), f"{quality.coverage:.1%}"]
+
+    if not rows:
+        return
+    yield Table(
+        "The ten best of the whole catalogue",
+        "Each row of the log asks for a list just before its user chose. Coverage is the share of items in any list.",
+        ["group", "rows", NDCG, "hit rate", "coverage"],
+        [cells(row.group, row, row.model) for row in rows]
+        + [cells(f"{name} list, {ALL}", rows[0], quality) for name, quality in rows[0].lists.items()],
+    )
+    yield Table(
+        f"{NDCG} beside the plain lists",
+        f"The lead is over the best list of each group. {INTERVALS}",
+        ["group", "model", *rows[0].lists, "lead"],
+        [[row.group, *(figure(one.ndcg) for one in (row.model, *row.lists.values())), str(row.lead)] for row in rows],
+    )
+
+
+def _click_tables(rows: list[ClickRow]) -> Iterator[Table]:
+    def cells(name: str, row: ClickRow, quality: ClickQuality) -> list[str]:
+        values = quality.log_loss, quality.slate_ndcg, quality.auc, quality.calibration_error
+        return [name, f"{row.rows:,}", *map(figure, values)]
+
+    if not rows:
+        return
+    yield Table(
+        "Labelled rows",
+        "Each is scored at the moment when it was shown. Slate NDCG needs slates with both labels.",
+        ["group", "rows", "log loss", "slate NDCG", "AUC", "calibration error"],
+        [
+            *(cells(row.group, row, row.model) for row in rows),
+            cells(f"click rates, {ALL}", rows[0], rows[0].click_rates),
+        ],
+    )
+    if rows[0].lead:
+        yield Table(
+            "Log loss beside the items' click rates",
+            f"Lower log loss is better. {INTERVALS}",
+            ["group", "model", "click rates", "lead"],
+            [[row.group, figure(row.model.log_loss), figure(row.click_rates.log_loss), str(row.lead)] for row in rows],
+        )

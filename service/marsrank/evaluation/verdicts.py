@@ -1,0 +1,94 @@
+"""Says in plain words what the figures mean."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from marsrank.evaluation.sample import route_group
+from marsrank.ranker.routes import ROUTES, Route
+from marsrank.versions.quality import ALL, NDCG, ClickRow, Difference, Quality, Status, TopRow, Verdict
+
+# With fewer rows or users than these, an interval is itself too uncertain to decide anything.
+LEAST_ROWS, LEAST_USERS = 200, 30
+# One route refuses the whole version only if all of its interval is this much worse than the list.
+INTOLERABLE_SHARE = 0.1
+VERBS = {"better": "beats", "level": "is level with", "worse": "is worse than"}
+
+
+class Contest(NamedTuple):
+    """Two rankers on the same rows, by one measure."""
+
+    rows: int
+    users: int
+    measure: str
+    ours: float
+    rival: str
+    theirs: float
+    lead: Difference
+
+    @property
+    def status(self) -> Status:
+        if self.rows < LEAST_ROWS or self.users < LEAST_USERS:
+            return "too_little"
+        return "worse" if self.lead.clearly_below else "better" if self.lead.clearly_above else "level"
+
+    @property
+    def is_intolerable(self) -> bool:
+        return self.status == "worse" and self.lead.mean + (self.lead.margin or 0) < -INTOLERABLE_SHARE * self.theirs
+
+    def sentence(self, subject: str) -> str:
+        if self.status == "too_little":
+            return f"{subject} was validated on too little: {self.shortfall()}."
+        return f"{subject} {VERBS[self.status]} {self.rival}: {self.measure} {self.ours:.4f} against {self.theirs:.4f}."
+
+    def shortfall(self) -> str:
+        rows, users = f"{self.rows:,} row{'s' * (self.rows != 1)}", f"{self.users:,} user{'s' * (self.users != 1)}"
+        return f"{rows} of {users}, where a verdict needs {LEAST_ROWS} rows of {LEAST_USERS} users"
+
+
+def judge(from_ms: int, top: list[TopRow], clicks: list[ClickRow], warnings: Sequence[str] = ()) -> Quality:
+    """A click model is judged by its log loss. It predicts what happens once an item is shown, not what is chosen."""
+    contests = {
+        row.group: Contest(
+            row.rows,
+            row.users,
+            "log loss",
+            row.model.log_loss,
+            "the items' click rates",
+            row.click_rates.log_loss,
+            row.lead,
+        )
+        for row in clicks
+        if row.lead and row.model.log_loss is not None and row.click_rates.log_loss is not None
+    } or {
+        row.group: Contest(
+            row.requests,
+            row.users,
+            NDCG,
+            row.model.ndcg,
+            f"the {row.best_list} list",
+            row.lists[row.best_list].ndcg,
+            row.lead,
+        )
+        for row in top
+    }
+    overall, warnings = contests.get(ALL), list(warnings)
+    if not overall or overall.status == "too_little":
+        held = overall.shortfall() if overall else "no row"
+        warnings.append(
+            f"The log is too small to judge by, and these figures are mostly chance. Its newest part has {held}."
+        )
+    refusals = [overall.sentence("Over all rows it")] if overall and overall.status == "worse" else []
+    verdicts = []
+    for route in ROUTES:
+        verdicts.append(_verdict(route, contest := contests.get(route_group(route))))
+        if contest and contest.is_intolerable:
+            refusals.append(verdicts[-1].text)
+    refusal = " ".join(refusals) or None
+    return Quality(from_ms=from_ms, top=top, clicks=clicks, verdicts=verdicts, warnings=warnings, refusal=refusal)
+
+
+def _verdict(route: Route, contest: Contest | None) -> Verdict:
+    subject = f"The {route_group(route)}"
+    if contest is None:
+        return Verdict(route=route, status="too_little", text=f"{subject} was not validated: no newer row takes it.")
+    return Verdict(route=route, status=contest.status, text=contest.sentence(subject))
