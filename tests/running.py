@@ -76,7 +76,7 @@ class RunningService:
         except httpx.TransportError:
             return False
         # A worker opens its version's counts as the last step of its start.
-        return len(list(Path(self._folder.name).glob("*/clock-*"))) >= self._workers
+        return len({path.suffix for path in Path(self._folder.name).glob("*/clock-*")}) >= self._workers
 
     def workers(self):
         children = psutil.Process(self.process.pid).children()

@@ -2,10 +2,11 @@ import re
 import shlex
 import subprocess
 import sys
+from dataclasses import fields
 
 import pytest
 
-from marsrank.cli.options import _serving, _store
+from marsrank.errors import MarsrankError
 from marsrank.server.settings import Settings
 from marsrank_train.generated.shop import GeneratedLog
 from tests.running import RunningService, marsrank
@@ -82,7 +83,20 @@ def test_a_bad_setting_is_one_line_and_nothing_is_written(shop, tmp_path, words,
 
 
 def test_every_setting_is_an_option_except_the_keys():
-    assert {*_store(), *_serving(), "models", "api_key", "read_key"} == set(Settings.model_fields)
+    options = set(re.findall(r"^  --([a-z-]+)", marsrank("serve", "--help"), re.MULTILINE)) - {"help"}
+    assert options | {"api-key", "read-key"} == {setting.name.replace("_", "-") for setting in fields(Settings)}
+    assert not options & {"api-key", "read-key"}
+
+
+def test_an_option_wins_over_a_variable_and_a_bad_value_names_its_setting(monkeypatch):
+    for name, value in {"PORT": "9", "WORKERS": "3", "NO_AUTH": "yes", "JOURNAL": "", "API_KEY": "secret"}.items():
+        monkeypatch.setenv(f"MARSRANK_{name}", value)
+    settings = Settings.given(port=10, workers=None)
+    assert (settings.port, settings.workers, settings.no_auth, settings.journal) == (10, 3, True, None)
+    assert "secret" not in repr(settings)
+    for name, value in {"port": 70_000, "max_body_mb": "nan", "workers": "many", "dense_from": 0}.items():
+        with pytest.raises(MarsrankError, match=f"^{name}: "):
+            Settings.given(**{name: value})
 
 
 def python(code, *words):

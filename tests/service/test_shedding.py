@@ -28,6 +28,7 @@ class Caller:
     def reply(self):
         status = int(self.incoming.readline().split()[1])
         headers = dict(parse_headers(self.incoming))
+        assert headers.pop("date")
         return status, headers, orjson.loads(self.incoming.read(int(headers["content-length"])))
 
     def close(self):

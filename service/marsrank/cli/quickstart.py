@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -38,7 +39,7 @@ def run(
     """Train on a log, import it and serve the new version, with a journal in ./journal."""
     settings = _settings(Path("journal"), models=models, **store_options, **serving)
     config = training_config(training, options)
-    max_events = settings.max_events if "max_events" in settings.model_fields_set else None
+    max_events = settings.max_events if "max_events" in settings.chosen(**store_options) else None
     config = config.changed(stored_events=max_events, dense_from=settings.dense_from)
     _prepare(events, items, options, config, settings)
     _become_service(settings)
@@ -86,7 +87,7 @@ def _settings(default_journal: Path, **given: object) -> "Settings":
     settings = Settings.given(**given)
     bind(settings).close()
     settings.check_store()
-    return settings.model_copy(update={"journal": settings.journal or default_journal})
+    return replace(settings, journal=settings.journal or default_journal)
 
 
 def _prepare(

@@ -1,12 +1,8 @@
 """`marsrank serve`."""
 
-from typing import TYPE_CHECKING
-
 from marsrank.cli.groups import Commands
 from marsrank.cli.options import DEFAULT_MODELS, Given, Models, serves, uses_store
-
-if TYPE_CHECKING:
-    pass
+from marsrank.server.settings import Settings
 
 
 @serves
@@ -14,10 +10,9 @@ if TYPE_CHECKING:
 def serve(store_options: Given, serving: Given, models: Models = DEFAULT_MODELS) -> None:
     """Serve the active version. Each option is also a variable, such as MARSRANK_PORT.
 
-    Keys are read from MARSRANK_API_KEY and, for callers that only score, MARSRANK_READ_KEY.
+    Keys are read from MARSRANK_API_KEY and, for callers that only ask for scores and lists, MARSRANK_READ_KEY.
     """
     from marsrank.server import process
-    from marsrank.server.settings import Settings
 
     process.serve(Settings.given(models=models, **store_options, **serving))
 

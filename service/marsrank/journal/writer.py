@@ -1,5 +1,7 @@
 """Writes the journal on a thread of its own. When that cannot keep up, records are dropped and counted."""
 
+import asyncio
+import fcntl
 import logging
 import os
 import threading
@@ -18,19 +20,27 @@ WRITE_EVERY_S = 0.05
 # In candidates and events, so that the memory behind a slow disk is bounded. A record itself counts as 50.
 MOST_WAITING = 500_000
 RECORD_WEIGHT = 50
+BODY_BYTES_A_UNIT = 16
 FILES_IN_LIMIT = 32
 
 log = logging.getLogger("marsrank")
 
 
+def make_journal_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise MarsrankError(f"cannot make the journal folder {folder}: {error.strerror}") from None
+
+
 class Journal:
+    """Belongs to the event loop on which it is made."""
+
     def __init__(self, folder: Path, max_mb: float, monitor: Monitor) -> None:
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise MarsrankError(f"cannot make the journal folder {folder}: {error.strerror}") from None
+        make_journal_folder(folder)
+        self._loop = asyncio.get_running_loop()
         self._folder, self._max_bytes, self._monitor = folder, int(max_mb * 2**20), monitor
-        self._waiting: deque[tuple[int, Callable[..., Record], tuple[Any, ...]]] = deque()
+        self._waiting: deque[tuple[int, Callable[..., Record] | None, tuple[Any, ...]]] = deque()
         self._path: Path | None = None
         self._size = self._added = self._taken = 0
         self._failing = False
@@ -39,11 +49,18 @@ class Journal:
         self._thread.start()
 
     def add(self, entries: int, build: Callable[..., Record], *arguments: Any) -> None:
+        """`build` is called with the arguments later, on the journal's thread."""
         if self._added - self._taken < MOST_WAITING:
             self._added += entries + RECORD_WEIGHT
             self._waiting.append((self._added, build, arguments))
         else:
             self._monitor.count("journal_dropped")
+
+    def count_body(self, size: int) -> None:
+        """A record keeps its request in memory while it waits, and features can make that far larger than its ids."""
+        if self._added > self._taken and self._added - self._taken < MOST_WAITING:
+            self._added += size // BODY_BYTES_A_UNIT
+            self._waiting.append((self._added, None, ()))
 
     def close(self) -> None:
         self._closing.set()
@@ -59,25 +76,44 @@ class Journal:
             frames, size = [], 0
             while self._waiting and size < min(self._max_bytes / FILES_IN_LIMIT, 2**20):
                 self._taken, build, arguments = self._waiting.popleft()
-                frames.append(frame(build(*arguments)))
-                size += len(frames[-1])
+                try:
+                    frames.append(frame(build(*arguments)) if build else b"")
+                    size += len(frames[-1])
+                except Exception as error:  # one bad record must not end the thread
+                    self._drop(1, error)
             try:
-                self._append(b"".join(frames))
-                self._failing = False
-            except OSError as error:
-                if not self._failing:
-                    log.error("the journal drops records: %s", error)
+                if size:
+                    self._write(b"".join(frames))
+                    self._failing = False
+            except (OSError, MarsrankError) as error:
                 # The file may now end in part of a record, so nothing more goes into it.
-                self._path, self._failing = None, True
-                self._monitor.count("journal_dropped", len(frames))
+                self._path = None
+                self._drop(sum(map(bool, frames)), error)
 
-    def _append(self, frames: bytes) -> None:
-        if self._path is None or self._size > self._max_bytes / FILES_IN_LIMIT or not self._path.exists():
-            self._make_room()
-            self._path, self._size = self._folder / f"{time.time_ns()}-{os.getpid()}{SUFFIX}", 0
-            frames = HEADER + frames
-        with self._path.open("ab") as file:
-            self._size += file.write(frames)
+    def _drop(self, records: int, error: Exception) -> None:
+        if not self._failing:
+            log.error("the journal drops records: %s", error)
+        self._failing = True
+        self._loop.call_soon_threadsafe(self._monitor.count, "journal_dropped", records)
+
+    def _write(self, frames: bytes) -> None:
+        if self._path and self._size <= self._max_bytes / FILES_IN_LIMIT and self._append(self._path, frames):
+            return
+        make_journal_folder(self._folder)  # a cleaner may have removed it
+        self._make_room()
+        self._path = self._folder / f"{time.time_ns()}-{os.getpid()}{SUFFIX}"
+        with self._path.open("xb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            self._size = file.write(HEADER + frames)
+
+    def _append(self, path: Path, frames: bytes) -> bool:
+        """False if the file is gone, or if a deleted user is being erased from it."""
+        with suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                self._size = file.seek(0, os.SEEK_END) + file.write(frames)
+                return True
+        return False
 
     def _make_room(self) -> None:
         """Deletes the oldest files, of any worker, and what a full disk left empty."""

@@ -1,1 +1,1 @@
-"""Metrics, drift and the journal."""
+"""Metrics and drift."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from marsrank.arrays import Floats
 from marsrank.events import now_ms
@@ -43,32 +43,32 @@ class FeedState:
 
 
 class Signal(BaseModel):
-    signal: str
-    route: str
-    tier: str
-    k: str
-    samples: int
-    psi: float | None
-    status: Status
+    signal: str = Field(description="lambda, alpha, idle_days, route, unknown_items or score.")
+    route: str = Field(description="Empty if the signal covers all routes.")
+    tier: str = Field(description="The range of history lengths; empty if it covers all.")
+    k: str = Field(description="Which of MARS's rates, from 0, the fastest; empty for other signals.")
+    samples: int = Field(description="Requests in the window.")
+    psi: float | None = Field(description="The population stability index; null with too few samples.")
+    status: Status = Field(description="`drifted` if the PSI is above the threshold.")
 
 
 class Feed(BaseModel):
-    status: Status
-    events_per_second: float
-    newest_event_age_s: float | None
-    age_limit_s: float
+    status: Status = Field(description="`drifted` if the newest event is older than the limit.")
+    events_per_second: float = Field(description="The mean over about an hour, on all replicas.")
+    newest_event_age_s: float | None = Field(description="Null if no event is known.")
+    age_limit_s: float = Field(description="Past this age the feed has stalled.")
 
 
 class DriftReport(BaseModel):
-    model_version: str
-    status: Status
-    moved: list[str]
-    advice: list[str]
-    window_s: float
-    min_samples: int
-    threshold: float
-    feed: Feed
-    signals: list[Signal]
+    model_version: str = Field(description="The version whose training reference is compared.")
+    status: Status = Field(description="`drifted` if the feed has stalled or a signal that raises alarms has moved.")
+    moved: list[str] = Field(description="The signals that raise the alarm.")
+    advice: list[str] = Field(description="What to do about them.")
+    window_s: float = Field(description="How far back the counts go.")
+    min_samples: int = Field(description="A signal with fewer requests gets no verdict.")
+    threshold: float = Field(description="A PSI above this is drift.")
+    feed: Feed = Field(description="Whether events still arrive.")
+    signals: list[Signal] = Field(description="Those that have drifted come first.")
 
 
 def psi(counts: Floats, reference: Floats) -> float:

@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from marsrank.arrays import Floats
 from marsrank.monitoring.drift import DriftReport
-from marsrank.monitoring.monitor import COUNTERS, ENDPOINTS, STATUSES, Monitor
-from marsrank.monitoring.version_monitor import LATENCY_EDGES_S, MARS_EDGES, VersionMonitor
+from marsrank.monitoring.monitor import Monitor
+from marsrank.monitoring.version_monitor import MARS_EDGES, VersionMonitor
 from marsrank.ranker.routes import ROUTES, TIERS
 from marsrank.versions.reference import BINS
 
@@ -30,45 +30,39 @@ class Page:
     monitor: Monitor
     versions: list[Watched]  # the active one first
     version_refused: bool
+    store_reachable: bool
+    store_empty: bool
 
     def render(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._service()
-        yield from self._requests()
+        yield from self._counters()
+        yield from self._state()
         yield from self._mars()
         yield from self._drift()
         yield from self._drift_counts()
 
-    def _service(self) -> Iterator[Metric]:
-        for (name, text), value in zip(COUNTERS.items(), self.monitor.counters.total(), strict=True):
-            yield CounterMetricFamily(f"marsrank_{name}", text, value)
-        responses = CounterMetricFamily("marsrank_responses", "Answers under /v1.", labels=["endpoint", "status"])
-        for (endpoint, status), value in np.ndenumerate(self.monitor.responses.total()):
-            if value or STATUSES[status] in ("200", "500", "503"):
-                responses.add_metric([ENDPOINTS[endpoint], STATUSES[status]], float(value))
-        yield responses
+    def _counters(self) -> Iterator[Metric]:
+        # The histogram already counts the requests, so a second counter would only cost each of them time.
+        requests = CounterMetricFamily("marsrank_requests", "Scored requests.", labels=["version", "route"])
+        for family in self.monitor.collect():
+            for sample in family.samples:
+                if sample.name == "marsrank_request_seconds_count":
+                    requests.add_metric([sample.labels["version"], sample.labels["route"]], sample.value)
+            yield family
+        yield requests
+
+    def _state(self) -> Iterator[Metric]:
         info = GaugeMetricFamily("marsrank_model_info", "The versions that serve.", labels=["version", "role"])
+        digests = GaugeMetricFamily("marsrank_model_digest_info", "Their content.", labels=["version", "digest"])
         for one in self.versions:
             info.add_metric([one.monitor.version, one.role], 1)
-        yield info
+            digests.add_metric([one.monitor.version, one.monitor.digest], 1)
+        yield from (info, digests)
         yield GaugeMetricFamily("marsrank_model_refused", "1 while a new version is refused.", self.version_refused)
-
-    def _requests(self) -> Iterator[Metric]:
-        labels = ["version", "route"]
-        requests = CounterMetricFamily("marsrank_requests", "Scored requests.", labels=labels)
-        degraded = CounterMetricFamily("marsrank_degraded", "Requests scored without the store.", labels=labels[:1])
-        latency = HistogramMetricFamily(
-            "marsrank_request_seconds", "From a parsed request to its scores.", labels=labels
-        )
-        for one in self.versions:
-            rows = one.monitor.latency.total()
-            degraded.add_metric([one.monitor.version], rows[:, 1, :-1].sum())
-            for route, row in zip(ROUTES, rows.sum(axis=1), strict=True):
-                requests.add_metric([one.monitor.version, route], row[:-1].sum())
-                _add_histogram(latency, [one.monitor.version, route], LATENCY_EDGES_S, row)
-        yield from (requests, degraded, latency)
+        yield GaugeMetricFamily("marsrank_store_reachable", "1 while the store answers.", self.store_reachable)
+        yield GaugeMetricFamily("marsrank_store_empty", "1 while it answers and holds no event.", self.store_empty)
 
     def _mars(self) -> Iterator[Metric]:
         totals = [(one.monitor.version, one.monitor.mars.total()) for one in self.versions]

@@ -1,12 +1,22 @@
-"""The service's own counts, and a monitor for each model version."""
+"""A worker's counters and latencies, and a monitor for each model version. Workers share them through a folder."""
 
 import asyncio
 import logging
+import os
+import time
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from typing import BinaryIO
 from weakref import WeakValueDictionary
 
-from marsrank.monitoring.tally import Tally
+from prometheus_client import Counter, Histogram, values
+from prometheus_client.core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from marsrank.files import make_private_folder, replacing
 from marsrank.monitoring.version_monitor import VersionMonitor
+from marsrank.ranker.routes import ROUTES, Route
 from marsrank.versions.card import ModelCard
 
 COUNTERS = {
@@ -14,49 +24,140 @@ COUNTERS = {
     "graph_runs": "Runs of a model. Requests that are ready together share one.",
     "graph_cpu_seconds": "CPU time of those runs.",
     "store_errors": "Reads and writes that the store failed, or answered too late.",
+    "store_flushes": "Times that a worker found the store wiped.",
     "shadow_scored": "Requests that the shadow version scored.",
     "shadow_dropped": "Requests that the shadow version skipped.",
     "journal_dropped": "Records that the journal could not keep.",
+    "journal_erasure_failures": "Sweeps that could not remove deleted users from all of the journal.",
+    "access_log_dropped": "Lines of the access log that nobody took.",
 }
-ENDPOINTS = ("score", "rank", "events", "items", "other")
-STATUSES = ("200", "400", "401", "403", "404", "405", "413", "422", "500", "503", "other")
+ENDPOINTS = ("score", "rank", "recommend", "similar", "events", "items", "other")
+STATUSES = (200, 400, 401, 403, 404, 405, 413, 422, 431, 500, 503, "other")
+LATENCY_EDGES_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
 FLUSH_EVERY_S = 0.25
+REPEAT_WARNING_AFTER_S = 60.0
 
 log = logging.getLogger("marsrank")
 
 
 class Monitor:
+    """One for each process: prometheus-client keeps its multiprocess state in globals."""
+
     def __init__(self, folder: Path, window_s: float) -> None:
         self._folder, self._window_s = folder, window_s
-        self.counters = Tally(folder, "counters", (len(COUNTERS),))
-        self.responses = Tally(folder, "responses", (len(ENDPOINTS), len(STATUSES)))
-        self._counter_cell = {name: cell for cell, name in enumerate(COUNTERS)}
-        self._status_cell = {int(status): cell for cell, status in enumerate(STATUSES[:-1])}
-        self._versions: WeakValueDictionary[str, VersionMonitor] = WeakValueDictionary()
-        self._last_store_error = ""
-
-    def for_version(self, version: str, card: ModelCard) -> VersionMonitor:
-        monitor = self._versions.get(version) or VersionMonitor(self._folder, version, card, self._window_s)
-        self._versions[version] = monitor
-        return monitor
+        self._versions: WeakValueDictionary[tuple[str, str], VersionMonitor] = WeakValueDictionary()
+        self._held: dict[Path, BinaryIO] = {}
+        self._warned: tuple[str, float] = ("", 0.0)
+        self._restored_at = float("-inf")
+        make_private_folder(folder)
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
+        self._open()
 
     def count(self, name: str, amount: float = 1) -> None:
-        self.counters.cells[self._counter_cell[name]] += amount
+        self._counters[name].inc(amount)
 
-    def responded(self, endpoint: int, status: int) -> None:
-        self.responses.cells[endpoint * len(STATUSES) + self._status_cell.get(status, len(STATUSES) - 1)] += 1
+    def responded(self, endpoint: str, status: int) -> None:
+        (self._responses.get((endpoint, status)) or self._responses[endpoint, "other"]).inc()
+
+    def served(self, version: str, route: Route, degraded: bool, seconds: float) -> None:
+        self._latencies[version, route].observe(seconds)
+        if degraded:
+            self._degraded.labels(version).inc()
 
     def store_failed(self, error: Exception) -> None:
         self.count("store_errors")
-        if str(error) != self._last_store_error:
-            self._last_store_error = str(error)
-            log.warning("%s", error)
+        self._warn(str(error))
+
+    def for_version(self, version: str, digest: str, card: ModelCard) -> VersionMonitor:
+        self.flush()
+        monitor = self._versions.get((version, digest))
+        monitor = monitor or VersionMonitor(self._folder, version, card, self._window_s, digest)
+        self._versions[version, digest] = monitor
+        self._add_series(version)
+        self.flush()
+        return monitor
+
+    def collect(self) -> Iterator[Metric]:
+        """Summed over the workers, dead ones included."""
+        files = [str(path) for path in self._folder.glob("[!.]*.db")]
+        yield from MultiProcessCollector.merge(files)  # type: ignore[no-untyped-call]
 
     def flush(self) -> None:
+        try:
+            self._restore_files()
+        except OSError as error:
+            self._warn(f"the metrics cannot be written: {error}")
         for monitor in list(self._versions.values()):
             monitor.flush()
 
-    async def keep_flushing(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_EVERY_S)
-            self.flush()
+    async def settle(self) -> None:
+        """Call before reading totals. After a loss of the folder, the other workers need a moment to write again."""
+        self.flush()
+        await asyncio.sleep(max(0, self._restored_at + 2 * FLUSH_EVERY_S - time.monotonic()))
+
+    def close(self) -> None:
+        self._value_class.close_all_files()
+        while self._held:
+            self._held.popitem()[1].close()
+
+    def _open(self) -> None:
+        """Makes every series at once, since an alert cannot see a counter rise from nothing."""
+        values.ValueClass = self._value_class = values.MultiProcessValue()  # type: ignore[no-untyped-call]
+        self._counters = {name: Counter(f"marsrank_{name}", text, registry=None) for name, text in COUNTERS.items()}
+        responses = Counter("marsrank_responses", "Answers under /v1.", ["endpoint", "status"], registry=None)
+        self._responses = {labels: responses.labels(*labels) for labels in product(ENDPOINTS, STATUSES)}
+        self._degraded = Counter("marsrank_degraded", "Requests scored without the store.", ["version"], registry=None)
+        self._latency = Histogram(
+            "marsrank_request_seconds",
+            "From a parsed request to its scores.",
+            ["version", "route"],
+            buckets=LATENCY_EDGES_S,
+            registry=None,
+        )
+        self._latencies: dict[tuple[str, Route], Histogram] = {}
+        for version, _ in list(self._versions):
+            self._add_series(version)
+
+    def _add_series(self, version: str) -> None:
+        self._degraded.labels(version)
+        self._latencies |= {(version, route): self._latency.labels(version, route) for route in ROUTES}
+
+    def _restore_files(self) -> None:
+        """A cleaner may remove temporary files at any time. An open file can still be read, so each is kept open."""
+        lost = [path for path in self._held if not path.exists()]
+        tallies = [tally for monitor in self._versions.values() for tally in monitor.tallies if tally.is_lost]
+        if lost or tallies:
+            make_private_folder(self._folder)
+            self._restored_at = time.monotonic()
+        for tally in tallies:
+            tally.reopen()
+        for path in lost:
+            if _pid_of(path) == os.getpid() or not _is_running(_pid_of(path)):
+                with replacing(path) as partial:
+                    self._held[path].seek(0)
+                    partial.write_bytes(self._held[path].read())
+        if lost:
+            self.close()
+            self._open()
+        for path in self._folder.glob("[!.]*.db"):
+            if path in self._held and not os.fstat(self._held[path].fileno()).st_nlink:
+                self._held.pop(path).close()
+            if path not in self._held:
+                self._held[path] = path.open("rb")
+
+    def _warn(self, text: str) -> None:
+        if text != self._warned[0] or time.monotonic() > self._warned[1] + REPEAT_WARNING_AFTER_S:
+            self._warned = text, time.monotonic()
+            log.warning("%s", text)
+
+
+def _pid_of(path: Path) -> int:
+    return int(path.stem.rpartition("_")[2])
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

@@ -5,35 +5,30 @@ import ipaddress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from starlette.types import Scope
-
-from marsrank.ranker.messages import Request
-from marsrank.server.replies import RefusalError
+from marsrank.ranker.messages import RankRequest, Request
+from marsrank.server.errors import HTTPError
+from marsrank.server.posts import SCORING_PATHS
 from marsrank.server.settings import Settings
 
-# A read-only key scores, and sees the model and its drift. Histories are personal, so it cannot list them.
-READ_ONLY_PATHS = ("/v1/score", "/v1/rank", "/v1/model", "/v1/drift")
+# Histories are personal, so a read-only key cannot list them.
+READ_ONLY_PATHS = (*SCORING_PATHS, "/v1/model", "/v1/drift")
 
 
 class Guard:
     def __init__(self, settings: Settings) -> None:
-        self._key, self._read_key = (
-            key.get_secret_value().encode() if key else None for key in (settings.api_key, settings.read_key)
-        )
+        self._key, self._read_key = (key.encode() if key else None for key in (settings.api_key, settings.read_key))
         self._names = frozenset({"localhost", *settings.allowed_hosts.lower().replace(",", " ").split()})
 
-    def check(self, scope: Scope, headers: dict[bytes, bytes]) -> bool:
+    def check(self, path: str, headers: dict[bytes, bytes]) -> bool:
         """Refuses the caller, or returns whether it is read-only."""
         if self._key or self._read_key:
-            return self._check_key(scope["path"], headers.get(b"authorization", b""))
+            return self._check_key(path, headers.get(b"authorization", b""))
         # With no key, the danger is a web page in a browser on this machine.
         host = headers.get(b"host", b"localhost")
         if not _is_allowed(host, self._names):
-            raise RefusalError(
-                403, "with no API key, this must be localhost, an IP address or in --allowed-hosts", "Host"
-            )
+            raise HTTPError(403, "with no API key, this must be localhost, an IP address or in --allowed-hosts", "Host")
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
-            raise RefusalError(403, "with no API key, pages from other origins cannot call the service", "Origin")
+            raise HTTPError(403, "with no API key, pages from other origins cannot call the service", "Origin")
         return False
 
     def _check_key(self, path: str, authorization: bytes) -> bool:
@@ -44,15 +39,21 @@ class Guard:
             if self._read_key and hmac.compare_digest(key.strip(), self._read_key):
                 if path in READ_ONLY_PATHS:
                     return True
-                raise RefusalError(
-                    403, f"this key is read-only: it opens {', '.join(READ_ONLY_PATHS)}", "Authorization"
-                )
-        raise RefusalError(401, "send `Bearer KEY` with the service's API key", "Authorization")
+                raise HTTPError(403, f"this key is read-only: it opens {', '.join(READ_ONLY_PATHS)}", "Authorization")
+        raise HTTPError(401, "send `Bearer KEY` with the service's API key", "Authorization")
 
 
 def check_read_only(request: object) -> None:
-    if isinstance(request, Request) and request.explain and request.history is None:
-        raise RefusalError(403, "lists the user's stored events, which a read-only key may not see", "explain")
+    """Refuses the fields that would spell out a stored history. A history that the caller sends is its own."""
+    if not isinstance(request, Request) or request.history is not None or request.user_id is None:
+        return
+    if request.explain:
+        raise HTTPError(403, "lists the user's stored events, which a read-only key may not see", "explain")
+    if request.at is not None:
+        raise HTTPError(403, "tells when the user's stored events happened, which a read-only key may not see", "at")
+    if isinstance(request, RankRequest) and request.exclude_seen:
+        cause = "tells which of these items are in the user's stored events, which a read-only key may not see"
+        raise HTTPError(403, cause, "exclude_seen")
 
 
 @lru_cache(maxsize=64)

@@ -1,81 +1,135 @@
-"""The FastAPI application."""
+"""Every request's way in and out: the guard, the body, the endpoint, and one path for errors, counts and logs."""
 
-import gc
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from copy import deepcopy
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+import logging
+import re
+import time
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from marsrank.ranker.messages import BadRequestError
-from marsrank.server.endpoints import build_router
-from marsrank.server.front import Front
-from marsrank.server.replies import problem_body, to_refusal
+from marsrank.server.access import Guard, check_read_only
+from marsrank.server.bodies import BodyReader
+from marsrank.server.endpoints import Api
+from marsrank.server.errors import Headers, HTTPError, bad_body, past_capacity, to_http_error
+from marsrank.server.posts import POSTS, Call, Post, post_path_of
 from marsrank.server.service import Service
-from marsrank.server.spec import complete_spec
-from marsrank.store.store import StoreError
+from marsrank.store.errors import StoreError
 
-STATIC = Path(__file__).with_name("static")
-# The pages may load nothing but their own files, and no other page may frame them.
-PAGE_HEADERS = {"content-security-policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"}
+JSON = (b"content-type", b"application/json")
+# Other values are passed over: these end up in logs and in the journal.
+TRACE_HEADERS = {
+    b"x-request-id": re.compile(rb"[ -~]{1,200}"),
+    b"traceparent": re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}[!-~]{0,100}"),
+}
+_METRIC_LABELS = {path: path.removeprefix("/v1/") for path in POSTS if "{" not in path}
+
+log = logging.getLogger("marsrank")
 
 
-class App(FastAPI):
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: Headers
+    body: bytes
+
+
+class App:
+    """An ASGI application. POSTs carry nearly all traffic, so they skip FastAPI, which serves the rest."""
+
     def __init__(self, service: Service) -> None:
-        super().__init__(
-            title="marsrank",
-            version=version("marsrank"),
-            description="Scores candidates for a user, at this moment.",
-            lifespan=_lifespan,
-            # FastAPI's own pages load their scripts from a CDN.
-            docs_url=None,
-            redoc_url=None,
-            # Its spans would carry paths, and so user ids, to any exporter that the environment names.
-            telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-            exception_handlers={BadRequestError: _refuse, StoreError: _refuse},
-        )
-        self.state.service = service
-        self.include_router(build_router())
-        self.mount("/static", StaticFiles(directory=STATIC))
-        self.add_api_route("/", _console, include_in_schema=False)
-        self.add_api_route("/docs", _docs, include_in_schema=False)
-        self._front = Front(service, super().__call__)
+        self.service, self.api = service, Api(service)
+        self._guard, self._bodies = Guard(service.settings), BodyReader(service.settings.max_body_mb)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"].startswith("/v1/"):
-            await self._front(scope, receive, send)
-        else:
-            await super().__call__(scope, receive, send)
+        if scope["type"] != "http":
+            return await self.api(scope, receive, send)
+        arrived_ns, method, path, headers = time.time_ns(), scope["method"], scope["path"], dict(scope["headers"])
+        trace = trace_of(headers)
+        try:
+            read_only = path.startswith("/v1/") and self._guard.check(path, headers)
+            if "\ufffd" in path:
+                _check_decodable(scope["raw_path"])
+            if method == "POST" and (post := POSTS.get(path) or POSTS.get(post_path_of(path) or "")):
+                trace_id = b" ".join([value for _, value in trace]).decode() if trace else None
+                call = Call(self.service, path, arrived_ns // 1_000_000, read_only, trace_id)
+                body = await self._post(post, call, receive, int(headers.get(b"content-length", 0)))
+                reply = Reply(200, [JSON, (b"content-length", b"%d" % len(body))], body)
+            else:
+                reply = await self._other(scope, receive, read_only)
+        except Exception as error:
+            reply = self.report(error)
+        self.conclude(reply, method, path, trace, arrived_ns)
+        await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+        return await send({"type": "http.response.body", "body": reply.body})
 
-    def openapi(self) -> dict[str, Any]:
-        settings = self.state.service.settings
-        return complete_spec(deepcopy(super().openapi()), needs_key=bool(settings.api_key or settings.read_key))
+    def report(self, error: Exception) -> Reply:
+        """Logs a failure that is not the caller's, and gives the reply to any failure."""
+        told = to_http_error(error)
+        if isinstance(error, StoreError):
+            self.service.monitor.store_failed(error)
+        elif told.status == 500:
+            log.error("a request failed", exc_info=error)
+        return Reply(told.status, [JSON, (b"content-length", b"%d" % len(told.body)), *told.headers], told.body)
+
+    def conclude(self, reply: Reply, method: str, path: str, trace: Headers, arrived_ns: int) -> None:
+        """Echoes the caller's trace headers, counts the reply and logs it."""
+        reply.headers += trace
+        if path.startswith("/v1/"):
+            self.service.monitor.responded(_METRIC_LABELS.get(path, "other"), reply.status)
+        if access_log := self.service.access_log:
+            access_log.add(method, self.api.template_of(path), reply.status, len(reply.body), arrived_ns, trace)
+
+    async def _post(self, post: Post, call: Call, receive: Receive, declared_bytes: int) -> bytes:
+        if post.scores and self.service.scorer.admission.overloaded:
+            raise past_capacity()
+        if declared_bytes > self._bodies.max_bytes:
+            raise self._bodies.too_large()
+        first = await receive()
+        if first.get("more_body") is False and len(first["body"]) <= self._bodies.small_bytes:
+            return await post.handle(call, _parse(post, call, first["body"]))
+        async with self._bodies.reading(first, receive, declared_bytes, writes=not post.scores) as body:
+            answer = await post.handle(call, _parse(post, call, body))
+            if self.service.journal:
+                self.service.journal.count_body(len(body))
+            return answer
+
+    async def _other(self, scope: Scope, receive: Receive, read_only: bool) -> Reply:
+        """Keeps FastAPI's reply back, so that an error in it takes the same path as any other."""
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]  # uvicorn leaves out the body
+        if (allowed := self.api.methods_of(scope["path"])) and method not in allowed:
+            listed = ", ".join(allowed)
+            raise HTTPError(405, f"this endpoint takes {listed}", headers=[(b"allow", listed.encode())])
+        messages: list[Message] = []
+
+        async def keep(message: Message) -> None:
+            messages.append(message)
+
+        await self.api({**scope, "method": method, "state": {"read_only": read_only}}, receive, keep)
+        start, *parts = messages
+        return Reply(start["status"], list(start["headers"]), b"".join(part["body"] for part in parts))
 
 
-@asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with app.state.service.running():
-        # What exists by now stays, and a full collection over it would pause requests for tens of milliseconds.
-        gc.freeze()
-        # Requests leave few cycles, and by default a long queue of them is searched again and again.
-        gc.set_threshold(50_000)
-        yield
+def trace_of(headers: dict[bytes, bytes]) -> Headers:
+    if headers.keys().isdisjoint(TRACE_HEADERS):
+        return []
+    return [(name, headers[name]) for name, form in TRACE_HEADERS.items() if form.fullmatch(headers.get(name, b""))]
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
-    refusal = to_refusal(error)
-    return Response(problem_body(refusal), refusal.status, media_type="application/json")
+def _parse(post: Post, call: Call, body: bytes | bytearray) -> object:
+    try:
+        request = post.decode(body)
+    except (ValueError, RecursionError) as error:
+        raise bad_body(error) from None
+    if call.read_only:
+        check_read_only(request)
+    return request
 
 
-async def _console() -> FileResponse:
-    return FileResponse(STATIC / "console.html", headers=PAGE_HEADERS)
-
-
-async def _docs() -> FileResponse:
-    return FileResponse(STATIC / "docs.html", headers=PAGE_HEADERS)
+def _check_decodable(raw_path: bytes) -> None:
+    """uvicorn replaces bytes that are not UTF-8, which would name another user or item."""
+    try:
+        unquote_to_bytes(raw_path).decode()
+    except UnicodeDecodeError:
+        field = {b"/v1/users/": "user_id", b"/v1/items/": "item_id"}.get(raw_path[: len(b"/v1/users/")], "path")
+        raise HTTPError(422, "is not percent-encoded UTF-8; é, for one, is %C3%A9", field) from None

@@ -1,133 +1,111 @@
-"""The routes that are called less often: users, the model, drift, health and metrics."""
+"""The endpoints that FastAPI serves: users, items, the model, drift, health, metrics and the pages."""
 
 import asyncio
-from itertools import islice
-from typing import Annotated, Any
+from collections.abc import Iterator
+from copy import deepcopy
+from importlib.metadata import version
+from typing import Annotated, Any, NoReturn
 
+import msgspec
 import numpy as np
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from pydantic import BaseModel
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.exceptions import HTTPException
+from starlette.routing import Mount, Route
 
-from marsrank.monitoring.drift import DriftReport
+from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.messages import BadRequestError
 from marsrank.ranker.query import id_text
-from marsrank.ranker.routes import Route
+from marsrank.ranker.trend import HALF_LIVES_DAYS
+from marsrank.server.errors import HTTPError
+from marsrank.server.ingest_schemas import Deleted, StoredItem
+from marsrank.server.pages import add_pages
+from marsrank.server.posts import post_path_of
 from marsrank.server.service import Service
-from marsrank.versions.card import RouteCard, TierMetrics
+from marsrank.server.spec import complete_spec
+from marsrank.server.status_schemas import Drift, ModelInfo, VersionDrift
+from marsrank.server.user_schemas import StoredEvent, User
 
 TRENDING_ITEMS = 30
-TRENDING_RATE = 3  # the half-life of 14 days
-
-
-class AnyText(PathConvertor):
-    regex = r"[\s\S]*"
-
-
-class StoredEvent(BaseModel):
-    item_id: str
-    timestamp: float
-    action: str | None
-
-
-class User(BaseModel):
-    user_id: str
-    history_length: int
-    route: Route
-    events: list[StoredEvent]
-
-
-class Deleted(BaseModel):
-    deleted: bool
-
-
-class ModelInfo(BaseModel):
-    model_version: str
-    canary: str | None
-    canary_share: float
-    shadow: str | None
-    refused: str | None
-    calibrated: bool
-    score_meaning: str
-    trained_until: float
-    time_resolution_s: float
-    model_events: int
-    dense_from: int
-    routes: dict[Route, RouteCard]
-    actions: list[str]
-    features: dict[str, dict[str, str]]
-    metrics: list[TierMetrics]
-    trending_items: list[str]
+TRENDING_RATE = HALF_LIVES_DAYS.index(14)
 
 
 async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
+    service: Service = request.app.service
     return service
 
 
 Running = Annotated[Service, Depends(_service)]
 
 
-async def get_user(user_id: str, service: Running) -> User:
+async def get_user(user_id: str, service: Running) -> Response:
     """The stored events, oldest first. A user that the store does not know has none."""
     history = await service.store.history(id_text("user_id", user_id))
     events = [StoredEvent(item_id=item, timestamp=ms / 1000, action=act or None) for ms, item, act in history.events()]
-    route = service.roster.choose(user_id).ranker.route(history)
-    return User(user_id=user_id, history_length=len(history), route=route, events=events)
+    route = service.versions.choose(user_id).ranker.route(history)
+    return _json(User(user_id=user_id, history_length=len(history), route=route, events=events))
 
 
-async def delete_user(user_id: str, service: Running) -> Deleted:
-    """Removes the history at once. A repeated import or an export does not bring it back."""
-    await service.writer.delete_user(id_text("user_id", user_id))
-    return Deleted(deleted=True)
+async def delete_user(user_id: str, service: Running) -> Response:
+    """Removes the history at once, and the journal's records within ten minutes. No import brings them back."""
+    return _json(await service.writer.delete_user(id_text("user_id", user_id)))
 
 
-async def get_model(service: Running) -> ModelInfo:
+async def get_item(item_id: str, service: Running) -> Response:
+    """The item's stored attributes."""
+    if item := await service.writer.get_item(id_text("item_id", item_id)):
+        return _json(item)
+    raise HTTPError(404, "the store has no such item, or it was deleted", "item_id")
+
+
+async def delete_item(item_id: str, service: Running) -> Response:
+    """Keeps the item out of every list. It still counts in histories, and posting it again brings it back."""
+    return _json(await service.writer.delete_item(id_text("item_id", item_id)))
+
+
+async def get_model(request: Request, service: Running) -> ModelInfo:
     """The versions that serve, and what the active one's scores mean."""
-    roster = service.roster
-    model, card, featuriser = (
-        roster.active.ranker.model,
-        roster.active.monitor.card,
-        roster.active.monitor.card.featuriser,
-    )
-    scopes = {"item": featuriser.item, "user": featuriser.user, "context": featuriser.context}
+    versions = service.versions
+    active, card, featuriser = versions.active, versions.active.card, versions.active.card.featuriser
+    groups = {"item": featuriser.item, "user": featuriser.user, "context": featuriser.context}
     return ModelInfo(
-        model_version=model.version,
-        canary=roster.canary.ranker.model.version if roster.canary else None,
-        canary_share=roster.canary_share,
-        shadow=roster.shadow.ranker.model.version if roster.shadow else None,
-        refused=roster.refusal,
+        model_version=active.name,
+        model_digest=active.digest,
+        canary=versions.canary.name if versions.canary else None,
+        canary_share=versions.canary_share,
+        shadow=versions.shadow.name if versions.shadow else None,
+        refused=versions.refusal,
+        store_reachable=service.store.reachable,
+        read_only=request.state.read_only,
         calibrated=card.labelled,
         score_meaning=card.score_meaning,
         trained_until=card.trained_until_ms / 1000,
         time_resolution_s=featuriser.resolution_ms / 1000,
         model_events=featuriser.model_events,
-        dense_from=model.dense_from,
+        dense_from=active.ranker.model.dense_from,
         routes=card.routes,
         actions=featuriser.actions,
-        features={name: {feature.name: feature.kind for feature in scope.features} for name, scope in scopes.items()},
+        features={name: {feature.name: feature.kind for feature in group.features} for name, group in groups.items()},
+        quality=card.quality,
         metrics=card.metrics,
-        trending_items=_trending(service),
+        trending_items=_trending(service.store.catalog),
     )
 
 
-def _trending(service: Service) -> list[str]:
-    catalog = service.store.catalog
-    counts = catalog.trend.counts[: len(catalog.items.ids), TRENDING_RATE]
-    if not counts.any():
-        return list(islice(catalog.items.rows, TRENDING_ITEMS))
-    top = np.argpartition(counts, -min(TRENDING_ITEMS, len(counts)))[-TRENDING_ITEMS:]
-    return [catalog.items.ids[row] for row in top[np.argsort(-counts[top])] if row]
-
-
-async def get_drift(service: Running, version: str | None = None) -> DriftReport:
-    """What has moved since training and what to do, for the active version or for a canary or a shadow."""
-    serving = service.roster.loaded.get(version) if version else service.roster.active
-    if not serving:
-        raise BadRequestError("version", f"is not being served; these are: {', '.join(service.roster.loaded)}")
-    return service.drift(serving)
+async def get_drift(
+    service: Running,
+    version: Annotated[str | None, Query(description="A canary or a shadow, in place of the active version.")] = None,
+) -> Drift:
+    """What has moved since training, and what to do about it."""
+    watched = await service.watched()
+    reports = {one.drift.model_version: one.drift for one in watched}
+    if version and version not in reports:
+        raise BadRequestError("version", f"is not being served; these are: {', '.join(reports)}")
+    each = [VersionDrift.model_validate({"role": one.role, **dict(one.drift)}) for one in watched]
+    report = reports[version] if version else watched[0].drift
+    return Drift(**dict(report), store_reachable=service.store.reachable, versions=each)
 
 
 async def healthz() -> dict[str, str]:
@@ -137,26 +115,83 @@ async def healthz() -> dict[str, str]:
 
 async def readyz(service: Running) -> dict[str, str]:
     """A model is loaded. The store is not asked: without it the fallback still answers."""
-    return {"status": "ready", "model_version": service.roster.active.ranker.model.version}
+    return {"status": "ready", "model_version": service.versions.active.name}
 
 
-async def metrics(service: Running) -> Response:
+async def metrics(service: Running) -> PlainTextResponse:
     """Prometheus metrics, summed over workers."""
-    return Response(await asyncio.to_thread(service.metrics_page().render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    page = await service.metrics_page()
+    return PlainTextResponse(await asyncio.to_thread(page.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def build_router() -> APIRouter:
-    register_url_convertor("text", AnyText())
-    router = APIRouter()
-    routes: list[tuple[str, str, Any]] = [
-        ("GET", "/v1/users/{user_id:text}", get_user),
-        ("DELETE", "/v1/users/{user_id:text}", delete_user),
-        ("GET", "/v1/model", get_model),
-        ("GET", "/v1/drift", get_drift),
-        ("GET", "/healthz", healthz),
-        ("GET", "/readyz", readyz),
-    ]
-    for method, path, endpoint in routes:
-        router.add_api_route(path, endpoint, methods=[method], operation_id=endpoint.__name__)
-    router.add_api_route("/metrics", metrics, response_class=PlainTextResponse, operation_id="metrics")
-    return router
+ROUTES: list[tuple[str, str, Any]] = [
+    ("GET", "/v1/users/{user_id:text}", get_user),
+    ("DELETE", "/v1/users/{user_id:text}", delete_user),
+    ("GET", "/v1/items/{item_id:text}", get_item),
+    ("DELETE", "/v1/items/{item_id:text}", delete_item),
+    ("GET", "/v1/model", get_model),
+    ("GET", "/v1/drift", get_drift),
+    ("GET", "/healthz", healthz),
+    ("GET", "/readyz", readyz),
+]
+# These answers are msgspec's, like the POSTs', so FastAPI cannot describe them.
+STRUCT_ANSWERS = {"get_user": User, "delete_user": Deleted, "get_item": StoredItem, "delete_item": Deleted}
+
+
+class AnyText(PathConvertor):
+    regex = r"[\s\S]*"
+
+
+class Api(FastAPI):
+    def __init__(self, service: Service) -> None:
+        super().__init__(
+            title="marsrank",
+            version=version("marsrank"),
+            description="Scores candidates for a user, at this moment.",
+            lifespan=lambda _: service.running(),
+            # FastAPI's own pages load their scripts from a CDN.
+            docs_url=None,
+            redoc_url=None,
+            # Its spans would carry paths, and so user ids, to any exporter that the environment names.
+            telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+            exception_handlers={HTTPException: _raise_again},
+        )
+        self.service = service
+        register_url_convertor("text", AnyText())
+        for method, path, endpoint in ROUTES:
+            self.add_api_route(path, endpoint, methods=[method], operation_id=endpoint.__name__)
+        self.add_api_route("/metrics", metrics, response_class=PlainTextResponse, operation_id="metrics")
+        add_pages(self)
+
+    def openapi(self) -> dict[str, Any]:
+        return complete_spec(deepcopy(super().openapi()), STRUCT_ANSWERS, self.service.settings.needs_key)
+
+    def methods_of(self, path: str) -> list[str]:
+        """All that the path takes. Starlette would name only those of the first route that matches."""
+        methods = {method for route in self._matching(path) for method in getattr(route, "methods", ["GET"])}
+        return sorted(methods.union(["HEAD"] * ("GET" in methods), ["POST"] * bool(post_path_of(path))))
+
+    def template_of(self, path: str) -> str | None:
+        """The path with no id in it, or None if no endpoint takes it."""
+        return post_path_of(path) or next((route.path_format for route in self._matching(path)), None)
+
+    def _matching(self, path: str) -> Iterator[Route | Mount]:
+        return (route for route in self.routes if isinstance(route, Route | Mount) and route.path_regex.match(path))
+
+
+async def _raise_again(request: Request, error: Exception) -> NoReturn:
+    """The application around this one answers every error."""
+    raise error
+
+
+def _json(answer: msgspec.Struct) -> Response:
+    return Response(msgspec.json.encode(answer), media_type="application/json")
+
+
+def _trending(catalog: Catalog) -> list[str]:
+    rows = np.flatnonzero(catalog.items.listed[1 : len(catalog.items.ids)]) + 1
+    counts = catalog.trend.counts[rows, TRENDING_RATE]
+    if len(rows) > TRENDING_ITEMS:
+        top = np.argpartition(-counts, TRENDING_ITEMS)[:TRENDING_ITEMS]
+        rows, counts = rows[top], counts[top]
+    return [catalog.items.ids[row] for row in rows[np.argsort(-counts, kind="stable")]]

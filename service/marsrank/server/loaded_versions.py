@@ -12,21 +12,36 @@ from marsrank.monitoring.monitor import Monitor
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.ranker import Ranker
+from marsrank.server.settings import Settings
 from marsrank.versions.bundle import verify_files
-from marsrank.versions.loading import open_version
+from marsrank.versions.card import ModelCard
+from marsrank.versions.copies import SharedCopies, digest_of
+from marsrank.versions.loading import Version, open_version
 from marsrank.versions.pointer import Pointer, Versions
 
 POLL_S = 0.5
-RETRY_POLLS = 20
-ITEMS_A_TURN = 20_000
+LONGEST_RETRY_POLLS = 16
+# About a millisecond of work, after which requests get their turn.
+ITEMS_A_TURN = 1000
 
 log = logging.getLogger("marsrank")
 
 
 @dataclass(frozen=True)
 class Serving:
+    name: str
+    digest: str
+    card: ModelCard
     ranker: Ranker
     monitor: VersionMonitor
+
+
+@dataclass(frozen=True)
+class FolderState:
+    """What the models folder asks for. A version whose files have been replaced is a new version."""
+
+    pointer: Pointer
+    digests: dict[str, str]
 
 
 def verify_pointer(folder: Path) -> str:
@@ -41,10 +56,11 @@ def verify_pointer(folder: Path) -> str:
 class LoadedVersions:
     active: Serving
 
-    def __init__(self, folder: Path, catalog: Catalog, monitor: Monitor, dense_from: int | None) -> None:
-        self._versions, self._catalog, self._monitor, self._dense_from = Versions(folder), catalog, monitor, dense_from
-        self._pointer: Pointer | None = None
-        self.loaded: dict[str, Serving] = {}
+    def __init__(self, settings: Settings, copies: SharedCopies, catalog: Catalog, monitor: Monitor) -> None:
+        self._versions, self._dense_from = Versions(settings.models), settings.dense_from
+        self._copies, self._catalog, self._monitor = copies, catalog, monitor
+        self._state: FolderState | None = None
+        self._loaded: dict[str, Serving] = {}
         self.canary: Serving | None = None
         self.canary_share = 0.0
         self.shadow: Serving | None = None
@@ -53,60 +69,88 @@ class LoadedVersions:
     def choose(self, user_id: str | None) -> Serving:
         """A user's lot depends on the id and the canary alone, so it is the same on every worker and replica."""
         if self.canary and user_id is not None:
-            lot = hashlib.blake2b(f"{self.canary.ranker.model.version}/{user_id}".encode(), digest_size=4).digest()
+            lot = hashlib.blake2b(f"{self.canary.name}/{user_id}".encode(), digest_size=4).digest()
             if int.from_bytes(lot) < self.canary_share * 2**32:
                 return self.canary
         return self.active
 
     async def start(self) -> None:
-        await self._adopt(self._versions.pointer())
+        await self._adopt(self._read_state())
 
     async def follow(self) -> None:
-        refused: Pointer | None = None
-        polls = 0
+        tried: FolderState | None = None
+        polls = 0  # since the folder first asked for what could not be served
         while True:
             await asyncio.sleep(POLL_S)
             polls += 1
-            pointer = None
             try:
-                pointer = self._versions.pointer()
-                # A refused version is tried again now and then: it may still have been on its way to this machine.
-                if pointer == refused and polls % RETRY_POLLS:
-                    continue
-                if pointer != self._pointer:
-                    await self._adopt(pointer)
-                self.refusal = refused = None
+                state = await asyncio.to_thread(self._read_state)
+                if state != tried:
+                    tried, polls = state, 1
+                if state != self._state:
+                    # A refused version may still be on its way to this machine, so it is tried again, ever less often.
+                    if polls.bit_count() > 1 and polls % LONGEST_RETRY_POLLS:
+                        continue
+                    await self._adopt(state)
+                self.refusal, polls = None, 0
             except Exception as error:  # whatever is wrong with the new version, the old one must go on
-                if self.refusal != str(error):
-                    log.error("%s stays active: %s", self.active.ranker.model.version, error)
-                self.refusal, refused = str(error), pointer
+                # A fault that is gone by the next poll was a copy in progress.
+                if polls > 1 and self.refusal != str(error):
+                    self.refusal = str(error)
+                    log.error("%s stays active: %s", self.active.name, error)
 
-    async def _adopt(self, pointer: Pointer) -> None:
+    def _read_state(self) -> FolderState:
+        pointer = self._versions.pointer()
+        return FolderState(pointer, {name: digest_of(self._versions.path(name)) for name in pointer.serving})
+
+    async def _adopt(self, state: FolderState) -> None:
         """All of the pointer's versions take over at once, or none does. Requests in flight keep theirs."""
-        loaded = dict(self.loaded)
+        opened = {(one.name, one.digest): one for one in self._loaded.values()}
         try:
-            for version in pointer.serving:
-                if version not in loaded:
-                    loaded[version] = await self._load(version)
-            self.loaded = {version: loaded[version] for version in pointer.serving}
+            for name, digest in state.digests.items():
+                if (name, digest) not in opened:
+                    opened[name, digest] = await self._load(name, digest)
+            self._switch(state, {name: opened[name, digest] for name, digest in state.digests.items()})
         finally:
-            for version in loaded.keys() - self.loaded.keys():
-                loaded[version].ranker.close()
-                loaded[version].monitor.flush()
-        self.active = self.loaded[pointer.active]
-        self.canary, self.canary_share = self.loaded.get(pointer.canary or ""), pointer.canary_share
-        self.shadow = self.loaded.get(pointer.shadow or "")
-        if self._pointer:
-            log.info("now serving %s", pointer.model_dump(exclude={"previous"}, exclude_defaults=True))
-        self._pointer = pointer
+            for one in opened.values():
+                if self._loaded.get(one.name) is not one:
+                    one.ranker.close()
+                    one.monitor.flush()
+            await asyncio.to_thread(self._copies.keep_only, [one.digest for one in self._loaded.values()])
 
-    async def _load(self, version: str) -> Serving:
-        opened = await asyncio.to_thread(open_version, self._versions.path(version))
-        ids, rows = opened.item_ids, []
-        for start in range(0, len(ids), ITEMS_A_TURN):
-            rows.append(self._catalog.add(ids[start : start + ITEMS_A_TURN]))
+    def _switch(self, state: FolderState, loaded: dict[str, Serving]) -> None:
+        pointer = state.pointer
+        self.active, self.shadow = loaded[pointer.active], loaded.get(pointer.shadow or "")
+        self.canary, self.canary_share = loaded.get(pointer.canary or ""), pointer.canary_share
+        if self._state and _described(state) != _described(self._state):
+            log.info("now serving %s", _described(state))
+        self._state, self._loaded = state, loaded
+
+    async def _load(self, name: str, digest: str) -> Serving:
+        version = await asyncio.to_thread(self._open, name, digest)
+        rows = np.empty(len(version.item_ids), np.int64)
+        for start in range(0, len(rows), ITEMS_A_TURN):
+            rows[start : start + ITEMS_A_TURN] = self._catalog.add(version.item_ids[start : start + ITEMS_A_TURN])
             await asyncio.sleep(0)
-        ranker = opened.ranker(self._catalog, np.concatenate(rows), self._dense_from)
-        for _ in ranker.warm_up():
-            await asyncio.sleep(0)
-        return Serving(ranker, self._monitor.for_version(version, opened.card))
+        ranker = version.ranker(self._catalog, rows, self._dense_from)
+        try:
+            for _ in ranker.warm_up():
+                await asyncio.sleep(0)
+            return Serving(name, digest, version.card, ranker, self._monitor.for_version(name, digest, version.card))
+        except BaseException:
+            ranker.close()
+            raise
+
+    def _open(self, name: str, digest: str) -> Version:
+        with self._copies.of(self._versions.path(name), digest) as copy:
+            return open_version(copy)
+
+
+def _described(state: FolderState) -> str:
+    pointer = state.pointer
+    roles = {
+        "active": pointer.active,
+        f"canary for {pointer.canary_share:.1%}": pointer.canary,
+        "shadow": pointer.shadow,
+    }
+    return ", ".join(f"{name} ({state.digests[name]}) as {role}" for role, name in roles.items() if name)

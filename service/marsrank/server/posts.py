@@ -1,60 +1,83 @@
-"""The POST routes, from a body to a body. They carry nearly all traffic, so they skip FastAPI's routing."""
+"""The POST endpoints: what each takes and gives, and who does its work."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.json import Decoder, encode
 
 from marsrank.ranker.messages import (
-    Accepted,
-    EventsRequest,
-    ItemsRequest,
+    AnyRequest,
     RankAnswer,
     RankRequest,
+    RecommendRequest,
     ScoreAnswer,
     ScoreRequest,
+    SimilarRequest,
 )
+from marsrank.ranker.query import id_text
+from marsrank.server.ingest import decode_events
+from marsrank.server.ingest_schemas import Accepted, EventsRequest, ItemsRequest, Merged, MergeRequest
 from marsrank.server.service import Service
 
-encode = msgspec.json.Encoder().encode
+USERS, MERGE = "/v1/users/", "/merge"
+MERGE_PATH = f"{USERS}{{user_id}}{MERGE}"
 
 
-async def score(service: Service, request: ScoreRequest, arrived_ms: int) -> bytes:
-    """Scores candidates for one user. A candidate's score does not depend on the other candidates."""
-    return await service.scorer.answer(request, arrived_ms)
+@dataclass(slots=True)
+class Call:
+    """What an endpoint knows of a request, beside its body."""
 
-
-async def rank(service: Service, request: RankRequest, arrived_ms: int) -> bytes:
-    """Scores candidates, and returns the best first. Ties keep the order of `items`."""
-    return await service.scorer.answer(request, arrived_ms)
-
-
-async def events(service: Service, request: EventsRequest, arrived_ms: int) -> bytes:
-    """Adds events to histories and to the item trend. Sending one again changes nothing."""
-    await service.writer.add_events(request.events, arrived_ms)
-    return encode(Accepted(len(request.events)))
-
-
-async def items(service: Service, request: ItemsRequest, arrived_ms: int) -> bytes:
-    """Sets items' categories (several joined by `|`) and features."""
-    await service.writer.set_items(request.items)
-    return encode(Accepted(len(request.items)))
+    service: Service
+    path: str
+    arrived_ms: int
+    read_only: bool
+    trace_id: str | None
 
 
 class Post(NamedTuple):
-    handle: Callable[[Service, Any, int], Awaitable[bytes]]
-    decoder: msgspec.json.Decoder[Any]
+    request: type
     answer: type
-    example: dict[str, Any]
+    handle: Callable[[Call, Any], Awaitable[bytes]]
+    decode: Callable[[bytes | bytearray], Any]
+    scores: bool  # or else it writes
 
 
-SCORE_EXAMPLE = {"user_id": "u1", "items": ["i1", "i2", "i3"]}
-EVENT_EXAMPLE = {"user_id": "u1", "item_id": "i1", "timestamp": "2026-01-15T09:30:00Z"}
+def _answer(call: Call, request: AnyRequest) -> Awaitable[bytes]:
+    return call.service.scorer.answer(request, call.arrived_ms, call.read_only, call.trace_id)
+
+
+async def _add_events(call: Call, request: EventsRequest) -> bytes:
+    return encode(await call.service.writer.add_events(request, call.arrived_ms, call.trace_id))
+
+
+async def _set_items(call: Call, request: ItemsRequest) -> bytes:
+    return encode(await call.service.writer.set_items(request))
+
+
+async def _merge_user(call: Call, request: MergeRequest) -> bytes:
+    user_id = id_text("user_id", call.path[len(USERS) : -len(MERGE)])
+    return encode(await call.service.writer.merge_user(user_id, request, call.arrived_ms, call.trace_id))
+
+
+def _scoring(request: type, answer: type) -> Post:
+    return Post(request, answer, _answer, Decoder(request).decode, scores=True)
+
+
 POSTS = {
-    "/v1/score": Post(score, msgspec.json.Decoder(ScoreRequest), ScoreAnswer, SCORE_EXAMPLE),
-    "/v1/rank": Post(rank, msgspec.json.Decoder(RankRequest), RankAnswer, SCORE_EXAMPLE | {"top_k": 2}),
-    "/v1/events": Post(events, msgspec.json.Decoder(EventsRequest), Accepted, {"events": [EVENT_EXAMPLE]}),
-    "/v1/items": Post(
-        items, msgspec.json.Decoder(ItemsRequest), Accepted, {"items": [{"item_id": "i1", "category": "books"}]}
-    ),
+    "/v1/recommend": _scoring(RecommendRequest, RankAnswer),
+    "/v1/similar": _scoring(SimilarRequest, RankAnswer),
+    "/v1/rank": _scoring(RankRequest, RankAnswer),
+    "/v1/score": _scoring(ScoreRequest, ScoreAnswer),
+    "/v1/events": Post(EventsRequest, Accepted, _add_events, decode_events, scores=False),
+    "/v1/items": Post(ItemsRequest, Accepted, _set_items, Decoder(ItemsRequest).decode, scores=False),
+    MERGE_PATH: Post(MergeRequest, Merged, _merge_user, Decoder(MergeRequest).decode, scores=False),
 }
+SCORING_PATHS = [path for path, post in POSTS.items() if post.scores]
+
+
+def post_path_of(path: str) -> str | None:
+    """The key in POSTS of the endpoint that takes this path."""
+    if path in POSTS:
+        return path
+    return MERGE_PATH if path.startswith(USERS) and path[len(USERS) :].endswith(MERGE) else None

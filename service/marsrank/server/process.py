@@ -2,10 +2,13 @@
 
 import logging
 import os
+import resource
 import signal
 import socket
+import sys
 import tempfile
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import parent_process
 from pathlib import Path
@@ -15,15 +18,19 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from marsrank.errors import MarsrankError
+from marsrank.events import DAY_MS, format_time, now_ms
+from marsrank.journal.writer import make_journal_folder
 from marsrank.server.app import App
 from marsrank.server.loaded_versions import verify_pointer
+from marsrank.server.protocol import MAX_CONNECTIONS, RESERVED_FILES, HttpProtocol
 from marsrank.server.service import Service
 from marsrank.server.settings import Settings
-from marsrank.server.shedding import SheddingProtocol
+from marsrank.versions.bundle import read_card
 
 SHUTDOWN_WAIT_S = 20
-# Longer than the minute for which load balancers keep an idle connection, so that they close it first.
-KEEP_ALIVE_S = 75
+# The longest that a thread which loads a version or writes the journal keeps requests waiting. Python's own is 5 ms.
+THREAD_TURN_S = 0.0005
+RETRAIN_AFTER_DAYS = 30
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class AppFactory:
     def __call__(self) -> App:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("marsrank").setLevel(logging.INFO)
+        sys.setswitchinterval(THREAD_TURN_S)
         if parent_process():
             threading.Thread(target=_stop_with_parent, daemon=True).start()
         return App(Service(self.settings, self.shared_folder))
@@ -73,25 +81,27 @@ def serve(settings: Settings) -> None:
     version = verify_pointer(settings.models)
     # A store that is down must not keep the fallback from serving. One that refuses us is a fault in the set-up.
     print(f"Store: {settings.check_store(may_be_down=True)} (namespace {settings.namespace})", flush=True)
+    if settings.journal:
+        make_journal_folder(settings.journal)
+    _allow_more_files()
     with bind(settings) as listener, tempfile.TemporaryDirectory(prefix="marsrank-") as shared_folder:
         config = uvicorn.Config(
             AppFactory(settings, Path(shared_folder)),
             factory=True,
             workers=settings.workers,
             loop="uvloop",
-            http=SheddingProtocol,
+            http=HttpProtocol,
             ws="none",
             lifespan="on",
             log_level="warning",
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            date_header=False,
             backlog=4096,
-            timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=SHUTDOWN_WAIT_S,
             timeout_worker_healthcheck=60,
         )
+        print(_age_of(version, read_card(settings.models / version).trained_until_ms), flush=True)
         print(f"Serving {version} of {settings.models} on {settings.url} (console at /, API at /docs)", flush=True)
         # uvicorn raises the signal again once it has drained, which would end the process before the clean-up.
         signal.signal(signal.SIGTERM, lambda *_: None)
@@ -102,3 +112,19 @@ def serve(settings: Settings) -> None:
                 raise MarsrankError("a worker did not start; the cause is above")
         else:
             uvicorn.Server(config).run([listener])
+
+
+def _age_of(version: str, trained_until_ms: int) -> str:
+    days = max(0, (now_ms() - trained_until_ms) // DAY_MS)
+    age = {0: "less than a day", 1: "1 day"}.get(days, f"{days:,} days")
+    advice = " It knows nothing of later items and habits: retrain on a recent log." * (days > RETRAIN_AFTER_DAYS)
+    return f"Model: {version} is {age} old; its log ends at {format_time(trained_until_ms)}.{advice}"
+
+
+def _allow_more_files() -> None:
+    """Each connection is an open file, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_CONNECTIONS + RESERVED_FILES
+    if 0 <= soft < wanted:
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

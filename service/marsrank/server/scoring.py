@@ -73,7 +73,7 @@ class Scorer:
             self.admission.release(work)
 
         visit = Visit(os.urandom(12).hex(), trace_id, arrived_ms, request.probe, self._is_live(request, query))
-        serving.monitor.served(result.route, query.degraded, time.perf_counter() - started)
+        self._monitor.served(serving.name, result.route, query.degraded, time.perf_counter() - started)
         self._record(serving, result, visit)
         if self._versions.shadow and is_stored and not request.probe and not query.degraded:
             self._queue_shadow(query, visit)

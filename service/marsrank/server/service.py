@@ -1,51 +1,77 @@
 """One worker's parts, and their life cycle."""
 
 import asyncio
+import gc
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from marsrank.journal.erasure import Eraser
 from marsrank.journal.writer import Journal
-from marsrank.monitoring.drift import DriftReport, FeedState, Rule, drift_report
+from marsrank.monitoring.drift import FeedState, Rule, drift_report
 from marsrank.monitoring.exposition import Page, Watched
-from marsrank.monitoring.monitor import Monitor
+from marsrank.monitoring.monitor import FLUSH_EVERY_S, Monitor
+from marsrank.server.access_log import AccessLog
 from marsrank.server.ingest import Writer
-from marsrank.server.loaded_versions import LoadedVersions, Serving
+from marsrank.server.loaded_versions import LoadedVersions
 from marsrank.server.scoring import Scorer
 from marsrank.server.settings import Settings
-from marsrank.store.store import StoreError
+from marsrank.store.errors import StoreError
+from marsrank.versions.copies import SharedCopies
 
 log = logging.getLogger("marsrank")
 
 
 class Service:
     def __init__(self, settings: Settings, shared_folder: Path) -> None:
-        """All workers of one service get the same `shared_folder`, for their counts."""
+        """All workers of one service get the same `shared_folder`, for their counts and their copies of versions."""
         self.settings = settings
         self.store = settings.open_store()
         self.monitor = Monitor(shared_folder, settings.drift_window_s)
-        self.roster = LoadedVersions(settings.models, self.store.catalog, self.monitor, settings.dense_from)
-        self._journal = Journal(settings.journal, settings.journal_max_mb, self.monitor) if settings.journal else None
-        self.scorer = Scorer(settings, self.store, self.roster, self.monitor, self._journal)
-        self.writer = Writer(self.store, self.monitor, self._journal, settings.max_batch)
+        self.versions = LoadedVersions(settings, SharedCopies(shared_folder), self.store.catalog, self.monitor)
+        self.journal = Journal(settings.journal, settings.journal_max_mb, self.monitor) if settings.journal else None
+        self.access_log = AccessLog(self.monitor) if settings.access_log else None
+        self.scorer = Scorer(settings, self.store, self.versions, self.monitor, self.journal)
+        self.writer = Writer(self.store, self.monitor, self.journal, settings.max_batch)
+        self._eraser = Eraser(settings.journal, self.monitor) if settings.journal else None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        tasks: list[asyncio.Task[None]] = []
-        try:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._close)
             await self._load_catalog()
-            await self.roster.start()
-            jobs = self.store.follow(), self.roster.follow(), self.monitor.keep_flushing(), self.scorer.run_shadow()
-            tasks = [asyncio.create_task(job) for job in jobs]
+            await self.versions.start()
+            for job in self._background_jobs():
+                stack.callback(asyncio.create_task(job).cancel)
+            # What exists by now stays, and a full collection over it would pause requests for tens of milliseconds.
+            gc.freeze()
+            # Requests leave few cycles, and by default a long queue of them is searched again and again.
+            gc.set_threshold(50_000)
             yield
-        finally:
-            for task in tasks:
-                task.cancel()
-            self.monitor.flush()
-            await self.store.close()
-            if self._journal:
-                self._journal.close()
+
+    async def watched(self) -> list[Watched]:
+        """Each version that serves, with its drift. The active one comes first."""
+        await self.monitor.settle()
+        settings, trend, versions = self.settings, self.store.catalog.trend, self.versions
+        feed = FeedState(trend.newest_ms, trend.totals, trend.reference_ms)
+        rule = Rule(
+            settings.drift_window_s, settings.drift_min_samples, settings.drift_threshold, settings.drift_replays
+        )
+        roles = {"active": versions.active, "canary": versions.canary, "shadow": versions.shadow}
+        return [Watched(role, one.monitor, drift_report(one.monitor, feed, rule)) for role, one in roles.items() if one]
+
+    async def metrics_page(self) -> Page:
+        watched, reachable = await self.watched(), self.store.reachable
+        is_empty = reachable and not self.store.catalog.trend.newest_ms
+        return Page(self.monitor, watched, self.versions.refusal is not None, reachable, is_empty)
+
+    def _background_jobs(self) -> Iterator[Coroutine[None, None, None]]:
+        yield from (self.store.follow(), self.versions.follow(), self.scorer.run_shadow(), self._keep_counting())
+        if self._eraser:
+            yield self._eraser.follow(self.store.deletions)
+        if self.access_log:
+            yield self.access_log.keep_writing()
 
     async def _load_catalog(self) -> None:
         try:
@@ -57,15 +83,19 @@ class Service:
             if not self.store.catalog.trend.newest_ms:
                 log.warning("The store is empty, so every user is cold. `marsrank import EVENTS` fills it")
 
-    def drift(self, serving: Serving) -> DriftReport:
-        settings, trend = self.settings, self.store.catalog.trend
-        serving.monitor.flush()
-        rule = Rule(
-            settings.drift_window_s, settings.drift_min_samples, settings.drift_threshold, settings.drift_replays
-        )
-        return drift_report(serving.monitor, FeedState(trend.newest_ms, trend.totals, trend.reference_ms), rule)
+    async def _keep_counting(self) -> None:
+        flushes = 0
+        while True:
+            await asyncio.sleep(FLUSH_EVERY_S)
+            self.monitor.flush()
+            self.monitor.count("store_flushes", self.store.flushes - flushes)
+            flushes = self.store.flushes
 
-    def metrics_page(self) -> Page:
-        roles = {"active": self.roster.active, "canary": self.roster.canary, "shadow": self.roster.shadow}
-        watched = [Watched(role, serving.monitor, self.drift(serving)) for role, serving in roles.items() if serving]
-        return Page(self.monitor, watched, self.roster.refusal is not None)
+    async def _close(self) -> None:
+        await self.store.close()
+        if self.journal and self._eraser:
+            await asyncio.to_thread(self.journal.close)
+            await asyncio.to_thread(self._eraser.close)
+        if self.access_log:
+            await self.access_log.flush()
+        self.monitor.flush()

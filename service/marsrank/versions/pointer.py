@@ -118,6 +118,8 @@ class Versions:
 
     def _write(self, pointer: Pointer) -> None:
         pointer.last_number = self._last_number(pointer)
+        for removed in set(pointer.serving) - set(self.names()):
+            pointer.end_trial(removed)
         with replacing(self.folder / POINTER) as partial:
             partial.write_text(pointer.model_dump_json(indent=1), encoding="utf-8")
 

@@ -1,0 +1,192 @@
+"""uvicorn's HTTP protocol, with the limits that it lacks: on headers, on time and on connections."""
+
+import heapq
+import resource
+import time
+from typing import Any, cast
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from marsrank.server.app import App, trace_of
+from marsrank.server.errors import HTTPError, past_capacity
+from marsrank.server.posts import SCORING_PATHS
+
+MAX_HEAD_BYTES = 32 * 1024
+MAX_PIPELINED = 1000
+MAX_CONNECTIONS = 10_000
+# For the store, the journal and the models.
+RESERVED_FILES = 128
+
+# How long a caller may take over its headers, over the next part of its body, or to take in an answer.
+CALLER_TIMEOUT_S = 20.0
+SLOWEST_BODY_BYTES_PER_S = 8192
+# Some load balancers keep an idle connection for 600 s, and lose a request if the service closes it first.
+IDLE_TIMEOUT_S = 650.0
+CHECK_EVERY_S = 4.0
+
+_SCORING_URLS = frozenset(path.encode() for path in SCORING_PATHS)
+
+
+class HttpProtocol(HttpToolsProtocol):
+    """A connection has one deadline, which a slow timer checks. That is cheaper than uvicorn's timer a request."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._app = cast(App, self.app)
+        self._admission = self._app.service.scorer.admission
+        self._in_request = self._in_head = self._is_refused = self._has_upgrade = False
+        self._buffered_bytes = 0  # what the parser may hold: all since it last gave a head or part of a body
+        self._idle_since = self.loop.time()
+        self._expires = self._idle_since + CALLER_TIMEOUT_S
+        self._timer = self.loop.call_later(CHECK_EVERY_S, self._check_deadline)
+        self._make_room()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._buffered_bytes += len(data)
+        while not self._is_refused:
+            try:
+                self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError as error:
+                cause = error.__context__
+                self._refuse(cause if isinstance(cause, HTTPError) else HTTPError(400, "this is not valid HTTP/1.1"))
+            else:
+                if self._buffered_bytes > MAX_HEAD_BYTES:
+                    self._refuse(_head_too_large())
+                return
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._in_request = self._in_head = True
+        self._expires = min(self._expires, self.loop.time() + CALLER_TIMEOUT_S)
+
+    def on_headers_complete(self) -> None:
+        if self._buffered_bytes > MAX_HEAD_BYTES and self._head_bytes() > MAX_HEAD_BYTES:
+            raise _head_too_large()
+        if len(self.pipeline) >= MAX_PIPELINED:
+            raise HTTPError(429, f"more than {MAX_PIPELINED:,} requests wait on this connection")
+        if self.parser.should_upgrade():
+            if self.parser.get_method() == b"CONNECT":
+                raise HTTPError(400, "this is not a proxy")
+            self._has_upgrade = True
+            return
+        self._buffered_bytes, self._in_head = 0, False
+        if self._admission.overloaded and self._can_shed():
+            # Through ASGI a refusal costs a third of a small score, so a flood would use up the capacity.
+            self._write_error(past_capacity())
+            self.on_response_complete()
+        else:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._buffered_bytes = 0
+        self._expires = min(self._expires + len(body) / SLOWEST_BODY_BYTES_PER_S, self.loop.time() + CALLER_TIMEOUT_S)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._has_upgrade:
+            return
+        self._buffered_bytes, self._in_request = 0, False
+        if self.cycle.response_complete:
+            self._wait_for_caller()
+        else:
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if self.transport.is_closing():
+            return
+        self.flow.resume_reading()
+        self._wait_for_caller()
+        if self.pipeline:
+            self._start_asgi_task(*self.pipeline.pop())
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._wait_for_caller()
+
+    def _decline_upgrade(self) -> bytes:
+        """The parser skips the body of a request that offers an upgrade, so a new one reads it without the offer."""
+        start = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        lines = [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser, self._has_upgrade = httptools.HttpRequestParser(self), False
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return b"\r\n".join([start, *lines, b"\r\n"])
+
+    def _head_bytes(self) -> int:
+        return len(self.url) + sum(len(name) + len(value) + len(b": \r\n") for name, value in self.headers)
+
+    def _can_shed(self) -> bool:
+        """The application gives the same refusal to every request for which this is false."""
+        return (
+            self.url in _SCORING_URLS
+            # Replies keep their order, and uvicorn drops a body that arrives when the last reply is complete.
+            and self.cycle is not None
+            and self.cycle.response_complete
+            and self.parser.get_method() == b"POST"
+            and self.parser.get_http_version() == "1.1"
+            and self.parser.should_keep_alive()
+            and not self.flow.write_paused
+        )
+
+    def _write_error(self, error: HTTPError, *more_headers: tuple[bytes, bytes]) -> None:
+        reply = self._app.report(error)
+        path = self.url.decode("latin-1") if self.scope else ""
+        method = self.parser.get_method().decode()
+        self._app.conclude(reply, method, path, trace_of(dict(self.headers or ())), time.time_ns())
+        headers = (*self.server_state.default_headers, *reply.headers, *more_headers)
+        lines = [b"%b: %b\r\n" % header for header in headers]
+        self.transport.write(b"".join((STATUS_LINE[reply.status], *lines, b"\r\n", reply.body)))
+
+    def _refuse(self, error: HTTPError) -> None:
+        """Ends the connection. Until its deadline what arrives is dropped: closing now could destroy the reply."""
+        self._is_refused = True
+        if self.cycle and not self.cycle.response_complete:
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+            if self._in_head:  # the caller would take the refusal for the answer to an earlier request
+                self.transport.close()
+                return
+        self._write_error(error, (b"connection", b"close"))
+        self.transport.write_eof()
+        self.flow.resume_reading()
+        self._expires = self.loop.time()
+
+    def _wait_for_caller(self) -> None:
+        self._idle_since = self.loop.time()
+        is_idle = not (self._in_request or self._is_refused or self.flow.write_paused)
+        self._expires = self._idle_since + (IDLE_TIMEOUT_S if is_idle else CALLER_TIMEOUT_S)
+
+    @property
+    def _waits_for_service(self) -> bool:
+        if self.cycle is None or self.cycle.response_complete or self._is_refused or self.flow.write_paused:
+            return False
+        return self.flow.read_paused or not self.cycle.more_body
+
+    def _check_deadline(self) -> None:
+        if self._waits_for_service:
+            self._expires = self.loop.time() + CALLER_TIMEOUT_S
+        elif self.loop.time() > self._expires:
+            self.transport.abort()
+            return
+        self._timer = self.loop.call_later(CHECK_EVERY_S, self._check_deadline)
+
+    def _make_room(self) -> None:
+        """Near the limit on open files, the connections that have been idle for longest make way for new ones."""
+        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        limit = min(MAX_CONNECTIONS, max(open_files - RESERVED_FILES, open_files // 2))
+        if len(self.connections) > limit:
+            others = cast(set[HttpProtocol], self.connections - {self})
+            idle = (connection for connection in others if not connection._waits_for_service)
+            for connection in heapq.nsmallest(1 + limit // 50, idle, key=lambda connection: connection._idle_since):
+                self.connections.discard(connection)
+                connection.transport.abort()
+
+
+def _head_too_large() -> HTTPError:
+    return HTTPError(431, f"the request line and headers are larger than the limit of {MAX_HEAD_BYTES:,} bytes")
