@@ -14,7 +14,7 @@ from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.features import feature_name, number_or_none, value_parts, value_text
 
 AVAILABLE = "available"
-UNAVAILABLE_SPELLINGS = frozenset({"false", "0", "no"})
+UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})
 # A column's code 0 is "never given". Code 1 is "removed", which is no gap for a log's column to fill.
 NOT_GIVEN, REMOVED = 0, 1
 # Rows share the codes of a column's first values. A column with more, such as titles, would gain nothing by it.
@@ -47,7 +47,7 @@ class Column:
         # The keys of code c are keys[key_starts[c] : key_starts[c + 1]]. A list has one for each of its values.
         self.key_starts: Ints = np.zeros(3, np.int32)
         self.keys: Ints = np.zeros(0, np.int64)
-        self._size = self._size_in_use = 2
+        self.size = self._size_in_use = 2
         self._shared = {"null": REMOVED}
 
     def codes_of(self, rows: Ints) -> Ints:
@@ -62,7 +62,7 @@ class Column:
         places = np.flatnonzero(codes == NOT_GIVEN)
         if len(places):
             absent = [texts[place] for place in places.tolist()]
-            new = {text: code for code, text in enumerate(dict.fromkeys(absent), self._size)}
+            new = {text: code for code, text in enumerate(dict.fromkeys(absent), self.size)}
             codes[places] = np.fromiter(map(new.__getitem__, absent), np.int32, len(absent))
             self._append(list(new))
             if len(self._shared) < SHARED_VALUES:
@@ -82,7 +82,7 @@ class Column:
             self.codes[rows[differ]] = codes[differ]
             self.present += int(np.count_nonzero(codes[differ] > REMOVED) - np.count_nonzero(old[differ] > REMOVED))
         # Compacting reads every row, so it waits until enough values have gathered to pay for that.
-        if self._size > self._size_in_use * 3 // 2 + len(self.codes) // 8 + 1024:
+        if self.size > self._size_in_use * 3 // 2 + len(self.codes) // 8 + 1024:
             self._compact()
         return rows[differ]
 
@@ -90,27 +90,30 @@ class Column:
         values = _from_json(texts)
         parts = [value_parts(self.name, value) for value in values]
         keys = np.fromiter(map(key_of, chain.from_iterable(parts)), np.int64)
-        start, stop, first_key = self._size, self._size + len(texts), int(self.key_starts[self._size])
+        start, stop, first_key = self.size, self.size + len(texts), int(self.key_starts[self.size])
         self.json, self.numbers = with_room(self.json, stop), with_room(self.numbers, stop)
         self.key_starts, self.keys = with_room(self.key_starts, stop + 1), with_room(self.keys, first_key + len(keys))
         self.json[start:stop] = texts
         self.numbers[start:stop] = np.array(list(map(number_or_none, values)), np.float64)
         self.key_starts[start + 1 : stop + 1] = first_key + np.cumsum(list(map(len, parts)))
         self.keys[first_key : first_key + len(keys)] = keys
-        self._size = stop
+        self.size = stop
 
     def _compact(self) -> None:
         """Drops the values that no row has any more."""
-        in_use = np.zeros(self._size, bool)
+        in_use = np.zeros(self.size, bool)
         in_use[self.codes] = in_use[: REMOVED + 1] = True
         renumbered = (np.cumsum(in_use) - 1).astype(np.int32)
-        key_counts = np.diff(self.key_starts[: self._size + 1])
+        key_counts = np.diff(self.key_starts[: self.size + 1])
         self.codes = renumbered[self.codes]
-        self.json, self.numbers = self.json[: self._size][in_use], self.numbers[: self._size][in_use]
-        self.keys = self.keys[: self.key_starts[self._size]][np.repeat(in_use, key_counts)]
+        self.json, self.numbers = self.json[: self.size][in_use], self.numbers[: self.size][in_use]
+        self.keys = self.keys[: self.key_starts[self.size]][np.repeat(in_use, key_counts)]
         self.key_starts = np.append(0, np.cumsum(key_counts[in_use])).astype(np.int32)
-        self._size = self._size_in_use = len(self.json)
+        self.size = self._size_in_use = len(self.json)
         self._shared = {text: code for code, text in enumerate(self.json[REMOVED:SHARED_VALUES].tolist(), REMOVED)}
+
+
+_EMPTY_COLUMN = Column("")
 
 
 class ColumnChunk(Struct, array_like=True):
@@ -200,13 +203,17 @@ class ItemTable:
 
     def column(self, name: str, rows: Ints) -> list[Any]:
         """One attribute of some rows, with None where it is missing. Rows of 0 or less have none."""
-        column = self.columns.get(feature_name(name))
-        return column.values(column.codes_of(rows)) if column else [None] * len(rows)
+        column = self.column_or_empty(feature_name(name))
+        return column.values(column.codes_of(rows))
+
+    def column_or_empty(self, name: str) -> Column:
+        """For reading only."""
+        return self.columns.get(name, _EMPTY_COLUMN)
 
     def removed(self, name: str, rows: Ints) -> Flags:
         """Where a write has removed the attribute, so that no older value may stand in for it."""
-        column = self.columns.get(feature_name(name))
-        return column.codes_of(rows) == REMOVED if column else np.zeros(len(rows), bool)
+        removed: Flags = self.column_or_empty(feature_name(name)).codes_of(rows) == REMOVED
+        return removed
 
     def dump(self, rows: Ints) -> ItemChunk:
         columns = {}

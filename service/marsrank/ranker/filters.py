@@ -1,0 +1,149 @@
+"""Filters on items' attributes: reading one from a request, and testing rows against it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.ranker.features import feature_name, number_or_none, value_text
+from marsrank.ranker.items import Column, ItemTable, key_of
+from marsrank.ranker.kernels import kernel
+from marsrank.ranker.messages import MAX_VALUE_LENGTH, BadRequestError
+
+MAX_CHOICES = 1000
+COMPARISONS = ("lt", "lte", "gt", "gte")
+
+
+class Condition(NamedTuple):
+    """An attribute's number lies in a range, or the attribute has one of some values."""
+
+    name: str
+    low: float = math.inf
+    high: float = -math.inf
+    keys: bytes = b""  # int64, sorted
+    or_missing: bool = False
+    negated: bool = False
+
+    def passes(self, column: Column, codes: Ints) -> Flags:
+        values, keys = (column.numbers, column.key_starts, column.keys), np.frombuffer(self.keys, np.int64)
+        return _passes(*values, codes, self.low, self.high, keys, self.or_missing, self.negated)
+
+
+class Filter(NamedTuple):
+    """Conditions that must all hold. Equal filters are equal as keys, so what they select can be cached."""
+
+    conditions: tuple[Condition, ...] = ()
+    unless: tuple[Condition, ...] = ()  # an item that meets all of these is left out
+
+    @classmethod
+    def parse(cls, field: str, given: Mapping[str, Any]) -> "Filter":
+        parts = [_conditions(f"{field}.{name}", feature_name(name), wanted) for name, wanted in given.items()]
+        return cls(tuple(sorted([condition for part in parts for condition in part])))
+
+    def within(self, other: "Filter") -> "Filter":
+        return self._replace(conditions=self.conditions + other.conditions)
+
+    def without(self, other: "Filter") -> "Filter":
+        return self._replace(unless=other.conditions)
+
+    def matches(self, items: ItemTable, rows: Ints) -> Flags:
+        flags = np.ones(len(rows), bool)
+        for condition in self.conditions:
+            column = items.column_or_empty(condition.name)
+            flags &= condition.passes(column, column.codes_of(rows))
+        return flags & ~Filter(self.unless).matches(items, rows) if self.unless else flags
+
+    def mask(self, items: ItemTable) -> Flags:
+        """`matches` for every row. Each distinct value is tested once."""
+        flags = np.ones(len(items.listed), bool)
+        for condition in self.conditions:
+            column = items.column_or_empty(condition.name)
+            _keep_passing(flags, column.codes, condition.passes(column, np.arange(column.size, dtype=np.int32)))
+        return flags & ~Filter(self.unless).mask(items) if self.unless else flags
+
+
+def _conditions(field: str, name: str, wanted: object) -> list[Condition]:
+    if not isinstance(wanted, Mapping):
+        return [_one_of(field, name, wanted)]
+    if not wanted:
+        raise BadRequestError(field, f"is empty; give a value, a list, or some of {', '.join(COMPARISONS)} and not")
+    conditions, low, high = [], -math.inf, math.inf
+    for operator, value in wanted.items():
+        if operator == "not":
+            conditions.append(_one_of(f"{field}.not", name, value)._replace(negated=True))
+            continue
+        if operator not in COMPARISONS:
+            raise BadRequestError(f"{field}.{operator}", f"is no operator; use {', '.join(COMPARISONS)} or not")
+        if isinstance(value, str | bool) or (bound := number_or_none(value)) is None:
+            raise BadRequestError(f"{field}.{operator}", "must be a number")
+        if operator.startswith("l"):
+            high = min(high, bound if operator == "lte" else math.nextafter(bound, -math.inf))
+        else:
+            low = max(low, bound if operator == "gte" else math.nextafter(bound, math.inf))
+    return [*conditions, Condition(name, low, high)] if len(wanted) > len(conditions) else conditions
+
+
+def _one_of(field: str, name: str, wanted: object) -> Condition:
+    values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
+    if len(values) > MAX_CHOICES:
+        raise BadRequestError(field, f"holds {len(values):,} values, and the limit is {MAX_CHOICES:,}")
+    keys = sorted({key_of(text) for value in values if value is not None for text in _spellings(field, value)})
+    or_missing = any(value is None for value in values)
+    return Condition(name, keys=np.array(keys, np.int64).tobytes(), or_missing=or_missing)
+
+
+def _spellings(field: str, value: object) -> list[str]:
+    if isinstance(value, str) and len(value) > MAX_VALUE_LENGTH:
+        raise BadRequestError(field, f"a value has at most {MAX_VALUE_LENGTH:,} characters")
+    if isinstance(value, str | bool | np.bool_):
+        return [value_text(value)]
+    if not isinstance(value, int | float | np.number):
+        raise BadRequestError(field, "a value must be a text, a number, true, false or null")
+    # A CSV holds the number 12.5 as the text 12.50.
+    whole, _, decimals = (text := value_text(value)).partition(".")
+    return [text, *(f"{whole}.{decimals:0<{width}}" for width in range(2, 7))]
+
+
+@kernel
+def _passes(
+    numbers: Floats,
+    key_starts: Ints,
+    keys: Ints,
+    codes: Ints,
+    low: float,
+    high: float,
+    wanted: Ints,
+    or_missing: bool,
+    negated: bool,
+) -> Flags:
+    flags = np.empty(len(codes), np.bool_)
+    for place, code in enumerate(codes):
+        found = low <= numbers[code] <= high or (or_missing and key_starts[code] == key_starts[code + 1])
+        for key in range(key_starts[code], key_starts[code + 1]):
+            found |= place_among(wanted, keys[key]) >= 0
+        flags[place] = found != negated
+    return flags
+
+
+@kernel
+def _keep_passing(flags: Flags, codes: Ints, passes: Flags) -> None:
+    given = min(len(flags), len(codes))
+    for row in range(given):
+        flags[row] &= passes[codes[row]]
+    for row in range(given, len(flags)):
+        flags[row] &= passes[0]
+
+
+@kernel
+def place_among(ordered: Ints, key: int) -> int:
+    """The key's place in a sorted array, or -1."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) >> 1
+        if ordered[middle] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < len(ordered) and ordered[low] == key else -1

@@ -1,0 +1,30 @@
+"""The items whose vectors best match a user's interest: a matrix product, or a USearch index for large catalogues."""
+
+from typing import NamedTuple
+
+import numpy as np
+from usearch.index import Index
+
+from marsrank.arrays import Floats, Ints
+
+EXACT_UP_TO = 20_000
+SEARCH_BREADTH = 64
+
+
+class ItemIndex(NamedTuple):
+    index: Index
+    rows: Ints  # the catalogue row of each of the index's keys
+
+    def search(self, interest: Floats, count: int) -> Ints:
+        """int32 rows, best first."""
+        self.index.expansion_search = SEARCH_BREADTH
+        return self.rows[self.index.search(interest, count, threads=1).keys].astype(np.int32)
+
+
+def build_index(vectors: Floats, threads: int = 0) -> Index | None:
+    """An index whose keys are places in `vectors`, or None if a matrix product is as quick. It is slow to build."""
+    if len(vectors) <= EXACT_UP_TO:
+        return None
+    index = Index(ndim=vectors.shape[1], metric="ip", dtype="bf16", connectivity=16, expansion_add=64)
+    index.add(np.arange(len(vectors)), np.ascontiguousarray(vectors, np.float32), threads=threads)
+    return index

@@ -1,0 +1,203 @@
+"""The rules of a list: what may be in it, what is boosted, and how much of one category. All three lists use these."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from marsrank.arrays import Floats, Ints
+from marsrank.ranker.features import CATEGORY, feature_name
+from marsrank.ranker.filters import Filter
+from marsrank.ranker.items import AVAILABLE, ItemTable
+from marsrank.ranker.kernels import kernel
+from marsrank.ranker.messages import BadRequestError, ListRequest
+from marsrank.ranker.query import Query
+
+NO_FILTER = Filter()
+_NO_RULES = ListRequest()
+_NO_ROWS = np.zeros(0, np.int32)
+_LARGEST_SCORE = float(np.finfo(np.float32).max)
+
+Records = Sequence[Mapping[str, Any]]
+
+
+class Rules:
+    """One request's rules. Making them checks them, and raises BadRequestError with the field at fault."""
+
+    __slots__ = ("_items", "_query", "boosts", "cap", "excluded", "excluded_ids", "filter", "leaves_seen_out")
+
+    def __init__(self, query: Query, items: ItemTable, repeats: bool) -> None:
+        """`repeats` says that the training log had repeats, so that seen items stay in by default."""
+        request = query.rules or _NO_RULES
+        self._query, self._items, self.cap = query, items, request.max_per_category
+        self.filter, self.boosts = _parse(request)
+        # A worker that has never reached its store knows no attributes, which is no fault of the request.
+        if (request.filter or request.boost) and not query.degraded:
+            _check_names(request, items, query.item_features if query.kind == "rank" else None)
+
+        seen = request.exclude_seen
+        if seen is None:
+            seen = query.kind != "rank" and not repeats
+        self.leaves_seen_out = seen is True
+        ids = list(map(str, request.exclude or ()))
+        if seen is True:
+            ids += query.history.items
+        elif seen:
+            past = zip(query.history.items, query.history.actions, strict=True)
+            actions = set(seen)
+            ids += [item for item, action in past if action in actions]
+        if query.kind == "similar":
+            ids += query.items
+        self.excluded_ids = ids
+        self.excluded: Ints = items.find(ids).astype(np.int32) if ids and query.kind != "rank" else _NO_ROWS
+
+    def pick(self, rows: Ints, scores: Floats) -> tuple[Ints, Floats]:
+        """The places of the list's items among scored candidates, best first, and their boosted scores.
+
+        For `rank` the rows are those of the request's items, in order. Other lists' rows come from the shortlist, which
+        has left out what is excluded or filtered. Row 0 is padding, and ties keep their order.
+        """
+        items, described = self._items, rows
+        if self._query.kind == "rank":
+            items, described = self._with_own_values(rows)
+            allowed = items.listed.take(described, mode="clip") | (described < 0)
+            if self.filter.conditions:
+                allowed &= self.filter.matches(items, described)
+            if self.excluded_ids:
+                is_excluded = set(self.excluded_ids).__contains__
+                ids = self._query.items
+                allowed[: len(ids)] &= ~np.fromiter(map(is_excluded, ids), bool, len(ids))
+            rows = rows * allowed
+        if self.boosts:
+            boosted = scores.astype(np.float64)
+            for boost, factor in self.boosts:
+                boosted[boost.matches(items, described)] *= factor
+            scores = np.minimum(boosted, _LARGEST_SCORE)
+        scores = np.ascontiguousarray(scores, np.float32)
+        order = _sort_keys(scores)
+        order.sort()
+        top_k = min(self._query.top_k or len(rows), len(rows))
+        places = _first_of_each(order, rows, len(rows) if self.cap else top_k)
+        if self.cap:
+            places = places[within_cap(items, described[places], self.cap, top_k)]
+        return places, scores[places]
+
+    def _with_own_values(self, rows: Ints) -> tuple[ItemTable, Ints]:
+        """A table, and the candidates' rows in it, in which values sent with a candidate replace the stored ones."""
+        records = self._query.item_features
+        if not records:
+            return self._items, rows
+        filters = (self.filter, *(boost for boost, _ in self.boosts))
+        names = {condition.name for one in filters for condition in one.conditions} | {AVAILABLE}
+        names |= {CATEGORY} if self.cap else set()
+        if all(map(names.isdisjoint, records)):
+            return self._items, rows
+        stored = rows[: len(records)]
+        merged: list[dict[str, Any]] = [{} for _ in records]
+        for name in names:
+            for record, own, value in zip(merged, records, self._items.column(name, stored), strict=True):
+                record[name] = value if own.get(name) is None else own[name]
+        table, own_rows = ItemTable(), np.zeros_like(rows)
+        own_rows[: len(records)] = table.merge(list(map(str, range(len(records)))), merged)
+        table.listed[1 : len(records) + 1] &= ~self._items.deleted.take(stored, mode="clip")
+        return table, own_rows
+
+
+def check_rules(request: ListRequest, items: ItemTable, item_features: Records | None = None) -> None:
+    """Raises what `Rules` would, with no need of a history."""
+    _parse(request)
+    _check_names(request, items, item_features)
+
+
+def within_cap(items: ItemTable, rows: Ints, cap: int, count: int) -> Ints:
+    """The places of the first `count` rows that keep every category within the cap. No category means no cap."""
+    column = items.column_or_empty(CATEGORY)
+    return _within_cap(column.codes_of(rows), column.key_starts, column.keys, min(cap, len(rows)), count)
+
+
+def _parse(request: ListRequest) -> tuple[Filter, list[tuple[Filter, float]]]:
+    boosts = [
+        (Filter.parse(f"boost[{index}].filter", boost.filter), boost.factor)
+        for index, boost in enumerate(request.boost or ())
+    ]
+    return Filter.parse("filter", request.filter) if request.filter else NO_FILTER, boosts
+
+
+def _check_names(request: ListRequest, items: ItemTable, item_features: Records | None) -> None:
+    filters = {f"boost[{index}].filter": boost.filter for index, boost in enumerate(request.boost or ())}
+    for field, given in ({"filter": request.filter or {}} | filters).items():
+        for name in given:
+            key = feature_name(name)
+            if not (items.column_or_empty(key).present or any(key in record for record in item_features or ())):
+                known = sorted(name for name, column in items.columns.items() if column.present)
+                advice = (
+                    f"items have {', '.join(known[:30])}" if known else "post or import the items' attributes first"
+                )
+                raise BadRequestError(f"{field}.{name}", f"no item has this attribute; {advice}")
+
+
+@kernel
+def _sort_keys(scores: Floats) -> Ints:
+    """Integers that sort as the scores do from high to low, with the place in their low half."""
+    bits, keys = scores.view(np.int32), np.empty(len(scores), np.int64)
+    for place in range(len(scores)):
+        rising = np.int64(bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF))
+        keys[place] = (~rising << 32) | place
+    return keys
+
+
+@kernel
+def _new_set(entries: int) -> Ints:
+    size = 16
+    while size < 2 * entries:
+        size *= 2
+    return np.zeros(size, np.int64)
+
+
+@kernel
+def _slot_of(keys: Ints, key: int) -> int:
+    """Where a key other than 0 is, or belongs, in an open-addressed set."""
+    slot = ((key * 0x1E3779B97F4A7C15) >> 32) & (len(keys) - 1)
+    while keys[slot] != key and keys[slot] != 0:
+        slot = (slot + 1) & (len(keys) - 1)
+    return slot
+
+
+@kernel
+def _first_of_each(order: Ints, rows: Ints, count: int) -> Ints:
+    places, listed, found = np.empty(count, np.int64), _new_set(count), 0
+    for key in order:
+        if found == count:
+            break
+        place = key & 0xFFFFFFFF
+        row = np.int64(rows[place])
+        slot = _slot_of(listed, row)
+        if row != 0 and listed[slot] == 0:
+            listed[slot], places[found] = row, place
+            found += 1
+    return places[:found]
+
+
+@kernel
+def _within_cap(codes: Ints, key_starts: Ints, keys: Ints, cap: int, count: int) -> Ints:
+    most_keys = 1
+    for code in codes:
+        most_keys = max(most_keys, key_starts[code + 1] - key_starts[code])
+    count = min(count, len(codes))
+    # Only the categories of items that are kept enter the set.
+    categories = _new_set(min(count * most_keys, len(keys)))
+    places, held, found = np.empty(count, np.int64), np.zeros(len(categories), np.int32), 0
+    for place, code in enumerate(codes):
+        if found == count:
+            break
+        has_room = True
+        for key in range(key_starts[code], key_starts[code + 1]):
+            has_room &= held[_slot_of(categories, keys[key])] < cap
+        if has_room:
+            for key in range(key_starts[code], key_starts[code + 1]):
+                slot = _slot_of(categories, keys[key])
+                categories[slot] = keys[key]
+                held[slot] += 1
+            places[found] = place
+            found += 1
+    return places[:found]

@@ -1,0 +1,181 @@
+"""Chooses the few hundred items of the catalogue that a model scores for one user."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.ranker.candidates import Candidates
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.features import CATEGORY
+from marsrank.ranker.filters import Filter
+from marsrank.ranker.history import History
+from marsrank.ranker.kernels import kernel
+from marsrank.ranker.messages import DEFAULT_TOP_K, RecommendRequest
+from marsrank.ranker.model import Model, Users
+from marsrank.ranker.neighbours import EXACT_UP_TO
+from marsrank.ranker.popular import DEEP, Popular, Selection
+from marsrank.ranker.query import Query
+from marsrank.ranker.rules import NO_FILTER, Rules
+from marsrank.ranker.similar import Scored, Similar
+from marsrank.ranker.titles import Titles
+
+# How many rows each source adds to those of the sources before it, for a list of up to QUOTAS_SERVE items.
+OWN, STRONG_LINKS, CLOSE_LINKS, SECOND_HOP, POPULAR, OF_CATEGORY, NEIGHBOURS, NEWEST = 200, 80, 60, 30, 80, 30, 80, 8
+QUOTAS_SERVE = 25
+BOOSTED_SHARE = 0.3  # of the quotas, again, for each boost
+WHOLE_UP_TO = 400  # a selection of this size is scored whole
+
+LINK_MIX = np.array([1.0, 1.0, 1.0])  # near, fresh, follows
+LINK_POWER = 0.5
+LEAST_EVENT_WEIGHT = 0.01  # of the heaviest event's
+HOP_FROM = 8
+CATEGORIES = 3
+# An index holds the items that training knew. This many of the newest rows are compared one by one.
+NEWEST_COMPARED = 512
+
+
+class Taste(NamedTuple):
+    """What one user's sources offer, before any rule."""
+
+    own: Ints
+    linked: Ints
+    strength: Floats  # of the links
+    closeness: Floats  # the same, discounted by each item's popularity
+    of_categories: Ints
+    interest: Floats | None
+    matches: Floats | None  # with every row, in a small catalogue
+    neighbours: Ints | None  # from the index, in a large one
+
+
+class Shortlister:
+    """It follows the catalogue by itself. It is not thread-safe."""
+
+    def __init__(self, catalog: Catalog, model: Model) -> None:
+        self._catalog, self._model = catalog, model
+        self._popular = Popular(catalog, model.trained_shares)
+        self._candidates = Candidates(catalog, self._popular)
+        self._titles = Titles(catalog.items)
+        self._similar = Similar(catalog, self._popular, self._candidates, self._titles)
+        self._all_rows = np.arange(EXACT_UP_TO + 1, dtype=np.int32)
+
+    def shortlist(self, users: Users, queries: Sequence[Query], rules: Sequence[Rules]) -> Ints:
+        """int32 [B, N], padded with 0: distinct rows that each query's rules allow, and enough to fill its list."""
+        size, vectors, matches = len(self._catalog.items.ids), self._model.item_vectors, None
+        if users.interest is not None and vectors is not None and WHOLE_UP_TO + 1 < size <= EXACT_UP_TO + 1:
+            matches = users.interest @ vectors[:size].T
+        lists = [
+            self._for_user(users, user, query, one, None if matches is None else matches[user])
+            for user, (query, one) in enumerate(zip(queries, rules, strict=True))
+        ]
+        rows = np.zeros((len(lists), max(1, *map(len, lists))), np.int32)
+        for user, chosen in enumerate(lists):
+            rows[user, : len(chosen)] = chosen
+        return rows
+
+    def similar(self, query: Query, rules: Rules) -> Scored:
+        return self._similar.scored(query, rules)
+
+    def warm_up(self) -> Iterator[None]:
+        """Makes the lists and compiles the kernels that a first request would wait for, in short steps."""
+        items = self._catalog.items
+        yield from self._titles.build()
+        self._popular.leaders(self._popular.select(NO_FILTER), DEEP)
+        yield
+        self._popular.leaders(self._popular.select(NO_FILTER))
+        yield
+        request = RecommendRequest(filter={CATEGORY: {"not": ""}}, max_per_category=1)
+        history = History.of((0, item, "") for item in items.ids[1:3])
+        query = Query(None, items.ids[:2], 0, history=history, kind="similar", rules=request, degraded=True)
+        rules = Rules(query, items, repeats=False)
+        rules.pick(*self.similar(query, rules))
+        yield
+        rows = self._all_rows[:1]
+        self._popular.of_categories(rows, CATEGORIES)
+        _closeness(rows, np.zeros(1, np.float32), self._catalog.trend.counts)
+        yield
+
+    def close(self) -> None:
+        self._popular.close()
+        self._titles.close()
+
+    def _for_user(self, users: Users, user: int, query: Query, rules: Rules, matches: Floats | None) -> Ints:
+        top_k, candidates = query.top_k or DEFAULT_TOP_K, self._candidates
+        selection = self._popular.select(rules.filter)
+        candidates.start(rules.excluded)
+        if not self._take_whole(selection, max(WHOLE_UP_TO, top_k)):
+            scale = max(1, top_k / QUOTAS_SERVE)
+            taste = self._taste(users, user, query, rules, matches, scale)
+            self._gather(taste, selection, scale)
+            for boost, factor in rules.boosts:
+                favoured = self._popular.select(_favoured(rules.filter, boost, factor))
+                self._gather(taste, favoured, scale * BOOSTED_SHARE)
+            candidates.fill(selection, rules, top_k)
+        return candidates.rows.copy()
+
+    def _take_whole(self, selection: Selection, most: int) -> bool:
+        leaders = self._popular.leaders(selection)
+        if is_small := leaders.complete and len(leaders.rows) <= most:
+            self._candidates.take(leaders.rows, most, selection.mask)
+        return is_small
+
+    def _taste(
+        self, users: Users, user: int, query: Query, rules: Rules, matches: Floats | None, scale: float
+    ) -> Taste:
+        events, weights = users.event_rows[user].astype(np.int32), users.event_weights[user].astype(np.float32)
+        weights[weights < LEAST_EVENT_WEIGHT * weights.max()] = 0
+        linked, strength = self._candidates.linked(events, weights, LINK_MIX, LINK_POWER)
+        own = events[:0]
+        if not rules.leaves_seen_out:
+            past = query.history.items
+            own = self._catalog.items.find(past[::-1]).astype(np.int32) if len(past) > len(events) else events
+        interest = None if users.interest is None else np.ascontiguousarray(users.interest[user], np.float32)
+        index, neighbours = self._model.item_index, None
+        if interest is not None and matches is None and index is not None:
+            neighbours = index.search(interest, round(NEIGHBOURS * scale))
+        closeness = _closeness(linked, strength, self._catalog.trend.counts)
+        of_categories = self._popular.of_categories(events, CATEGORIES)
+        return Taste(own, linked, strength, closeness, of_categories, interest, matches, neighbours)
+
+    def _gather(self, taste: Taste, selection: Selection, scale: float) -> None:
+        candidates, mask, size = self._candidates, selection.mask, len(self._catalog.items.ids)
+        candidates.take(taste.own, round(OWN * scale), mask)
+        if len(taste.linked):
+            first = candidates.count
+            candidates.take_best(taste.linked, taste.closeness, round(CLOSE_LINKS * scale), mask)
+            closest = candidates.rows[first : first + HOP_FROM].copy()
+            candidates.take_best(taste.linked, taste.strength, round(STRONG_LINKS * scale), mask)
+            hopped, strength = candidates.linked(closest, np.ones(len(closest), np.float32), LINK_MIX, LINK_POWER)
+            candidates.take_best(hopped, strength, round(SECOND_HOP * scale), mask)
+        popular = self._popular.leaders(selection).rows
+        candidates.take(popular, round(POPULAR * scale), mask)
+        candidates.take(taste.of_categories, round(OF_CATEGORY * scale), mask)
+        newest = np.arange(size - 1, max(0, size - 1 - NEWEST_COMPARED), -1, dtype=np.int32)
+        if taste.matches is not None:
+            candidates.take_best(self._all_rows[:size], taste.matches, round(NEIGHBOURS * scale), mask)
+        elif taste.interest is not None:
+            if taste.neighbours is not None:
+                candidates.take(taste.neighbours, len(taste.neighbours), mask)
+            # An index knows nothing of filters.
+            if taste.neighbours is None or selection.filter != NO_FILTER:
+                self._take_matching(popular, taste.interest, round(NEIGHBOURS * scale / 2), mask)
+            self._take_matching(newest, taste.interest, round(2 * NEWEST * scale), mask)
+        candidates.take(newest, round(NEWEST * scale), mask)
+
+    def _take_matching(self, rows: Ints, interest: Floats, count: int, mask: Flags) -> None:
+        if (vectors := self._model.item_vectors) is not None:
+            self._candidates.take_best(rows, vectors.take(rows, axis=0) @ interest, count, mask)
+
+
+def _favoured(wanted: Filter, boost: Filter, factor: float) -> Filter:
+    """The items that a boost lifts above the others. A factor below 1 lifts those that it does not match."""
+    return wanted.within(boost) if factor >= 1 else wanted.without(boost)
+
+
+@kernel
+def _closeness(rows: Ints, strength: Floats, counts: Floats) -> Floats:
+    closeness = np.empty_like(strength)
+    for place, row in enumerate(rows):
+        closeness[place] = strength[place] / np.sqrt(np.float32(max(counts[row, -1], 0) + 1))
+    return closeness

@@ -1,0 +1,113 @@
+"""What goes with a product or a basket: by links where there are events, and by title and category where not."""
+
+import numpy as np
+
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.ranker.candidates import Candidates
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.features import CATEGORY, TITLE, value_parts
+from marsrank.ranker.filters import MAX_CHOICES, Filter
+from marsrank.ranker.messages import DEFAULT_TOP_K
+from marsrank.ranker.popular import Popular
+from marsrank.ranker.query import Query
+from marsrank.ranker.rules import Rules
+from marsrank.ranker.titles import Titles
+
+# Chosen on the last part of the training split of Online Retail, with loadtest/bench/similar.py.
+LINK_MIX = np.array([1.0, 0.3, 0.0])  # near, fresh, follows
+SOURCE_POWER = 1.0
+POPULARITY_POWER = 0.3
+RISE_POWER = 0.3
+HAD_BEFORE_GAIN = 1.0
+USER_LINKS_GAIN = 0.5
+USER_EVENTS = 20
+
+# An item with this many events is judged half by its links, and half by its title and category.
+HALF_KNOWN_EVENTS = 2.0
+WELL_KNOWN_EVENTS = 10.0
+MOST_DESCRIBED_ITEMS = 4
+TITLE_SHARE = 0.7
+# Popular items fill what is left of a list, with scores below all others.
+FILLER_SCORE = 1e-9
+
+Scored = tuple[Ints, Floats]
+
+
+class Similar:
+    def __init__(self, catalog: Catalog, popular: Popular, candidates: Candidates, titles: Titles) -> None:
+        self._catalog, self._popular, self._candidates, self._titles = catalog, popular, candidates, titles
+
+    def scored(self, query: Query, rules: Rules) -> Scored:
+        """Rows that the rules allow, and scores above 0. An item of the basket gives its best match at most about 1."""
+        top_k, selection = query.top_k or DEFAULT_TOP_K, self._popular.select(rules.filter)
+        basket = self._catalog.items.find(query.items).astype(np.int32)
+        events = self._catalog.trend.counts[basket, -1].clip(0)
+        trust = events / (events + HALF_KNOWN_EVENTS)
+
+        rows, scores = self._by_links(basket)
+        scores *= trust.mean()
+        little_known = np.argsort(events, kind="stable")[:MOST_DESCRIBED_ITEMS]
+        if np.count_nonzero(selection.mask[rows]) >= top_k + len(basket):
+            little_known = little_known[events[little_known] < WELL_KNOWN_EVENTS]
+        if len(little_known):
+            parts = [(rows, scores)]
+            for place in little_known.tolist():
+                own = query.item_features[place] if query.item_features else {}
+                alike, likeness = self._by_description(basket[place : place + 1], own, rules, selection.mask, top_k)
+                parts.append((alike, likeness * (1 - trust[place]) / len(basket)))
+            rows, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
+            scores = np.bincount(places, np.concatenate([part[1] for part in parts]), len(rows))
+        if query.history.items:
+            scores = scores * self._taste(query.history.items, rows)
+
+        candidates, scores = self._candidates, scores.astype(np.float32)
+        candidates.start(rules.excluded)
+        candidates.take_best(rows, scores, len(rows) if rules.boosts or rules.cap else top_k, selection.mask)
+        candidates.fill(selection, rules, top_k)
+        chosen = candidates.rows.copy()
+        filler = FILLER_SCORE * self._popular.popularity(chosen)
+        return chosen, (candidates.values_at(chosen, rows, scores) + filler).astype(np.float32)
+
+    def _by_links(self, basket: Ints) -> Scored:
+        """Links count for less when the item is popular anyway, and for more when it is on the rise."""
+        trend = self._catalog.trend
+        sources = np.unique(basket) if len(basket) > 1 else basket
+        rows, links = self._candidates.linked(sources, np.ones(len(sources), np.float32), LINK_MIX, SOURCE_POWER)
+        counts = trend.counts[rows].clip(0) * trend.left() + 1
+        scores = links * counts[:, 4] ** -POPULARITY_POWER * (counts[:, 3] / counts[:, 4]) ** RISE_POWER
+        return rows, scores / scores.max(initial=1e-30)
+
+    def _by_description(self, row: Ints, own: dict[str, object], rules: Rules, mask: Flags, top_k: int) -> Scored:
+        items, candidates = self._catalog.items, self._candidates
+        title, category = (
+            items.column(name, row)[0] if own.get(name) is None else own[name] for name in (TITLE, CATEGORY)
+        )
+        categories = [] if category is None else value_parts(CATEGORY, category)[:MAX_CHOICES]
+        same_category = Filter.parse(CATEGORY, {CATEGORY: categories})
+        candidates.start(rules.excluded)
+        if categories:
+            candidates.take(self._popular.of_categories(row, len(categories)), top_k + 20, mask)
+            if candidates.count < top_k or CATEGORY in own:
+                selection = self._popular.select(rules.filter.within(same_category))
+                candidates.take(self._popular.leaders(selection).rows, top_k + 20, selection.mask)
+        if title is not None:
+            candidates.take_best(*self._titles.sharing(title), top_k + 60, mask)
+        rows = candidates.rows.copy()
+        likeness = (1 - TITLE_SHARE) * same_category.matches(items, rows)
+        if title is not None:
+            likeness += TITLE_SHARE * self._titles.cosines(title, rows)
+        rows, likeness = rows[likeness > 0], likeness[likeness > 0]
+        # Among items that are equally alike, the popular come first.
+        popularity = self._popular.popularity(rows)
+        return rows, likeness * (0.95 + 0.05 * popularity / popularity.max(initial=1e-30))
+
+    def _taste(self, past_items: list[str], rows: Ints) -> Floats:
+        """A factor of 1 or more for items that the user has had, or that go with their latest."""
+        past, candidates = self._catalog.items.find(past_items).astype(np.int32), self._candidates
+        latest = past[-USER_EVENTS:]
+        linked, links = candidates.linked(latest, np.ones(len(latest), np.float32), LINK_MIX, SOURCE_POWER)
+        had, times = np.unique(past, return_counts=True)
+        affinity = candidates.values_at(rows, linked, links) / links.max(initial=1e-30)
+        repeats = np.sqrt(candidates.values_at(rows, had, times.astype(np.float32)))
+        factors: Floats = 1 + USER_LINKS_GAIN * affinity + HAD_BEFORE_GAIN * repeats
+        return factors
