@@ -79,8 +79,13 @@ class Client:
         await self._redis.connection_pool.update_active_connections_for_reconnect()
         await self._redis.connection_pool.disconnect(inuse_connections=False)
 
-    async def is_failing_over(self) -> bool:
-        """Whether the primary that we use is being replaced while it still takes writes."""
+    @property
+    def address(self) -> object:
+        """Of the primary that the next command goes to, if that can change unnoticed."""
+        return None
+
+    async def is_failing_over(self, address: object) -> bool:
+        """Whether that primary is being replaced, or has just been, while it still takes writes."""
         return False
 
     async def close(self) -> None:
@@ -104,11 +109,15 @@ class SentinelClient(Client):
         """A primary that is frozen or replaced gives no sign of it, so we keep asking."""
         await self._redis.connection_pool.get_master_address()
 
-    async def is_failing_over(self) -> bool:
+    @property
+    def address(self) -> object:
+        return self._redis.connection_pool.master_address
+
+    async def is_failing_over(self, address: object) -> bool:
         asked = (sentinel.sentinel_masters() for sentinel in self._sentinel.sentinels)
         answers = await asyncio.gather(*asked, return_exceptions=True)
         views = [answer[self._service] for answer in answers if isinstance(answer, dict) and self._service in answer]
-        ours = self._redis.connection_pool.master_address
+        ours = address or self.address
         return any("failover_in_progress" in view["flags"] or (view["ip"], view["port"]) != ours for view in views)
 
     async def close(self) -> None:

@@ -31,7 +31,7 @@ class Primary:
         self.scores: Batcher[bytes, bytes | None] = Batcher(self._read_values)
         self.reads: Batcher[list[Command], list[Any]] = Batcher(partial(self._together, self._run))
         self.writes: Batcher[list[Command], list[Any]] = Batcher(partial(self._together, self._write))
-        self._has_replica = False
+        self._has_replica: bool | None = None
         self._warned = False
 
     async def close(self) -> None:
@@ -62,7 +62,7 @@ class Primary:
     async def _write_and_wait(self, commands: list[Command]) -> list[Any]:
         """WAIT covers only the writes of its own connection, so it travels with them. It would also wait for a replica
         that does not exist, so we send it only if the last write saw one."""
-        waits = self._has_replica
+        waits, address = self._has_replica, self._client.address
         wait: list[Command] = [("WAIT", 1, _REPLICA_WAIT_MS)] if waits else []
         *replies, replication = await self._run([*commands, *wait, _INFO])
         copies = replies.pop() if waits else 0
@@ -75,7 +75,8 @@ class Primary:
         if copies:
             return replies
         if not _has_live_replica(replication):
-            if waits and await self._client.is_failing_over():
+            # A replica also vanishes when it is promoted.
+            if waits is not False and await self._client.is_failing_over(address):
                 return self._unconfirmed(replies, "is failing over")
             self._has_replica = False
             return replies
