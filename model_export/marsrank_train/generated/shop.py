@@ -9,22 +9,9 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
+from marsrank_train.generated.goods import CATEGORIES, describe
 
 GROUPS = ("quick", "moderate", "slow")
-CATEGORIES = (
-    "books",
-    "games",
-    "garden",
-    "kitchen",
-    "music",
-    "office",
-    "pets",
-    "shoes",
-    "sport",
-    "tools",
-    "toys",
-    "travel",
-)
 MOST_VISITS = 120
 
 
@@ -97,9 +84,7 @@ class Shop:
                     outcome = {"label": int(chosen[row, place]), "probability": round(probability.item(row, place), 5)}
                     events.append(event | outcome if self.shown else event)
         events.sort(key=lambda event: event["timestamp"])  # type: ignore[arg-type, return-value]
-        return GeneratedLog(
-            events, [{"item_id": f"i{item}", "category": CATEGORIES[c]} for item, c in enumerate(category)]
-        )
+        return GeneratedLog(events, describe(self.items, self.seed))
 
     def _visits(self, random: np.random.Generator) -> Floats:
         """[users, MOST_VISITS] in days before the end; NaN for visits that never happen, or have not yet."""
