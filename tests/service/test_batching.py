@@ -13,8 +13,8 @@ from loadtest.client import all_at_once, encode
 from marsrank.events import DAY_MS
 from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.history import History
-from marsrank.ranker.messages import BadRequestError
-from marsrank.ranker.query import Query
+from marsrank.ranker.messages import BadRequestError, ListRequest
+from marsrank.ranker.query import KINDS, Query
 from marsrank.ranker.ranker import BATCH_ROWS, MOST_PADDING
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher
@@ -41,7 +41,7 @@ def rankers(tmp_path_factory):
     return [load_ranker(version) for version in versions]
 
 
-def any_query(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 90, 300, 600)):
+def any_query(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20, 90, 300, 600), kinds=("score",)):
     def item():
         return f"i{chance.randrange(48)}" if chance.random() < 0.9 else f"new{chance.randrange(3)}"
 
@@ -59,6 +59,11 @@ def any_query(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20,
         for _ in range(chance.choice(events))
     ]
     query.history = History.of(past)
+    query.kind = chance.choice(kinds)
+    if query.kind != "score":
+        query.top_k, query.rules = chance.choice([1, 10, 30]), ListRequest(exclude=[item()])
+    if query.kind in ("recommend", "similar"):
+        query.items, query.item_features = items[: 3 * (query.kind == "similar")], None
     return query
 
 
@@ -87,6 +92,10 @@ def assert_as_alone(job, shared):
             np.testing.assert_allclose(getattr(shared, name), expected, rtol=1e-4, atol=1e-6, strict=True)
     for name in ("route", "events_read", "idle_days", "missing_features"):
         assert getattr(shared, name) == getattr(alone, name)
+    if query.kind != "score":
+        assert len(set(shared.items)) == len(shared.items) <= query.top_k
+        assert query.rules.exclude[0] not in shared.items
+        return
     read = query.history.items[::-1][: ranker.model.vocabulary.model_events] + query.items
     assert shared.unknown_items == list(dict.fromkeys(item for item in read if item.startswith("new")))
     assert shared.unknown_candidates == [item for item in query.items if item.startswith("new")]
@@ -96,9 +105,9 @@ def assert_as_alone(job, shared):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_requests_of_every_size_route_and_version_score_as_they_do_alone(rankers, seed):
+def test_requests_of_every_kind_size_route_and_version_score_as_they_do_alone(rankers, seed):
     chance = random.Random(seed)
-    jobs = [(chance.choice(rankers), any_query(chance)) for _ in range(80)]
+    jobs = [(chance.choice(rankers), any_query(chance, kinds=list(KINDS.values()))) for _ in range(80)]
     runs = sum(ranker.runs for ranker in rankers)
     results = together(jobs)
     assert sum(ranker.runs for ranker in rankers) - runs < 50

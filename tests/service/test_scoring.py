@@ -51,6 +51,34 @@ def test_rank_is_score_in_order(service):
     assert ranked == [{"item_id": item, "score": scores[item]} for item in best]
 
 
+@pytest.mark.parametrize("user", ["u0", "u1", "nobody"])
+def test_a_recommended_item_has_the_score_that_score_gives_it(service, user):
+    at = time.time()
+    answer = service.request("POST", "/v1/recommend", {"user_id": user, "at": at, "explain": True})
+    items, scores = zip(*((one["item_id"], one["score"]) for one in answer["ranked"]), strict=True)
+    scored = service.score(user, items, at=at, explain=True)
+    assert len(items) == 10
+    assert scores == pytest.approx(scored["scores"], rel=1e-4)
+    assert answer["explanation"]["top_candidates"] == list(items[:5])
+    for ours, theirs in zip(answer["explanation"]["events"], scored["explanation"]["events"], strict=True):
+        assert ours["effect"] == (theirs["effect"] and pytest.approx(theirs["effect"], abs=1e-5))
+
+
+def test_similar_items_are_explained_by_the_basket(service):
+    why = service.request("POST", "/v1/similar", {"items": ["i1", "i2"], "explain": True})["explanation"]
+    assert [one["item_id"] for one in why["basket"]] == ["i1", "i2"]
+    alone = service.request("POST", "/v1/similar", {"items": ["i2"], "top_k": 240})["ranked"]
+    scores = {one["item_id"]: one["score"] for one in alone}
+    assert why["basket"][1]["alone"] == pytest.approx([scores[item] for item in why["top_candidates"]], rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["rank", "recommend", "similar"])
+def test_a_list_that_its_rules_leave_empty_can_be_explained(service, kind):
+    request = {"user_id": "u1", "filter": {"category": "no such category"}, "explain": True}
+    answer = service.request("POST", f"/v1/{kind}", request | ({} if kind == "recommend" else {"items": ["i1"]}))
+    assert answer["ranked"] == answer["explanation"]["top_candidates"] == []
+
+
 def test_at_counts_only_earlier_events_and_an_inline_history_scores_like_a_stored_one(service):
     events = [event("replayed", f"i{number}", number * DAY) for number in range(1, 6)]
     service.post_events(events)

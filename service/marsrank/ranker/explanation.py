@@ -15,7 +15,8 @@ from marsrank.ranker.query import Query
 from marsrank.ranker.result import Result
 
 TOP_CANDIDATES = 5
-EVENTS_WITH_EFFECT = 20
+EVENTS_WITH_EFFECT = BASKET_ITEMS_EXPLAINED = 20
+SIMILAR_LOOKED_AT = 1000
 
 
 def explain(model: Model, pack: Callable[[Sequence[Query]], Batch], result: Result) -> dict[str, Any]:
@@ -51,6 +52,30 @@ def explain(model: Model, pack: Callable[[Sequence[Query]], Batch], result: Resu
                 "effect": effects[back].tolist() if back < len(effects) else None,
             }
             for back in range(count)
+        ],
+    }
+
+
+def explain_similar(answer: Callable[[Sequence[Query]], list[Result]], result: Result) -> dict[str, Any]:
+    """What each of the best items scores beside each item of the basket alone, with no user and no rules."""
+    query, top = result.query, result.items[:TOP_CANDIDATES]
+    basket = query.items[:BASKET_ITEMS_EXPLAINED]
+    features = [[one] for one in query.item_features] if query.item_features else [None] * len(basket)
+    alone = [
+        Query(None, [item], query.t_now_ms, own, kind="similar", top_k=SIMILAR_LOOKED_AT)
+        for item, own in zip(basket, features, strict=False)
+    ]
+    lists = [dict(zip(one.items, one.scores.tolist(), strict=True)) for one in answer(alone)]
+    reason = "items are scored by their links with the basket, and by title and category where it has few events"
+    return {
+        "route": result.route,
+        "reason": reason + ("; those near the user's history gain" if query.history.items else ""),
+        **dict.fromkeys(("model", "lambda", "half_lives_days", "alpha")),
+        "top_candidates": top,
+        "events": [],
+        "basket": [
+            {"item_id": item, "alone": [scores.get(candidate, 0.0) for candidate in top]}
+            for item, scores in zip(basket, lists, strict=True)
         ],
     }
 

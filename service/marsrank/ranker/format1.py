@@ -19,6 +19,7 @@ from marsrank.ranker.declared import Overrides
 from marsrank.ranker.features import Encoded, FeatureGroup
 from marsrank.ranker.item_features import ItemFeatures
 from marsrank.ranker.model import Attention, Inputs, Scores, Users
+from marsrank.ranker.neighbours import ItemIndex
 from marsrank.ranker.routes import Route
 from marsrank.ranker.trend import RATES, decay
 
@@ -32,6 +33,7 @@ WARM_STORE_SHARE = 0.5
 PRIOR_EVENTS = 20.0
 # The most candidates of one user in a run. A graph's memory grows with events times candidates.
 PART = 512
+RECENT_RATE = 3  # the half-life of 14 days
 
 
 class Graph(Protocol):
@@ -80,6 +82,7 @@ class PaddedUsers(Users):
 class Format1Model:
     repeats = reads_skips = False
     item_vectors: Floats | None = None
+    item_index: ItemIndex | None = None
 
     def __init__(
         self,
@@ -100,6 +103,8 @@ class Format1Model:
         self.graphs, self._resolution_ms = graphs, featuriser.resolution_ms
         self._embeddings = trained.embeddings[self.item_features.trained_rows]
         self._trend = _TrendInputs(card, trained, self.item_features.trained_rows, catalog)
+        recent = trained.trend[self.item_features.trained_rows, RECENT_RATE]
+        self.trained_shares: Floats | None = recent / max(trained.totals[RECENT_RATE], 1e-9)
         self._recency = 1 / np.arange(1, featuriser.model_events + 1, dtype=np.float32)
 
     def refresh(self, rows: Ints) -> None:

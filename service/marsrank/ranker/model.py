@@ -10,6 +10,7 @@ from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.batch import Batch, Vocabulary
 from marsrank.ranker.declared import Overrides
 from marsrank.ranker.item_features import ItemFeatures
+from marsrank.ranker.neighbours import ItemIndex
 from marsrank.ranker.routes import Route
 
 Inputs = dict[str, NDArray[Any]]
@@ -49,6 +50,8 @@ class Model(Protocol):
     vocabulary: Vocabulary
     item_features: ItemFeatures
     item_vectors: Floats | None  # [catalogue rows or more, D]
+    item_index: ItemIndex | None  # of those vectors, where there are too many to compare one by one
+    trained_shares: Floats | None  # of recent training events, by catalogue row; may be shorter than the catalogue
 
     def refresh(self, rows: Ints) -> None:
         """Called with catalogue rows that are new or have changed, once `item_features` has them."""

@@ -1,8 +1,7 @@
 """The ranker: from queries to scores and lists. It is synchronous, does no I/O, and works on many queries at once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,21 @@ from marsrank.errors import MarsrankError
 from marsrank.ranker.batch import Batch, pack
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.declared import Overrides, missing_features, overrides_of
-from marsrank.ranker.explanation import explain
+from marsrank.ranker.explanation import explain, explain_similar
 from marsrank.ranker.history import History
-from marsrank.ranker.model import Model, Scores, Users
+from marsrank.ranker.messages import DEFAULT_TOP_K, Kind
+from marsrank.ranker.model import Model
 from marsrank.ranker.query import Query
-from marsrank.ranker.result import Result
+from marsrank.ranker.result import Result, new_results
 from marsrank.ranker.routes import ROUTES, Route, route_for
+from marsrank.ranker.rules import Rules
+from marsrank.ranker.shortlist import Shortlister
 
 # The most events and candidates in one run of a model, padding included. Larger runs gain no more.
 BATCH_ROWS = 4096
 # Beyond this many padded candidates, a query is cheaper in a run of its own.
 MOST_PADDING = 100
+USUAL_SHORTLIST, SHORTLISTED_FOR_EACH = 400, 15
 # Items whose features and vectors are worked out in one step.
 ITEMS_A_STEP = 512
 
@@ -34,20 +37,20 @@ class Ranker:
         self._ready = 0  # the model has seen the catalogue's rows below this one
         vocabulary = model.vocabulary
         self._declares = bool(vocabulary.user.features or vocabulary.context.features or model.item_features.expected)
+        self._shortlister = Shortlister(catalog, model)
         catalog.items.watchers.append(self._items_changed)
 
     def answer(self, queries: Sequence[Query]) -> list[Result]:
         """Takes any mix of kinds, routes and sizes. Each query gets what it would get alone."""
         self._take_new_items()
         results: list[Any] = [None] * len(queries)
-        for route, places in self._batches(queries):
+        for kind, route, places in self._batches(queries):
             batch = self.pack([queries[place] for place in places])
-            users = self.model.encode(route, batch)
-            for place, result in zip(places, self._score(batch, users), strict=True):
+            answer = self._recommend if kind == "recommend" else self._similar if kind == "similar" else self._score
+            for place, result in zip(places, answer(route, batch), strict=True):
                 if result.query.explain:
-                    result.explanation = explain(self.model, self.pack, result)
+                    result.explanation = self._explain(result)
                 results[place] = result
-            self.runs += 1
         return results
 
     def score_rows(self, queries: Sequence[Query], rows: Ints) -> Floats:
@@ -55,7 +58,7 @@ class Ranker:
         self._take_new_items()
         rows = np.broadcast_to(rows, (len(queries), rows.shape[-1]))
         scores = np.empty(rows.shape, np.float32)
-        for route, places in self._batches(queries, rows.shape[1]):
+        for _, route, places in self._batches(queries, rows.shape[1]):
             users = self.model.encode(route, self.pack([queries[place] for place in places]))
             scores[places] = self.model.score(users, np.ascontiguousarray(rows[places], np.int32)).values
         return scores
@@ -72,83 +75,101 @@ class Ranker:
             self._take_some_items()
             yield
         items, now_ms = self.catalog.items.ids[1:21], self.model.trained_until_ms
-        for route, length in zip(ROUTES, (0, 2, 20), strict=True):
-            self._take_new_items()
-            history = History.of((now_ms - 1 - back, items[back % len(items)], "") for back in range(length))
-            name = f"the {route} graph of {self.model.version}"
-            try:
-                batch = self.pack([Query(None, items, now_ms, history=history)])
-                [result] = self._score(batch, self.model.encode(route, batch))
-            except Exception as error:  # ONNX Runtime's errors share no other base class
-                raise MarsrankError(f"{name} does not run: {error}") from error
-            if result.scores.shape != (len(items),) or not np.isfinite(result.scores).all():
-                raise MarsrankError(f"{name} gives scores that are not numbers")
+        histories = [
+            History.of((now_ms - 1 - back, item, "") for back, item in enumerate(items[:n])) for n in (0, 2, 20)
+        ]
+        for route, history in zip(ROUTES, histories, strict=True):
+            self._try(route, Query(None, items, now_ms, history=history, kind="rank"))
+            yield
+        yield from self._shortlister.warm_up()
+        for history in histories:
+            self.answer([Query(None, [], now_ms, history=history, kind="recommend", top_k=DEFAULT_TOP_K)])
             yield
 
     def close(self) -> None:
         """Stops following the catalogue, which would otherwise keep the model alive."""
         self.catalog.items.watchers.remove(self._items_changed)
+        self._shortlister.close()
 
-    def _score(self, batch: Batch, users: Users) -> list[Result]:
-        overrides = overrides_of(batch.queries, batch.item_rows, self.model.item_features)
-        scores = self.model.score(users, batch.item_rows, overrides)
-        results = self._results(batch, users, scores, batch.item_rows, overrides)
-        for result in results:
+    def _score(self, route: Route, batch: Batch) -> list[Result]:
+        """Scores the candidates that were sent. For `rank`, the rules then make a list of them."""
+        model, rows = self.model, batch.item_rows
+        users, overrides = model.encode(route, batch), overrides_of(batch.queries, rows, model.item_features)
+        scores = model.score(users, rows, overrides)
+        self.runs += 1
+        results = new_results(model, route, batch, users, scores)
+        self._note_missing(results, batch, rows, overrides)
+        for user, result in enumerate(results):
             if result.query.kind == "rank":
-                best = np.argsort(-result.scores, kind="stable")[: result.query.top_k]
-                result.items, result.scores = list(map(result.items.__getitem__, best.tolist())), result.scores[best]
+                places, result.scores = self._rules(result.query).pick(rows[user], scores.values[user])
+                result.items = list(map(result.items.__getitem__, places.tolist()))
         return results
 
-    def _results(
-        self, batch: Batch, users: Users, scores: Scores, rows: Ints, overrides: Overrides | None
-    ) -> list[Result]:
-        model, missing = self.model, None
+    def _recommend(self, route: Route, batch: Batch) -> list[Result]:
+        """Makes a shortlist from the whole catalogue, scores it, and keeps the best."""
+        rules = list(map(self._rules, batch.queries))
+        users = self.model.encode(route, batch)
+        rows = self._shortlister.shortlist(users, batch.queries, rules)
+        scores = self.model.score(users, rows)
+        self.runs += 1
+        results = new_results(self.model, route, batch, users, scores)
+        self._note_missing(results, batch, self._keep_best(results, rules, zip(rows, scores.values, strict=True)))
+        return results
+
+    def _similar(self, route: Route, batch: Batch) -> list[Result]:
+        """No graph runs: these scores come from the links, the titles and the categories."""
+        rules, results = list(map(self._rules, batch.queries)), new_results(self.model, route, batch)
+        self._keep_best(results, rules, map(self._shortlister.similar, batch.queries, rules))
+        return results
+
+    def _keep_best(self, results: list[Result], rules: list[Rules], scored: Iterable[tuple[Ints, Floats]]) -> Ints:
+        """Makes each result's list from scored rows of the catalogue. Returns the lists' rows, padded."""
+        ids = self.catalog.items.ids
+        listed = np.zeros((len(results), max(result.query.top_k or DEFAULT_TOP_K for result in results)), np.int32)
+        for result, own_rules, own_listed, (rows, scores) in zip(results, rules, listed, scored, strict=True):
+            places, result.scores = own_rules.pick(rows, scores)
+            own_listed[: len(places)] = best = rows[places]
+            result.items = result.scored_items = list(map(ids.__getitem__, best.tolist()))
+            result.places, result.model_scores = places, scores[places]
+        users, places = np.nonzero((listed != 0) & ~self.model.known(listed))
+        for user, place in zip(users.tolist(), places.tolist(), strict=True):
+            results[user].unknown_candidates.append(results[user].items[place])
+        return listed
+
+    def _rules(self, query: Query) -> Rules:
+        return Rules(query, self.catalog.items, self.model.repeats)
+
+    def _note_missing(
+        self, results: list[Result], batch: Batch, rows: Ints, overrides: Overrides | None = None
+    ) -> None:
         if self._declares:
-            declared = model.vocabulary.user.features, model.vocabulary.context.features
-            missing = missing_features(batch.queries, *declared, model.item_features, rows, overrides)
-        columns: Any = (repeat(None) if column is None else column for column in (users.rates, users.mixing, missing))
-        results = []
-        for user, (query, values, events, idle_days, rates, mixing, lacking) in enumerate(
-            zip(
-                batch.queries,
-                scores.values,
-                batch.event_counts.tolist(),
-                users.ages_days[:, 0].tolist(),
-                *columns,
-                strict=False,
-            )
-        ):
-            items = query.items
-            values = values[: len(items)]
-            results.append(
-                Result(
-                    query,
-                    users.route,
-                    items,
-                    values,
-                    items,
-                    values,
-                    events,
-                    idle_days if events else 0.0,
-                    rates,
-                    mixing,
-                    lacking,
-                    scores.inputs,
-                    user,
-                )
-            )
-        known = model.known(batch.rows)
-        if np.count_nonzero(known) < len(known):
-            _note_unknown(results, batch, np.flatnonzero(~known))
-        return results
+            declared = self.model.vocabulary.user.features, self.model.vocabulary.context.features
+            missing = missing_features(batch.queries, *declared, self.model.item_features, rows, overrides)
+            for result, names in zip(results, missing, strict=True):
+                result.missing_features = names
 
-    def _batches(self, queries: Sequence[Query], width: int = 0) -> Iterator[tuple[Route, list[int]]]:
-        """The places of queries that can share a run: those of one route and of like size."""
-        by_route: dict[Route, list[int]] = defaultdict(list)
+    def _explain(self, result: Result) -> dict[str, Any]:
+        if result.query.kind == "similar":
+            return explain_similar(self.answer, result)
+        return explain(self.model, self.pack, result)
+
+    def _try(self, route: Route, query: Query) -> None:
+        self._take_new_items()
+        name = f"the {route} graph of {self.model.version}"
+        try:
+            [result] = self._score(route, self.pack([query]))
+        except Exception as error:  # ONNX Runtime's errors share no other base class
+            raise MarsrankError(f"{name} does not run: {error}") from error
+        if result.model_scores.shape != (len(query.items),) or not np.isfinite(result.model_scores).all():
+            raise MarsrankError(f"{name} gives scores that are not numbers")
+
+    def _batches(self, queries: Sequence[Query], width: int = 0) -> Iterator[tuple[Kind, Route, list[int]]]:
+        """The places of queries that can share a run: those of one kind and route, and of like size."""
+        alike: dict[tuple[Kind, Route], list[int]] = defaultdict(list)
         for place, query in enumerate(queries):
-            by_route[self.route(query.history)].append(place)
-        widths = [width or len(query.items) for query in queries]
-        for route, places in by_route.items():
+            alike["score" if query.kind == "rank" else query.kind, self.route(query.history)].append(place)
+        widths = [width] * len(queries) if width else list(map(candidates_of, queries))
+        for (kind, route), places in alike.items():
             places.sort(key=widths.__getitem__, reverse=True)
             start = 0
             while start < len(places):
@@ -156,7 +177,7 @@ class Ranker:
                 stop = min(len(places), start + max(1, BATCH_ROWS // (widest + self.model.vocabulary.model_events)))
                 while widest - widths[places[stop - 1]] > MOST_PADDING:
                     stop -= 1
-                yield route, places[start:stop]
+                yield kind, route, places[start:stop]
                 start = stop
 
     def _take_new_items(self) -> None:
@@ -178,11 +199,8 @@ class Ranker:
         self.model.refresh(rows)
 
 
-def _note_unknown(results: list[Result], batch: Batch, places: Ints) -> None:
-    parts = batch.ends.ravel().searchsorted(places, side="right")
-    for place, part in zip(places.tolist(), parts.tolist(), strict=True):
-        result = results[part // 2]
-        if part % 2:
-            result.unknown_candidates.append(batch.ids[place])
-        else:
-            result.unknown_events.insert(0, batch.ids[place])
+def candidates_of(query: Query) -> int:
+    """About how many items are scored for a query."""
+    if query.kind in ("score", "rank"):
+        return len(query.items)
+    return max(USUAL_SHORTLIST, SHORTLISTED_FOR_EACH * (query.top_k or 0)) + len(query.items)

@@ -1,6 +1,8 @@
 """What the ranker gives for a query, and the answer that callers get from it."""
 
+import os
 from collections.abc import Callable
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,9 @@ import orjson
 from msgspec import Raw, Struct
 
 from marsrank.arrays import Floats, Ints
+from marsrank.ranker.batch import Batch
 from marsrank.ranker.messages import RankAnswer, Ranked, ScoreAnswer
-from marsrank.ranker.model import Inputs
+from marsrank.ranker.model import Inputs, Model, Scores, Users
 from marsrank.ranker.query import Query
 from marsrank.ranker.routes import Route
 
@@ -26,7 +29,6 @@ class Result(Struct, gc=False):
     idle_days: float  # since the newest event
     rates: Floats | None  # [K], MARS's λ
     mixing: Floats | None  # [K], MARS's α
-    missing_features: list[str] | None  # None if the version declares none
     # Where the graph's inputs are: `inputs(user, places)`. No places means all; no inputs, that no graph scored.
     inputs: Callable[[int, Ints], Inputs] | None
     user: int
@@ -34,6 +36,7 @@ class Result(Struct, gc=False):
     # Those that training never saw, with repeats.
     unknown_events: list[str] = []  # newest first
     unknown_candidates: list[str] = []
+    missing_features: list[str] | None = None  # None if the version declares none
     explanation: dict[str, Any] | None = None
 
     @property
@@ -43,6 +46,41 @@ class Result(Struct, gc=False):
     def served_inputs(self) -> Inputs:
         places = np.arange(len(self.scored_items)) if self.places is None else self.places
         return self.inputs(self.user, places) if self.inputs else {}
+
+
+def new_results(
+    model: Model, route: Route, batch: Batch, users: Users | None = None, scores: Scores | None = None
+) -> list[Result]:
+    """A result for each query, whose items are still those that were sent."""
+    queries = batch.queries
+    items = [query.items for query in queries]
+    values: Any = repeat(np.zeros(0, np.float32))
+    if scores:
+        values = [
+            row if len(row) == len(own) else row[: len(own)] for row, own in zip(scores.values, items, strict=True)
+        ]
+    idle_days: Any = repeat(0.0) if users is None or route == "cold" else users.ages_days[:, 0].tolist()
+    mars: Any = (repeat(None),) * 2 if users is None or users.rates is None else (users.rates, users.mixing)
+    inputs = repeat(scores.inputs if scores else None)
+    events = batch.event_counts.tolist()
+    results = list(
+        map(Result, queries, repeat(route), items, values, items, values, events, idle_days, *mars, inputs, count())
+    )
+
+    known = model.known(batch.rows)
+    if np.count_nonzero(known) < len(known):
+        places = np.flatnonzero(~known)
+        parts = batch.ends.ravel().searchsorted(places, side="right")
+        for place, part in zip(places.tolist(), parts.tolist(), strict=True):
+            if part % 2:
+                results[part // 2].unknown_candidates.append(batch.ids[place])
+            else:
+                results[part // 2].unknown_events.insert(0, batch.ids[place])
+    return results
+
+
+def new_request_id() -> str:
+    return os.urandom(12).hex()
 
 
 def to_answer(result: Result, request_id: str, version: str, as_json: bool = False) -> ScoreAnswer | RankAnswer:

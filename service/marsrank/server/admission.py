@@ -5,14 +5,13 @@ import time
 from collections import deque
 
 from marsrank.ranker.query import Query
+from marsrank.ranker.ranker import candidates_of
 
 # After this much scoring the loop looks at its sockets again, so that refusals and store replies stay quick.
 # With 2 ms, large requests run one at a time on cold caches, and cost a sixth more.
 SLICE_S = 0.008
 # A request costs about as much as this many more candidates. So does a run of a graph, which queued requests share.
 REQUEST_UNITS, RUN_UNITS = 200, 400
-# About how many items are scored for a list that comes from the whole catalogue.
-SHORTLIST_UNITS = 500
 # A job of this size lets the others that are ready go first.
 LARGE_UNITS = 2000
 # Roughly what HTTP and the store add to a request's scoring.
@@ -25,9 +24,7 @@ SHORT_QUEUE_FOR_S = 10.0
 
 def work_of(query: Query) -> int:
     """A query's cost, in candidates."""
-    if query.kind in ("score", "rank"):
-        return REQUEST_UNITS + len(query.items)
-    return REQUEST_UNITS + SHORTLIST_UNITS + len(query.items) + 2 * (query.top_k or 0)
+    return REQUEST_UNITS + candidates_of(query)
 
 
 class AdmissionControl:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections import deque
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.messages import AnyRequest
 from marsrank.ranker.query import Query, set_history, to_query
-from marsrank.ranker.result import Result, to_answer
+from marsrank.ranker.result import Result, new_request_id, to_answer
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher
 from marsrank.server.loaded_versions import LoadedVersions, Serving
@@ -72,7 +71,7 @@ class Scorer:
         finally:
             self.admission.release(work)
 
-        visit = Visit(os.urandom(12).hex(), trace_id, arrived_ms, request.probe, self._is_live(request, query))
+        visit = Visit(new_request_id(), trace_id, arrived_ms, request.probe, self._is_live(request, query))
         self._monitor.served(serving.name, result.route, query.degraded, time.perf_counter() - started)
         self._record(serving, result, visit)
         if self._versions.shadow and is_stored and not request.probe and not query.degraded:
