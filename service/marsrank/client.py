@@ -1,0 +1,237 @@
+"""Clients of a running service. Every call is safe to repeat, so they try again after a passing failure."""
+
+import asyncio
+import random
+import ssl
+import time
+from collections.abc import Awaitable, Iterable, Mapping
+from typing import Any, Generic, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from marsrank.errors import MarsrankError
+from marsrank.questions import Id, Questions, Ranking, Scores, to_json
+from marsrank.ranker.messages import BadRequestError, Kind, Problem, RankAnswer, ScoreAnswer
+from marsrank.server.ingest_schemas import Accepted, Deleted, Merged, StoredItem
+from marsrank.server.user_schemas import User
+
+PASSING_STATUSES = (429, 502, 503, 504)
+FIRST_PAUSE_S = 0.1
+CONNECTIONS = 100
+
+Stored = TypeVar("Stored")
+Item = TypeVar("Item")
+History = TypeVar("History")
+Moved = TypeVar("Moved")
+Gone = TypeVar("Gone")
+
+
+class ServiceError(MarsrankError):
+    """The service did not answer the call. `status` is that of its reply, or None if none came."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class AccessError(ServiceError):
+    """The key is missing or wrong, or may not do this."""
+
+
+class UnavailableError(ServiceError):
+    """The service was out of reach, overloaded or without its store until the time or the retries ran out."""
+
+
+class _Call:
+    """One call's attempts: what to send, what a reply means, and whether to try again."""
+
+    def __init__(self, request: httpx.Request, answer: Any, timeout: float, retries: int) -> None:
+        self._request, self._answer = request, answer
+        self._deadline, self._retries, self._failures = time.monotonic() + timeout, retries, 0
+        self._retry_after_s = 0.0
+
+    def attempt(self) -> httpx.Request:
+        left_s = max(self._deadline - time.monotonic(), 0.001)
+        self._request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write", "pool"), left_s)
+        return self._request
+
+    def read(self, response: httpx.Response) -> Any:
+        status = response.status_code
+        try:
+            if status == 200:
+                return msgspec.json.decode(response.content, type=self._answer)
+            problem = msgspec.json.decode(response.content, type=Problem)
+        except msgspec.DecodeError:  # from a proxy, or from another program at that address
+            problem = Problem(f"{self._origin} answered {status}, and not as marsrank does")
+        else:
+            if status == 404 and self._answer == StoredItem | None:
+                return None
+            if status in (400, 413, 422):
+                field = problem.field or "body"
+                raise BadRequestError(field, problem.detail.removeprefix(f"{field}: "))
+        if status in PASSING_STATUSES:
+            retry_after = response.headers.get("retry-after", "")
+            self._retry_after_s = float(retry_after) if retry_after.isdecimal() else 0.0
+            raise UnavailableError(problem.detail, status)
+        raise (AccessError if status in (401, 403) else ServiceError)(problem.detail, status)
+
+    def pause_after(self, error: UnavailableError | httpx.RequestError) -> float:
+        """How long to wait before the next attempt. Raises if there is to be none."""
+        # The random part keeps callers that failed together from coming back together.
+        pause_s = self._retry_after_s + FIRST_PAUSE_S * 2 ** min(self._failures, 6) * random.uniform(0.5, 1)
+        self._failures += 1
+        if self._failures <= self._retries and time.monotonic() + pause_s < self._deadline:
+            return pause_s
+        if isinstance(error, UnavailableError):
+            raise error
+        cause = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else str(error) or repr(error)
+        raise UnavailableError(f"cannot reach {self._origin}: {cause}") from error
+
+    @property
+    def _origin(self) -> str:
+        return f"{self._request.url.scheme}://{self._request.url.netloc.decode()}"
+
+
+class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, Item, History, Moved, Gone]):
+    """The type parameters are what the methods return: the answers themselves, or awaitables of them."""
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        api_key: str | None = None,
+        timeout: float = 10.0,
+        retries: int = 3,
+        verify: ssl.SSLContext | bool = True,
+    ) -> None:
+        """`timeout` is in seconds, for a call with all of its retries."""
+        if not url.startswith(("http://", "https://")):
+            raise MarsrankError(f"the service's address must start with http:// or https://, as in http://{url}")
+        if api_key and not (api_key.isascii() and api_key.isprintable()):
+            raise MarsrankError("the API key has a character that no header can hold, such as a line end")
+        if not (timeout > 0 and retries >= 0):
+            raise MarsrankError("`timeout` must be above zero, and `retries` zero or more")
+        self._url, self._timeout, self._retries = url.rstrip("/"), timeout, retries
+        self._headers = {"content-type": "application/json"} | (
+            {"authorization": f"Bearer {api_key}"} if api_key else {}
+        )
+        self._connect(verify, httpx.Limits(max_connections=CONNECTIONS, max_keepalive_connections=CONNECTIONS))
+
+    def add_events(self, events: Iterable[Mapping[str, Any]], skip_bad: bool = False, probe: bool = False) -> Stored:
+        """Stores events. One that is sent again counts once."""
+        answer: Stored = self._call(
+            "POST", "events", Accepted, {"events": events, "skip_bad": skip_bad, "probe": probe}
+        )
+        return answer
+
+    def set_items(self, items: Iterable[Mapping[str, Any]]) -> Stored:
+        """Changes items. What a change does not name stays as it is, and None removes."""
+        answer: Stored = self._call("POST", "items", Accepted, {"items": items})
+        return answer
+
+    def get_item(self, item_id: Id) -> Item:
+        """The item's attributes, or None if it is unknown or deleted."""
+        answer: Item = self._call("GET", f"items/{_in_path(item_id)}", StoredItem | None)
+        return answer
+
+    def delete_item(self, item_id: Id) -> Gone:
+        """Keeps the item out of every list. It still counts in histories."""
+        answer: Gone = self._call("DELETE", f"items/{_in_path(item_id)}", Deleted)
+        return answer
+
+    def get_user(self, user_id: Id) -> History:
+        """The user's stored events, oldest first."""
+        answer: History = self._call("GET", f"users/{_in_path(user_id)}", User)
+        return answer
+
+    def merge_user(self, user_id: Id, from_: Id) -> Moved:
+        """Moves the history of `from_`, such as a visitor who has just logged in, into the user's."""
+        answer: Moved = self._call("POST", f"users/{_in_path(user_id)}/merge", Merged, {"from": from_})
+        return answer
+
+    def delete_user(self, user_id: Id) -> Gone:
+        """Removes the user's history for good."""
+        answer: Gone = self._call("DELETE", f"users/{_in_path(user_id)}", Deleted)
+        return answer
+
+    def _ask(self, kind: Kind, fields: Mapping[str, Any]) -> Any:
+        return self._call("POST", kind, ScoreAnswer if kind == "score" else RankAnswer, fields)
+
+    def _call(self, method: str, path: str, answer: Any, fields: Mapping[str, Any] | None = None) -> Any:
+        body = None if fields is None else to_json(fields)
+        request = httpx.Request(method, f"{self._url}/v1/{path}", headers=self._headers, content=body)
+        return self._send(_Call(request, answer, self._timeout, self._retries))
+
+    def _connect(self, verify: ssl.SSLContext | bool, limits: httpx.Limits) -> None:
+        raise NotImplementedError
+
+    def _send(self, call: _Call) -> Any:
+        raise NotImplementedError
+
+
+class Client(_Endpoints[ScoreAnswer, RankAnswer, Accepted, StoredItem | None, User, Merged, Deleted]):
+    """Keeps its connections open, and may be shared by threads."""
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self, verify: ssl.SSLContext | bool, limits: httpx.Limits) -> None:
+        self._transport = httpx.HTTPTransport(verify=verify, limits=limits)
+
+    def _send(self, call: _Call) -> Any:
+        while True:
+            try:
+                response = self._transport.handle_request(call.attempt())
+                response.read()
+                return call.read(response)
+            except (UnavailableError, httpx.RequestError) as error:
+                time.sleep(call.pause_after(error))
+
+
+class AsyncClient(
+    _Endpoints[
+        Awaitable[ScoreAnswer],
+        Awaitable[RankAnswer],
+        Awaitable[Accepted],
+        Awaitable[StoredItem | None],
+        Awaitable[User],
+        Awaitable[Merged],
+        Awaitable[Deleted],
+    ]
+):
+    """`Client` for asyncio: await each call."""
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    aclose = close
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _connect(self, verify: ssl.SSLContext | bool, limits: httpx.Limits) -> None:
+        self._transport = httpx.AsyncHTTPTransport(verify=verify, limits=limits)
+
+    async def _send(self, call: _Call) -> Any:
+        while True:
+            try:
+                response = await self._transport.handle_async_request(call.attempt())
+                await response.aread()
+                return call.read(response)
+            except (UnavailableError, httpx.RequestError) as error:
+                await asyncio.sleep(call.pause_after(error))
+
+
+def _in_path(id_: Id) -> str:
+    # A path's `.` and `..` would be resolved, and so reach another endpoint.
+    return quote(str(id_), safe="").replace(".", "%2E")

@@ -1,0 +1,160 @@
+"""Training and ranking inside a Python program, with no server."""
+
+import dataclasses
+import os
+import threading
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import msgspec
+
+from marsrank.errors import MarsrankError
+from marsrank.evaluation.replay import Replay
+from marsrank.evaluation.timeline import Timeline, load_timeline
+from marsrank.events import now_ms
+from marsrank.logs.options import LogInput, ReadOptions
+from marsrank.logs.reader import open_log
+from marsrank.questions import Id, ListFields, Questions, to_json
+from marsrank.ranker import ranker as core
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.messages import Kind, RankAnswer, ScoreAnswer, bad_request
+from marsrank.ranker.query import KINDS, Query, set_history, to_query
+from marsrank.ranker.result import new_request_id, to_answer
+from marsrank.ranker.routes import STORED_EVENTS
+from marsrank.versions.bundle import MANIFEST
+from marsrank.versions.copies import private_copy
+from marsrank.versions.loading import load_ranker
+from marsrank.versions.pointer import Versions
+
+# The server's limits protect its other callers. Here the only limit is what a row number can hold.
+MOST_ENTRIES = 2**31 - 1
+USERS_AT_ONCE = 256
+
+Folder = str | os.PathLike[str]
+_DECODERS = {kind: msgspec.json.Decoder(message) for message, kind in KINDS.items()}
+
+
+def train(
+    events: LogInput,
+    items: LogInput | None = None,
+    out: Folder = "models",
+    config: Folder | None = None,
+    **settings: Any,
+) -> str | None:
+    """Trains on a log, adds a version to the folder `out`, and returns its name. The first version becomes active.
+
+    `events` and `items` are paths, or pandas, Polars or Arrow tables. `settings` are those of a `config` file, such as
+    `epochs`, and the options that say how to read a log, such as `column`. Under torchrun, only the first process
+    writes a version, and the others return None.
+    """
+    require_train_extra()
+    from marsrank_train import pipeline
+    from marsrank_train.config import load_config
+
+    options = _take_read_options(settings)
+    settings["positive_actions"] = list(options.positive_actions) or None
+    training = load_config(None if config is None else Path(config)).changed(**settings)
+    return pipeline.train(events, items, Path(out), training, options)
+
+
+def require_train_extra() -> None:
+    if missing := [name for name in ("torch", "onnx", "jinja2") if not find_spec(name)]:
+        raise MarsrankError(
+            f"this needs {missing[0]}: install marsrank with its train extra, as in pip install '.[train]'"
+        )
+
+
+class Ranker(Questions[ScoreAnswer, RankAnswer]):
+    """Answers as a service would that has imported the same log. Threads may share one, and take turns."""
+
+    def __init__(self, ranker: core.Ranker, timeline: Timeline | None = None, max_events: int = STORED_EVENTS) -> None:
+        self._ranker, self._timeline, self._max_events = ranker, timeline, max_events
+        self._lock = threading.Lock()
+
+    @classmethod
+    def load(
+        cls,
+        models: Folder = "models",
+        events: LogInput | None = None,
+        items: LogInput | None = None,
+        *,
+        version: str = "active",
+        dense_from: int | None = None,
+        max_events: int = STORED_EVENTS,
+        **read_options: Any,
+    ) -> Self:
+        """Opens a folder of versions, or one version's own folder.
+
+        `events` gives the users' histories, the trend and the links, and `items` the attributes. Each is a path, or a
+        pandas, Polars or Arrow table. With no events, every user is new unless a call brings its own `history`.
+        """
+        options = _take_read_options(read_options)
+        if read_options:
+            known = ", ".join(field.name for field in dataclasses.fields(ReadOptions))
+            raise MarsrankError(f"{next(iter(read_options))!r} is no option for reading a log; these are: {known}")
+        if events is None and items is not None:
+            raise MarsrankError("`items` needs `events` beside it")
+        if max_events < 1 or (dense_from is not None and dense_from < 1):
+            raise MarsrankError("`max_events` and `dense_from` must be 1 or more")
+        folder = Path(models) if Path(models, MANIFEST).exists() else Versions(Path(models)).path(version)
+        catalog, timeline = Catalog(), None
+        if events is not None:
+            with open_log(events, items, options) as log:
+                timeline = load_timeline(log.db, {}, with_user_ids=True)
+            Replay(timeline, catalog).advance()
+        with private_copy(folder) as copy:
+            return cls(load_ranker(copy, catalog, dense_from), timeline, max_events)
+
+    @property
+    def model_version(self) -> str:
+        return self._ranker.model.version
+
+    @property
+    def user_ids(self) -> list[str]:
+        """The users of the log, in order."""
+        return list(self._timeline.user_ids) if self._timeline else []
+
+    def recommend_many(
+        self, user_ids: Iterable[Id], top_k: int | None = None, **fields: Unpack[ListFields]
+    ) -> Iterator[RankAnswer]:
+        """What `recommend` gives for each user, in order. Users share the model's runs, so it is quicker."""
+        shared = msgspec.json.decode(to_json({"top_k": top_k, **fields}))
+        remaining, started_ms = iter(user_ids), now_ms()
+        while some := list(islice(remaining, USERS_AT_ONCE)):
+            yield from self._answer([self._query("recommend", shared | {"user_id": one}, started_ms) for one in some])
+
+    def _ask(self, kind: Kind, fields: Mapping[str, Any]) -> Any:
+        return self._answer([self._query(kind, fields, now_ms())])[0]
+
+    def _query(self, kind: Kind, fields: Mapping[str, Any], at_ms: int) -> Query:
+        # Through the JSON that a client would send, so that every value means what it means over HTTP.
+        try:
+            request = _DECODERS[kind].decode(to_json(fields))
+        except msgspec.ValidationError as error:
+            raise bad_request(error) from None
+        query = to_query(request, at_ms, MOST_ENTRIES, MOST_ENTRIES)
+        if self._timeline and request.history is None and query.user_id is not None:
+            user = bisect_left(self._timeline.user_ids, query.user_id)
+            if self._timeline.user_ids[user : user + 1] == [query.user_id]:
+                set_history(query, request, self._timeline.history(user, None, self._max_events))
+        return query
+
+    def _answer(self, queries: list[Query]) -> list[Any]:
+        with self._lock:
+            results = self._ranker.answer(queries)
+        return [to_answer(result, new_request_id(), self.model_version) for result in results]
+
+
+def _take_read_options(settings: dict[str, Any]) -> ReadOptions:
+    """Removes from `settings` those that say how to read a log."""
+    given = {}
+    for field in dataclasses.fields(ReadOptions):
+        if (value := settings.pop(field.name, None)) is not None:
+            if field.default == ():
+                value = tuple(map(str.strip, value.split(",") if isinstance(value, str) else value))
+            given[field.name] = value
+    return ReadOptions(**given)
