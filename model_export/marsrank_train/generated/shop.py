@@ -24,7 +24,7 @@ class GeneratedLog:
         paths = folder / "generated-events.csv", folder / "generated-items.csv"
         for path, rows in zip(paths, (self.events, self.items), strict=True):
             with path.open("w", newline="", encoding="utf-8") as file:
-                writer = csv.DictWriter(file, list(rows[0]))
+                writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
                 writer.writeheader()
                 writer.writerows(rows)
         return paths
