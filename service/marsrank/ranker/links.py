@@ -59,17 +59,25 @@ class Links:
 
     def add_items(self, ids: Sequence[str]) -> None:
         """Gives the next rows to these ids."""
-        old, known = self.table, self.size
+        self.reserve(self.size + len(ids))
+        self.table.hashes[self.size : self.size + len(ids)] = list(map(zlib.crc32, map(str.encode, ids)))
         self.size += len(ids)
+
+    def has_room(self, size: int) -> bool:
+        capacity, width = self.table.neighbours.shape
+        return size <= capacity and width <= _width_for(size)
+
+    def reserve(self, size: int) -> None:
+        """Makes room for this many rows. The old table is only read, so this may run beside its readers."""
+        if self.has_room(size):
+            return
+        old = self.table
         capacity, width = old.neighbours.shape
-        while width > NARROWEST and self.size * width > SLOT_BUDGET:
-            width //= 2
-        if self.size > capacity or width != old.neighbours.shape[1]:
-            self.table = _empty_table(max(capacity, self.size * 5 // 4), width)
-            self.table.hashes[:known] = old.hashes[:known]
-            # Rows with no links are left alone, and so take no memory.
-            _copy_rows(old, self.table, np.flatnonzero(old.epochs[:known]))
-        self.table.hashes[known : self.size] = list(map(zlib.crc32, map(str.encode, ids)))
+        new = _empty_table(max(capacity, size * 5 // 4), min(width, _width_for(size)))
+        new.hashes[: self.size] = old.hashes[: self.size]
+        # Rows with no links are left alone, and so take no memory.
+        _copy_rows(old, new, np.flatnonzero(old.epochs[: self.size]))
+        self.table = new
 
     def count(self, activity: Activity, rows: Ints) -> None:
         """`rows` are the catalogue rows of the activity's item ids."""
@@ -88,6 +96,13 @@ class Links:
     def rewind(self, to_ms: int) -> None:
         """Brings rows that were last written under a clock that was ahead back to this time."""
         np.minimum(self.table.epochs, to_ms // EPOCH_MS, out=self.table.epochs)
+
+
+def _width_for(size: int) -> int:
+    width = WIDEST
+    while width > NARROWEST and size * width > SLOT_BUDGET:
+        width //= 2
+    return width
 
 
 def _empty_table(rows: int, width: int) -> LinkTable:
