@@ -18,7 +18,6 @@ KINDS = {
     ",,": "empty",
     "u,i": "bad",
     f"u,i,{T},more,cells": "bad",
-    'u,"two\nlines"': "bad",
     f'u,"never closed,{T}': "bad",
     f'u,"closed" early,{T}': "bad",
     f",i,{T}": "bad",
@@ -29,7 +28,7 @@ KINDS = {
 @pytest.mark.parametrize("seed", range(12))
 def test_every_row_is_accounted_for(read, seed):
     # The quote in 5" disk is followed by no delimiter, so it cannot close another line's.
-    rows = [f"u,i,{T}", *random.Random(seed).choices(list(KINDS), k=22)]
+    rows = [f'u,"a ""b"", c",{T}', *random.Random(seed).choices(list(KINDS), k=22)]
     delimiter = (",", "::", "\t")[seed % 3]
     text = f"A title\n\n{HEADER}\n" + "\n".join(rows) + "\n"
     result = read(text.replace(",", delimiter), skip_bad_rows=True, where="user_id <> 'x'")
@@ -86,3 +85,16 @@ def test_optional_columns(read):
     assert result.column("action") == ["buy", "", "", ""]
     assert result.column("label") == [1, 0, 1, None]
     assert result.column("request_id") == ["r1", None, None, None]
+
+
+def test_postgresql_booleans_are_labels(read):
+    assert read(f"{HEADER},label\nu,a,{T},t\nu,b,{T},f\nu,c,{T},Yes\n").column("label") == [1, 0, 1]
+    assert "label = 'click'" in read.error(f"{HEADER},label\nu,a,{T},seen\n")
+
+
+def test_positions(read):
+    assert read(f"{HEADER},Position\nu,a,{T},0\nu,b,{T},3.0\nu,c,{T},\n").column("position") == [0, 3, None]
+    other = f"{HEADER},position\nu,a,{T},sidebar\nu,b,{T},1.5\nu,c,{T},-1\n"
+    assert "--column placement=position (3 bad rows" in read.error(other)
+    assert read(other, column={"placement": "position"}).column("position") == [None] * 3
+    assert read(other, features={"position": "categorical"}).column("f:position") == ["sidebar", "1.5", "-1"]

@@ -61,7 +61,7 @@ def test_a_row_that_cannot_be_computed_is_bad(read, option):
 @pytest.mark.parametrize(
     ("where", "words"),
     [
-        ("stars > 3", "no column 'stars'"),
+        ("stars > 3", "stars"),
         ("rating >", "syntax error"),
         ("nonsense(rating)", "nonsense"),
         ("true; SELECT 1", "one SQL expression"),

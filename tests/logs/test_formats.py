@@ -1,18 +1,22 @@
 """Every form of one log gives the same tables."""
 
+import bz2
 import gzip
 import json
+import lzma
+import tarfile
 import tempfile
 
-import duckdb
 import pytest
 
-from tests.logs.reading import HEADER, T_MS, T
+from marsrank.logs.files import zstd
+from tests.logs.reading import HEADER, T_MS, T, parquet
 
 CLEAN = f"{HEADER}\né,007,{T}\nu2,7,{T + 1}\n"
 EXPECTED = [
-    {"user_id": "u2", "item_id": "7", "timestamp_ms": T_MS + 1000, "action": "", "label": None, "request_id": None},
-    {"user_id": "é", "item_id": "007", "timestamp_ms": T_MS, "action": "", "label": None, "request_id": None},
+    {"user_id": user, "item_id": item, "timestamp_ms": ms, "action": ""}
+    | dict.fromkeys(("label", "request_id", "position"))
+    for user, item, ms in (("u2", "7", T_MS + 1000), ("é", "007", T_MS))
 ]
 JSON_LINES = (
     f'{{"user_id":"é","item_id":"007","timestamp":{T}}}\n{{"timestamp":{T_MS + 1000},"item_id":7,"User_ID":"u2"}}'
@@ -34,14 +38,14 @@ FORMS = {
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "repeated header": CLEAN + HEADER,
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "zstd": zstd.compress(CLEAN[:30].encode()) + zstd.compress(CLEAN[30:].encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "microseconds": CLEAN.replace(f"{T}", f"{T}000123").replace(f"{T + 1}", f"{T + 1}000123456"),
+    "json array": "[\n" + JSON_LINES.replace("\n", ",\n") + "\n]",
     "json lines": JSON_LINES,
     "json lines, as Windows saves them": "\ufeff\r\n" + JSON_LINES.replace("\n", "\r\n \r\n"),
 }
-
-
-def parquet(path, query):
-    duckdb.connect().sql(query).write_parquet(str(path))
-    return path
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -83,7 +87,7 @@ def test_json_ids_and_late_keys(read):
 def test_parquet_types(read, tmp_path, time):
     path = parquet(tmp_path / "p", f"SELECT 17850.0::DOUBLE user_id, 7 item_id, {time} AS timestamp, true AS label")
     (event,) = read(path, timezone="Europe/Paris").events
-    assert list(event.values()) == ["17850", "7", T_MS, "", 1, None]
+    assert list(event.values()) == ["17850", "7", T_MS, "", 1, None, None]
 
 
 def test_parquet_floats_that_are_no_ids(read, tmp_path):
@@ -102,7 +106,7 @@ def test_a_folder_of_mixed_files_with_odd_names(read, tmp_path):
     for name, text in {"_SUCCESS": "x", ".p.crc": "x", "empty.csv": "", "items.csv": "item_id\n7\n"}.items():
         (folder / name).write_text(text)
     result = read(folder, folder / "items.csv")
-    assert (result.events, result.items, len(result.summary.files)) == (EXPECTED, {"7": {}}, 3)
+    assert (result.events, result.items, len(result.summary.files)) == (EXPECTED, {"7": {}}, 2)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +117,11 @@ def test_a_folder_of_mixed_files_with_odd_names(read, tmp_path):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "cut off"),
         (b"PAR1\x15 and no more", {}, "events.csv: cannot be read"),
         (b"PK\x03\x04", {}, "save it as CSV"),
-        ('[\n {"user_id": 1}]', {}, "not JSON Lines"),
+        ('{\n "user_id": 1\n}', {}, "not JSON Lines"),
+        (CLEAN.encode("utf-16-le"), {}, "--encoding"),
+        (zstd.compress(CLEAN.encode())[:-5], {}, "cut off"),
+        (b"ARROW1\0\0", {}, "Arrow (Feather)"),
+        (gzip.compress(tarfile.TarInfo("events.csv").tobuf() + CLEAN.encode(), mtime=0), {}, "tar archive"),
         ("", {}, "no events"),
         (HEADER, {}, "no events"),
         (CLEAN.replace("user_id", "who"), {}, "among 'who, item_id, timestamp'; map a name with --column user_id="),

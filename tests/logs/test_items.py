@@ -1,6 +1,7 @@
 import pytest
 
-from tests.logs.reading import HEADER, T
+from marsrank.ranker.features import number_or_none
+from tests.logs.reading import HEADER, T, json_lines, parquet
 
 EVENTS = f"{HEADER}\nu,007,{T}\n"
 
@@ -8,7 +9,7 @@ EVENTS = f"{HEADER}\nu,007,{T}\n"
 def test_attributes_are_the_filled_cells_as_text(read):
     result = read(EVENTS, "Item_ID;Category; Brand ;it's\n007;a|b;Acme;1.50\n7;;;\n")
     assert result.items == {"007": {"category": "a|b", "brand": "Acme", "it's": "1.50"}, "7": {}}
-    assert str(result.summary).endswith("2 rows of items.csv: 2 kept")
+    assert str(result.summary).endswith("2 rows of items.csv: 2 kept. The items file has 1 of the log's 1 item")
 
 
 def test_mappings_apply_where_the_column_is(read):
@@ -39,7 +40,7 @@ def test_categories_from_events(read, step):
 def test_only_conflicting_duplicates_are_bad(read):
     items = "item_id,category\na,x\nb,x\na,x\nb,y\n"
     assert "items.csv, line 3: item_id 'b' is listed more than once" in read.error(EVENTS, items)
-    result = read(EVENTS, items, skip_bad_rows=True)
+    result = read(EVENTS, items, skip_bad_rows=True, trust_ids=True)
     assert (result.items, result.summary.items.bad) == ({"a": {"category": "x"}}, 2)
 
 
@@ -52,7 +53,7 @@ def test_declared_features(read):
     events = f'{HEADER},price,de"vice\nu,a,{T},1.5,007\nu,b,{T},,\n'
     result = read(events, "item_id,BRAND\na,Acme\n", features=features)
     assert [result.column(f"f:{name}") for name in features] == [[1.5, None], ["007", None], [None, None]]
-    assert result.items == {"a": {"Brand": "Acme"}}
+    assert result.items == {"a": {"brand": "Acme"}}
 
 
 def test_faults_of_features(read):
@@ -63,3 +64,42 @@ def test_faults_of_features(read):
 
 def test_an_empty_items_file_is_an_error(read):
     assert "items.csv: no items" in read.error(EVENTS, "item_id,category\n")
+
+
+def test_the_items_file_is_told_apart_from_the_logs_categories(read):
+    events = f"{HEADER},category\nu,a,{T},x\nu,b,{T},x\nu,c,{T},x|y\n"
+    listed = [{"item_id": "a", "category": ["p", "q"], "Price": 5.0, "sale": True, "note": "", "size": "5.0"}]
+    result = read(events, json_lines(*listed, {"item_id": "b", "category": None, "code": 10**20, "at": {"x": 1}}))
+    assert result.item_sources == {
+        "a": ({"category": ["p", "q"], "price": 5, "sale": True, "size": "5.0"}, "x"),
+        "b": ({"category": None, "code": str(10**20), "at": '{"x":1}'}, "x"),
+        "c": (None, "x|y"),
+    }
+    assert [result.items[item].get("category") for item in "abc"] == [["p", "q"], None, "x|y"]
+
+
+def test_typed_attributes(read, tmp_path):
+    cells = "9.50::DECIMAL(10, 2) price, 9.99::FLOAT cost, 'nan'::DOUBLE weight, ['a', NULL] tags, false available"
+    items = parquet(tmp_path / "items", f"SELECT '007' item_id, {cells}, NULL::INT stock, DATE '2024-03-15' since")
+    attributes = {"price": 9.5, "cost": 9.99, "tags": ["a"], "available": False, "since": "2024-03-15"}
+    assert read(EVENTS, items).item_sources == {"007": (attributes, None)}
+
+
+def test_the_items_have_a_mapping_of_their_own(read):
+    events, items = f"id,user_id,product,timestamp\n1,u,007,{T}\n", "id,kind\n007,a\n"
+    assert "--item-column item_id=NAME" in read.error(events, items, column={"item_id": "product"})
+    result = read(events, items, column={"item_id": "product"}, item_column={"item_id": "id", "category": "kind"})
+    assert (result.column("item_id"), result.items) == (["007"], {"007": {"category": "a"}})
+    assert "--item-column category: no file has" in read.error(EVENTS, "item_id\n007", item_column={"category": "x"})
+
+
+def test_numbers_are_read_as_the_service_reads_them(read):
+    cells = ["5", "5.0", " 5 ", "-1e3", ".5", "1_000", "true", "TRUE", "False", "yes", "inf", "nan", "1,5", "0x10"]
+    events = HEADER + ",x" + "".join(f'\nu,{at:02},{T},"{cell}"' for at, cell in enumerate(cells))
+    result = read(events, features={"x": "numeric"}, skip_bad_rows=True)
+    found = dict(zip(result.column("item_id"), result.column("f:x"), strict=True))
+    assert [found.get(f"{at:02}") for at in range(len(cells))] == list(map(number_or_none, cells))
+
+
+def test_a_text_feature_is_kept_as_it_is(read):
+    assert read(f"{HEADER},Query\nu,i,{T},Red 5.0", features={"query": "text"}).column("f:query") == ["Red 5.0"]

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from marsrank.events import AHEAD, EARLIEST_MS, TOO_LARGE, now_ms, parse_time_ms
+from marsrank.events import AHEAD, EARLIEST_MS, now_ms, parse_time_ms
 from tests.logs.reading import HEADER, T_MS, T
 
 HOUR_MS = 3_600_000
@@ -21,7 +21,7 @@ def random_time(rng):
     precision = rng.choice(["hours", "minutes", "seconds", "milliseconds", "microseconds"])
     return rng.choice(
         [
-            *(str(micros // unit) for unit in (1, 1000, 10**6)),
+            *(str(micros // unit) for unit in (1000, 10**6)),
             *(repr(micros / unit) for unit in (1000, 10**6)),
             f"{micros / 1e6:e}",
             moment.isoformat("T", precision).replace("+00:00", rng.choice(["Z", "+00:00", "+0000", "+00"])),
@@ -96,10 +96,10 @@ def test_refused_times(read):
     causes = {
         now_ms() + 6 * 60_000: AHEAD,
         "1 Jan 2999": AHEAD,
-        T_MS * 1000: TOO_LARGE,
+        T_MS * 10**9: AHEAD,
         "20240315": "--time-format",
-        "2024-03-15 10:30:00 EST": "is not unix seconds",
-        "2024-03-15 13:30 PM": "is not unix seconds",
+        "2024-03-15 10:30:00 EST": "is not a unix time",
+        "2024-03-15 13:30 PM": "is not a unix time",
         "13/02/2024": "no date in the order mdy",
     }
     result = read(log(*causes, now_ms() + 4 * 60_000), skip_bad_rows=True, date_order="mdy")

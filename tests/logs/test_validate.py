@@ -15,7 +15,7 @@ from tests.logs.reading import HEADER, T
 def run(command, *arguments):
     app = typer.Typer()
     app.command()(command)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 @pytest.fixture
@@ -28,14 +28,14 @@ def check(tmp_path):
 
 
 def test_the_report(check):
-    rows = [f"busy,{at},{T + at},1" for at in range(5)] + [f"idle,{at},{T},0" for at in range(30)]
+    rows = [f"busy,{at},{T + at},1" for at in range(-2, 3)] + [f"idle,{at},{T},0" for at in range(30)]
     result = check([*rows, *[f"new,0,{T},1"] * 5], header=f"{HEADER},label")
     assert result.exit_code == 0
     for words in (
         "Read 40 rows of log.csv: 40 kept",
         "Users      3\n",
-        "Items      30,",
-        "2024-03-15 10:30:00 UTC to 2024-03-15 10:30:04 UTC",
+        "Items      32,",
+        "2024-03-15 10:29:58 UTC to 2024-03-15 10:30:02 UTC",
         "10 chosen, 30 shown and not chosen",
         "Repeats    4 rows",
         "cold: 1, 1-4: 1, 5-9: 1, 10-29: 0",
@@ -45,7 +45,7 @@ def test_the_report(check):
 
 
 def test_bad_rows_are_listed_verbatim(check):
-    rows = [f"u,i,{T}", "u,i,[/bold]", "u"]
+    rows = [f"u,i,{T}", "u,i,[/bold]", "u", f"u,i,{T + 1}", f"u,i,{T + 2}"]
     result = check(rows)
     assert result.exit_code == 1
     assert "line 3: timestamp '[/bold]'" in result.output

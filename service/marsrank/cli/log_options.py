@@ -16,16 +16,26 @@ def _read_options(
     column: Annotated[
         list[str] | None, _option("--column", "OURS=YOURS", "Map a column, as in user_id=CustomerID. Repeatable.")
     ] = None,
+    item_column: Annotated[
+        list[str] | None, _option("--item-column", "OURS=YOURS", "Map a column of the items alone. Repeatable.")
+    ] = None,
     columns: Annotated[str | None, _option("--columns", "A,B,C", "Name the columns of events with no header.")] = None,
     item_columns: Annotated[
         str | None, _option("--item-columns", "A,B", "Name the columns of items with no header.")
     ] = None,
+    select: Annotated[
+        str | None, _option("--select", "SQL", "Reshape the events with one DuckDB query over the table `rows`.")
+    ] = None,
+    items_select: Annotated[str | None, _option("--items-select", "SQL", "The same for the items.")] = None,
     where: Annotated[str | None, _option("--where", "SQL", "Keep only such events, as in 'quantity > 0'.")] = None,
     label: Annotated[str | None, _option("--label", "SQL", "Derive the 0/1 label, as in 'rating >= 8'.")] = None,
     positive_actions: Annotated[
         str | None, _option("--positive-actions", "A,B", "The actions to predict. All of them enter histories.")
     ] = None,
     skip_bad_rows: Annotated[bool, _option("--skip-bad-rows", None, "Count bad rows and go on without them.")] = False,
+    trust_ids: Annotated[
+        bool, _option("--trust-ids", None, "Take ids as they are, even if they look like an export's mistake.")
+    ] = False,
     timezone: Annotated[str, _option("--timezone", "ZONE", "The zone of times that name none.")] = "UTC",
     date_order: Annotated[DateOrder | None, _option("--date-order", None, "How to read 01/02/2024.")] = None,
     time_format: Annotated[
@@ -37,7 +47,11 @@ def _read_options(
     encoding: Annotated[str, _option("--encoding", "NAME", "The encoding of text files, as in cp1252.")] = "utf-8",
 ) -> ReadOptions:
     return ReadOptions(
-        column=_mapping(column or []),
+        column=_mapping("--column", column or []),
+        item_column=_mapping("--item-column", item_column or []),
+        select=select,
+        items_select=items_select,
+        trust_ids=trust_ids,
         columns=_names(columns),
         item_columns=_names(item_columns),
         where=where,
@@ -52,14 +66,14 @@ def _read_options(
     )
 
 
-def _mapping(pairs: list[str]) -> dict[str, str]:
+def _mapping(option: str, pairs: list[str]) -> dict[str, str]:
     mapping: dict[str, str] = {}
     for pair in pairs:
         ours, _, theirs = (part.strip() for part in pair.partition("="))
         if not ours or not theirs:
-            raise typer.BadParameter(f"{pair!r} is not OURS=YOURS, as in user_id=CustomerID", param_hint="--column")
+            raise typer.BadParameter(f"{pair!r} is not OURS=YOURS, as in user_id=CustomerID", param_hint=option)
         if mapping.setdefault(ours, theirs) != theirs:
-            raise typer.BadParameter(f"{ours!r} is mapped twice", param_hint="--column")
+            raise typer.BadParameter(f"{ours!r} is mapped twice", param_hint=option)
     return mapping
 
 

@@ -18,16 +18,25 @@ if TYPE_CHECKING:
 
 @reads_log
 def validate(
-    events: Annotated[Path, typer.Argument(help="The event log: a file or a folder.")],
+    events: Annotated[Path, typer.Argument(help="The event log: a file, a folder, or - for standard input.")],
     options: ReadOptions,
     items: Annotated[Path | None, typer.Option(help="The items: a file or a folder.")] = None,
+    config: Annotated[Path | None, typer.Option(help="Check against these training settings.")] = None,
 ) -> None:
     """Check a log: what is read, what is wrong on which row, and what can be learned from it."""
+    from marsrank.logs.checks import check_trainable
     from marsrank.logs.profile import Profile
     from marsrank.logs.reader import open_log
+    from marsrank_train.config import load_config
 
-    with open_log(events, items, replace(options, skip_bad_rows=True)) as log:
-        summary, profile = log.summary, Profile.of(log.db)
+    training = load_config(config)
+    with open_log(events, items, replace(options, skip_bad_rows=True), training.features.kinds) as log:
+        _report(log.summary, Profile.of(log.db), options.skip_bad_rows)
+        actions = options.positive_actions or training.positive_actions
+        check_trainable(log.db, actions, training.features.kinds, training.validation_share)
+
+
+def _report(summary: Summary, profile: "Profile", skip_bad_rows: bool) -> None:
     accounts = [summary, summary.items] if summary.items else [summary]
     # Plain echo, since rich would take a [bracket] in the user's text for markup.
     typer.echo(str(summary))
@@ -36,7 +45,7 @@ def validate(
     for account in accounts:
         for line in _faults(account):
             typer.echo(line)
-    if any(account.bad for account in accounts) and not options.skip_bad_rows:
+    if any(account.bad for account in accounts) and not skip_bad_rows:
         typer.echo("Mend these rows, or leave them out with --where or --skip-bad-rows.")
         raise typer.Exit(1)
 

@@ -1,99 +1,129 @@
-"""CSV, TSV and their kin."""
+"""CSV, TSV and their kin, through DuckDB's reader and its table of rejected rows."""
 
+import csv
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, product
+from math import inf
 from pathlib import Path
 
-from marsrank.logs.files import count_lines
-from marsrank.logs.header import Header
-from marsrank.logs.quotes import blank_broken_lines
-from marsrank.logs.source import Column, Source, Unscanned
-from marsrank.logs.sql import Database, literal
-from marsrank.logs.summary import BAD_ROWS_SHOWN, BadRow, Fault
+from marsrank.errors import MarsrankError
+from marsrank.logs.expressions import names_in
+from marsrank.logs.files import count
+from marsrank.logs.names import Layout, loose
+from marsrank.logs.source import Source, columns_of
+from marsrank.logs.sql import Database, literal, scalar
+from marsrank.logs.summary import BAD_ROWS_SHOWN, BadRow, Fault, Summary, shown
 
+# (quote, escape): as spreadsheets write them, as Spark does, and as in a TSV that quotes nothing.
+DOUBLED, BACKSLASH, UNQUOTED = ('"', '"'), ('"', "\\"), ("", "")
 STRAY_QUOTE = Fault("the row", "has a quote that does not close its cell", 'quote the cell and write " inside it as ""')
-TOO_LONG = Fault("the row", "is longer than 2 MB")
 
 
-class Delimited(Source):
-    def __init__(self, db: Database, path: Path, staged: Path, header: Header) -> None:
-        self.path, self._db, self._staged, self._header = path, db, staged, header
-        _blank_first_lines(staged, header.line)
-        self._quotes = blank_broken_lines(staged, header.delimiter)
-        self._rejected = f"rejected_{staged.stem}"
-        cells = [f"c{at}" for at in range(len(header.names))]
-        self.columns = [
-            Column(name, _unpadded(cell) if header.padded else cell)
-            for name, cell in zip(header.names, cells, strict=True)
-        ]
-        self.relation = f"""read_csv({literal(staged)}, auto_detect = false, header = false, skip = {header.line},
-            delim = {literal(header.delimiter)}, quote = '"', escape = '"', hive_partitioning = false,
-            columns = {dict.fromkeys(cells, "VARCHAR")}, store_rejects = true) WITH ORDINALITY"""
-        # Joined exports repeat their header; it is as void as a row of spaces.
-        is_header = " AND ".join(f"{column.text} = {literal(column.name)}" for column in self.columns if column.name)
-        self.is_empty = f"""CASE WHEN c0 IS NULL OR c0 < '!' THEN trim(concat({", ".join(cells)}), ' \t') = ''
-            ELSE {is_header} END"""
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    delimiter: str
+    line: int = 0  # from 1; 0 if the file has no header
+    text: str = ""
 
-    def unscanned(self, scanned: int) -> Unscanned:
-        filler = literal(' "\t' + self._header.delimiter)
-        # One row can give several rejects, and the probes of --where give some too.
-        self._db.execute(f"""
-            CREATE TEMP TABLE {self._rejected} AS
-            SELECT line AS record, min(error_type::VARCHAR) AS kind, trim(min(csv_line), chr(10)) AS text,
-                trim(text, {filler}) = '' AS is_empty
-            FROM reject_errors GROUP BY line;
-            DROP TABLE reject_errors; DROP TABLE reject_scans""")
-        found = Unscanned()
-        bad = f"FROM {self._rejected} WHERE NOT is_empty"
-        for kind, count in self._db.execute(f"SELECT kind, count(*) {bad} GROUP BY kind").fetchall():
-            found.bad_by_cause[str(self._fault(kind))] += count
-        first = self._db.execute(f"SELECT record, kind, text {bad} ORDER BY record LIMIT {BAD_ROWS_SHOWN}").fetchall()
-        found.first_bad = [BadRow(self.path, self._line(at), self._fault(kind), text) for at, kind, text in first]
-        if self._quotes.broken:
-            found.bad_by_cause[str(STRAY_QUOTE)] += self._quotes.broken
-            found.first_bad += [BadRow(self.path, at, STRAY_QUOTE, t) for at, t in self._quotes.first_broken.items()]
-        rows = count_lines(self._staged) - self._header.line - sum(self._quotes.extra_lines.values())
-        found.empty = rows - scanned - found.bad_by_cause.total()
-        return found
 
-    def lines(self, ordinals: Sequence[int]) -> list[int]:
-        wanted = set(ordinals)
-        scanned = enumerate(islice(self._scanned_lines(), ordinals[-1]), 1)
-        return [line for ordinal, line in scanned if ordinal in wanted]
+def open_delimited(db: Database, name: str, staged: Path, first_lines: Sequence[str], layout: Layout) -> Source:
+    header = _given_header(name, first_lines, layout) if layout.names else _find_header(first_lines, layout)
+    table, columns = staged.stem, columns_of([(each, "VARCHAR") for each in header.names])
+    _mask_quotes(staged, 0, header.line)  # a quote in a title must not reach into the table
+    load = partial(_load, db, staged, header)
+    score = load(DOUBLED)
+    cells = ", ".join(column.cell for column in columns)
+    long_rows = f"FROM {table} WHERE contains(concat({cells}), chr(10))"
+    has_quotes = count(staged, b'"')
+    if has_quotes and scalar(db, f"SELECT EXISTS (FROM {table}_rejects) OR EXISTS ({long_rows})"):
+        styles = [BACKSLASH] * bool(count(staged, b'\\"'))
+        styles += [UNQUOTED] * (header.delimiter not in ",;" and '"' not in header.text)
+        scores = {DOUBLED: score} | {style: load(style) for style in styles}
+        best = max(scores, key=scores.__getitem__)
+        if best != list(scores)[-1]:
+            load(best)
+        # A quote that is never closed takes the next lines with it. Its own line is made unreadable instead.
+        while runaways := db.execute(f"SELECT start FROM {table}_rejects WHERE contains(text, chr(10))").fetchall():
+            for (start,) in runaways:
+                _mask_quotes(staged, start, 1)
+            load(best)
+    breaks = f"SELECT ordinality, len(split(concat({cells}), chr(10))) - 1 {long_rows}"
+    extra_lines = dict(db.execute(breaks).fetchall()) if has_quotes else {}
+    rejected = set(db.execute(f"SELECT record FROM {table}_rejects").fetchnumpy()["record"].tolist())
+    walk = partial(_lines, staged, header, rejected, extra_lines)
 
-    def _scanned_lines(self) -> Iterator[int]:
-        rejected = iter(self._db.execute(f"SELECT record FROM {self._rejected} ORDER BY 1").fetchnumpy()["record"])
-        next_rejected = int(next(rejected, 0))
-        # With one column, an empty line is a row to DuckDB.
-        skips_empty_lines = len(self.columns) > 1
-        with self._staged.open("rb") as file:
-            lines = enumerate(file, 1)
-            for record, (line, text) in enumerate(lines, 1):
-                if record == next_rejected:
-                    next_rejected = int(next(rejected, 0))
-                elif line > self._header.line and not (text == b"\n" and skips_empty_lines):
-                    yield line
-                for _ in range(self._quotes.extra_lines.get(line, 0)):
-                    next(lines)
+    summary = Summary([name], read=count(staged, b"\n") - header.line - sum(extra_lines.values()))
+    bad = f"FROM {table}_rejects WHERE trim(text, {literal(chr(9) + header.delimiter)} || ' \"') <> ''"
+    for kind, rows in db.execute(f"SELECT kind, count(*) {bad} GROUP BY kind").fetchall():
+        summary.add_bad(_fault(kind, header), rows)
+    records = walk(of_rejects=True)
+    for record, kind in db.execute(f"SELECT record, kind {bad} ORDER BY 1 LIMIT {BAD_ROWS_SHOWN}").fetchall():
+        line, text = next((line, text) for at, line, text in records if at == record)
+        summary.first_bad.append(BadRow(name, line, _fault(kind, header), text.replace(b"\xff", b'"').decode()[:-1]))
 
-    def _line(self, record: int) -> int:
-        """DuckDB numbers records, not lines."""
-        line = record
-        for first_line, extra in self._quotes.extra_lines.items():
-            if first_line >= line:
-                break
-            line += extra
-        return line
+    # Joined exports repeat their header, which is as void as a row of spaces.
+    is_header = " AND ".join(f"{column.cell} = {literal(column.name)}" for column in columns if column.name) or "false"
+    is_void = f"CASE WHEN c0 IS NULL OR c0 < '!' THEN trim(concat({cells}), ' \t') = '' ELSE {is_header} END"
+    relation = f"SELECT ordinality, {cells} FROM {table} WHERE ({is_void}) IS NOT TRUE"
+    return Source(name, relation, columns, summary, "line", lambda: (line for _, line, _ in walk()))
 
-    def _fault(self, kind: str) -> Fault:
-        width = len(self.columns)
-        return {
-            "MISSING COLUMNS": Fault("the row", f"has fewer than {width} cells", "is it cut off?"),
-            "TOO MANY COLUMNS": Fault(
-                "the row", f"has more than {width} cells", f"quote a cell that holds {self._header.delimiter!r}"
-            ),
-            "LINE SIZE OVER MAXIMUM": TOO_LONG,
-        }.get(kind, STRAY_QUOTE)
+
+def _find_header(lines: Sequence[str], layout: Layout) -> Header:
+    """The first line with the most of the names that are asked for. DuckDB's sniffer would take a title."""
+    in_query = {loose(name) for name in names_in(layout.select or "")}
+
+    def fit(header: Header) -> tuple[int, int, int]:
+        found = in_query & set(map(loose, header.names)) or set(layout.required) & set(layout.match(header.names))
+        return len(found), -header.line if found or len(header.names) > 1 else -len(lines) - 1, len(header.names)
+
+    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    headers = (Header(_cells(line, each), each, at, line) for (at, line), each in product(numbered, layout.delimiters))
+    header = max(headers, key=fit)
+    while len(header.names) > 1 and not header.names[-1]:
+        header.names.pop()
+    return header
+
+
+def _given_header(name: str, lines: Sequence[str], layout: Layout) -> Header:
+    width = len(layout.names)
+    fitting = {each: sum(len(_cells(line, each)) == width for line in lines) for each in layout.delimiters}
+    delimiter = max(fitting, key=fitting.__getitem__)
+    if not fitting[delimiter]:
+        raise MarsrankError(
+            f"{name}: {layout.column_option}s gives {width} names, but the rows look like"
+            f" {shown(next(filter(str.strip, lines)))}; name every column, or give --delimiter"
+        )
+    return Header(list(layout.names), delimiter)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    # The csv module takes delimiters of one character only, and cells of up to 128 KB.
+    reader = csv.reader([line[:100_000].replace(delimiter, "\x1f")], delimiter="\x1f", skipinitialspace=True)
+    return [cell.strip() for cell in next(reader, [])]
+
+
+def _load(db: Database, staged: Path, header: Header, style: tuple[str, str]) -> float:
+    """Fills the file's table and that of its rejects, and returns how well the style fits: rows less rejects."""
+    cells = [f"c{at}" for at in range(len(header.names))]
+    # Spaces around the names mean that those around cells are no part of the values.
+    is_padded = any(cell != cell.strip() for cell in header.text.split(header.delimiter))
+    values = ", ".join(f"{_unpadded(cell)} AS {cell}" if is_padded else cell for cell in cells)
+    db.execute(f"""
+        CREATE OR REPLACE TABLE {staged.stem} AS SELECT ordinality, {values}
+        FROM read_csv({literal(staged)}, auto_detect = false, header = false, skip = {header.line},
+            delim = {literal(header.delimiter)}, quote = '{style[0]}', escape = '{style[1]}', store_rejects = true,
+            columns = {dict.fromkeys(cells, "VARCHAR")}, hive_partitioning = false) WITH ORDINALITY;
+        CREATE OR REPLACE TABLE {staged.stem}_rejects AS
+        SELECT line AS record, min(error_type::VARCHAR) AS kind, trim(min(csv_line), chr(10)) AS text,
+            min(line_byte_position) - 1 + length(min(csv_line)) - length(ltrim(min(csv_line), chr(10))) AS start
+        FROM reject_errors GROUP BY line;
+        DROP TABLE reject_errors; DROP TABLE reject_scans""")
+    if style == UNQUOTED and scalar(db, f"""SELECT EXISTS (FROM {staged.stem}_rejects WHERE contains(text, '"'))"""):
+        return -inf  # some quotes do hold a delimiter or a line break
+    return int(scalar(db, f"SELECT count(*) - (SELECT count(*) FROM {staged.stem}_rejects) FROM {staged.stem}"))
 
 
 def _unpadded(cell: str) -> str:
@@ -103,9 +133,38 @@ def _unpadded(cell: str) -> str:
     return f"""nullif(if({is_quoted}, replace({trimmed}[2:-2], '""', '"'), {trimmed}), '')"""
 
 
-def _blank_first_lines(staged: Path, count: int) -> None:
-    """A quote in a title must not reach into the table."""
+def _mask_quotes(staged: Path, start: int, lines: int) -> None:
+    """Puts a byte that is no UTF-8 for each quote of some lines, so that DuckDB rejects each of these lines alone."""
     with staged.open("r+b") as file:
-        blanks = b"".join(b" " * (len(line) - 1) + b"\n" for line in islice(file, count))
-        file.seek(0)
-        file.write(blanks)
+        file.seek(start)
+        masked = b"".join(islice(file, lines)).replace(b'"', b"\xff")
+        file.seek(start)
+        file.write(masked)
+
+
+def _lines(
+    staged: Path, header: Header, rejected: set[int], extra_lines: dict[int, int], of_rejects: bool = False
+) -> Iterator[tuple[int, int, bytes]]:
+    """The record number, line and text of each row, or of each reject. DuckDB counts a row of many lines as one."""
+    ordinality = 0
+    with staged.open("rb") as file:
+        lines = enumerate(file, 1)
+        for record, (line, text) in enumerate(lines, 1):
+            # With one column, an empty line is a row to DuckDB.
+            is_row = line > header.line and record not in rejected and (text != b"\n" or len(header.names) == 1)
+            if record in rejected if of_rejects else is_row:
+                yield record, line, text
+            ordinality += is_row
+            for _ in range(extra_lines.get(ordinality, 0) * is_row):
+                next(lines)
+
+
+def _fault(kind: str, header: Header) -> Fault:
+    width = len(header.names)
+    return {
+        "MISSING COLUMNS": Fault("the row", f"has fewer than {width} cells", "is it cut off?"),
+        "TOO MANY COLUMNS": Fault(
+            "the row", f"has more than {width} cells", f"quote a cell that holds {header.delimiter!r}"
+        ),
+        "LINE SIZE OVER MAXIMUM": Fault("the row", "is longer than 2 MB"),
+    }.get(kind, STRAY_QUOTE)

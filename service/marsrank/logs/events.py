@@ -1,19 +1,17 @@
 """Fills the table `events`."""
 
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
 
 from marsrank.errors import MarsrankError
 from marsrank.events import CLOCK_SLACK_MS, now_ms
-from marsrank.logs.expressions import Expression
-from marsrank.logs.header import DELIMITERS
-from marsrank.logs.names import Layout
-from marsrank.logs.options import DateOrder, FeatureKinds, ReadOptions
-from marsrank.logs.rare_times import proven_order, rare_ms, split_times
-from marsrank.logs.rows import FILTERED, Check, File, Rows, Selection
-from marsrank.logs.sql import Database, as_flag, as_number, identifier, scalar
+from marsrank.logs.expressions import compile_flag
+from marsrank.logs.names import Layout, standard
+from marsrank.logs.options import FeatureKinds, ReadOptions
+from marsrank.logs.rows import FILTERED, Check, Rows, Table
+from marsrank.logs.source import Source
+from marsrank.logs.sql import Database, as_flag, as_number, identifier
 from marsrank.logs.summary import Fault, Summary
-from marsrank.logs.times import Times
+from marsrank.logs.times import UNSETTLED, Times, proven_order
 
 COLUMNS = {
     "user_id": "VARCHAR",
@@ -22,94 +20,68 @@ COLUMNS = {
     "action": "VARCHAR",
     "label": "TINYINT",
     "request_id": "VARCHAR",
+    "position": "INTEGER",
     "category": "VARCHAR",  # until the items have taken it
-    "time_text": "VARCHAR",  # of rows whose time needs a second look
 }
 NOT_COMPUTED = "does not come to true or false"
 NOT_COMPUTED_FIX = "is a cell empty, or no number? Rule that out first, as in --where 'x IS NOT NULL AND x > 0'"
-AMBIGUOUS_DAY = Fault(
-    "timestamp",
-    "is in an order of day, month and year that the log's dates do not settle",
-    "give --date-order dmy, --date-order mdy or --time-format",
+NO_POSITION = Fault(
+    "position",
+    "is not a whole number from 0 up",
+    "if the column means something else, rename it with --column placement=position",
 )
 
 
-def read_events(db: Database, folder: Path, paths: list[Path], options: ReadOptions, features: FeatureKinds) -> Summary:
-    times = Times(options.timezone, options.time_format, now_ms() + CLOCK_SLACK_MS)
+def read_events(db: Database, sources: list[Source], options: ReadOptions, features: FeatureKinds) -> Summary:
+    times = Times(options.timezone, options.time_format, options.date_order, now_ms() + CLOCK_SLACK_MS)
     times.check_options(db)
-    declared = {_feature(name): "DOUBLE" if kind == "numeric" else "VARCHAR" for name, kind in features.items()}
-    rows = Rows(db, folder, "events", COLUMNS | declared)
-    layout = Layout(("user_id", "item_id", "timestamp"), options.column, options.columns, "--columns")
-    delimiters = [options.delimiter] if options.delimiter else DELIMITERS
-    for path in paths:
-        rows.load(path, layout, options.encoding, delimiters, partial(_select, db, options, features, times))
-    if scalar(db, "SELECT count(*) FROM events WHERE time_text NOTNULL AND verdict ISNULL"):
-        _read_rare_times(rows, times, options.date_order)
-    db.execute("ALTER TABLE events DROP COLUMN time_text")
+    declared = {
+        identifier(f"f:{name}"): "DOUBLE" if kind == "numeric" else "VARCHAR" for name, kind in features.items()
+    }
+    rows = Rows(db, "events", COLUMNS | declared, sources, Layout.of_events(options))
+    if rows.tables and not (times.order or times.time_format):
+        texts = [f"SELECT {table.text('timestamp')} AS text FROM {table.relation}" for table in rows.tables]
+        times = replace(times, order=proven_order(db, " UNION ALL ".join(texts)))
+    for table in rows.tables:
+        values, checks = _values_and_checks(db, table, options, features, times)
+        rows.insert(table, values, checks, f"{times.ms(table.text('timestamp'))} AS ms")
+    # To skip these rows would leave a log with holes in it.
+    if unsettled := rows.bad_rows(f"verdict = {rows.code(UNSETTLED)}"):
+        raise MarsrankError(str(unsettled[0]))
     return rows.keep_good()
 
 
-def _feature(name: str) -> str:
-    return identifier(f"f:{name}")
-
-
-def _select(db: Database, options: ReadOptions, features: FeatureKinds, times: Times, file: File) -> Selection:
-    checks = file.shape_checks()
+def _values_and_checks(
+    db: Database, table: Table, options: ReadOptions, features: FeatureKinds, times: Times
+) -> tuple[dict[str, str], list[Check]]:
+    values = {name: table.text(name) for name in ("user_id", "item_id", "request_id", "category")}
+    values |= {"timestamp_ms": times.valid("ms"), "action": f"coalesce({table.text('action')}, '')"}
+    checks = []
     if options.where:
-        where = Expression(db, "--where", options.where, file, times)
-        checks += [
-            Check(f"{where.flag} = 0", FILTERED),
-            Check(f"{where.flag} IS NULL", Fault("--where", NOT_COMPUTED, NOT_COMPUTED_FIX), where.inputs),
-        ]
-    time = file.text("timestamp")
-    checks += [*file.id_checks("user_id"), *file.id_checks("item_id")]
-    checks += [*file.id_checks("action", required=False), *file.id_checks("request_id", required=False)]
+        keep, cells = compile_flag(db, "--where", options.where, table, times)
+        not_computed = Fault("--where", NOT_COMPUTED, NOT_COMPUTED_FIX)
+        checks += [Check(f"{keep} = 0", FILTERED), Check(f"{keep} IS NULL", not_computed, cells)]
+    checks += [*table.id_checks("user_id"), *table.id_checks("item_id")]
+    checks += [*table.id_checks("action", required=False), *table.id_checks("request_id", required=False)]
+    time = table.text("timestamp")
     checks.append(Check(f"{time} IS NULL", Fault("timestamp", "is empty")))
+    checks += [Check(fails, fault, time) for fails, fault in times.faults(time, "ms")]
 
     if options.label:
-        derived = Expression(db, "--label", options.label, file, times)
-        label = derived.flag
-        checks.append(Check(f"{label} IS NULL", Fault("--label", NOT_COMPUTED, NOT_COMPUTED_FIX), derived.inputs))
+        values["label"], cells = compile_flag(db, "--label", options.label, table, times)
+        checks.append(Check(f"{values['label']} IS NULL", Fault("--label", NOT_COMPUTED, NOT_COMPUTED_FIX), cells))
     else:
-        text = file.text("label")
-        label = as_flag(text)
-        fault = Fault("label", "is not 0 or 1", "derive one with --label, such as 'label >= 4'")
-        checks.append(Check(f"{text} NOTNULL AND {label} IS NULL", fault, text))
+        text = table.text("label")
+        values["label"] = as_flag(text)
+        for given, example in ((as_number(text), "'label >= 4'"), (text, "\"label = 'click'\"")):
+            fault = Fault("label", "is not 0 or 1", f"derive one with --label, such as {example}")
+            checks.append(Check(f"{given} NOTNULL AND {as_flag(text)} IS NULL", fault, text))
 
-    values = {name: file.text(name) for name in ("user_id", "item_id", "request_id", "category")}
-    values |= {"action": f"coalesce({file.text('action')}, '')", "label": label}
-    values |= {
-        "timestamp_ms": times.valid("usual_ms"),
-        "time_text": f"if({times.valid('usual_ms')} ISNULL, {time}, NULL)",
-    }
+    if "position" not in map(standard, features):
+        text = table.text("position")
+        values["position"] = rf"if(regexp_full_match({text}, ' *\d{{1,9}}(\.0*)? *'), {text}::INTEGER, NULL)"
+        checks.append(Check(f"{text} NOTNULL AND {values['position']} IS NULL", NO_POSITION, text))
+
     for name, kind in features.items():
-        values[_feature(name)] = as_number(file.text(name)) if kind == "numeric" else file.text(name)
-    checks += [file.number_check(name) for name, kind in features.items() if kind == "numeric"]
-    return Selection(values, checks, {"usual_ms": times.usual_ms(time)})
-
-
-def _read_rare_times(rows: Rows, times: Times, order: DateOrder | None) -> None:
-    split_times(rows.db, "events")
-    order = order or proven_order(rows.db)
-    pending = "split JOIN days USING (day_text) WHERE verdict ISNULL"
-    if order is None and not times.time_format:
-        verdict = rows.verdict([Check("true", AMBIGUOUS_DAY)])
-        unsettled = f"""SELECT file, ordinality, {verdict}, time_text
-            FROM {pending} AND (dmy IS DISTINCT FROM mdy OR dmy <> ymd)"""
-        if ambiguous := rows.bad_rows(unsettled):
-            raise MarsrankError(str(ambiguous[0]))
-    checks = [Check(fails, fault) for fails, fault in times.faults("ms")]
-    if order and not times.time_format:
-        other_order = Fault("timestamp", f"is no date in the order {order}", "check --date-order")
-        checks.insert(0, Check("other_order", other_order))
-    # Inserting and deleting works out of core; updating does not.
-    rows.db.execute(f"""
-        DELETE FROM events WHERE time_text NOTNULL AND verdict ISNULL;
-        INSERT INTO events BY NAME
-        SELECT * EXCLUDE (part, day_text, ms, other_order) REPLACE (
-            {times.valid("ms")} AS timestamp_ms, {rows.verdict(checks)} AS verdict, NULL AS time_text,
-            if({times.valid("ms")} ISNULL, time_text, NULL) AS bad_value)
-        FROM (SELECT split.*, {rare_ms(times, order or "dmy")} AS ms,
-                {order or "dmy"} ISNULL AND coalesce(dmy, mdy) NOTNULL AS other_order
-            FROM {pending});
-        DROP TABLE split; DROP TABLE days""")
+        values[identifier(f"f:{name}")] = as_number(table.text(name)) if kind == "numeric" else table.text(name)
+    return values, checks + [table.number_check(name) for name, kind in features.items() if kind == "numeric"]

@@ -1,63 +1,57 @@
-"""JSON Lines."""
+"""JSON Lines, and JSON arrays of objects."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator
+from functools import partial
+from itertools import count as numbers
 from pathlib import Path
 
 from marsrank.errors import MarsrankError
-from marsrank.logs.files import count_lines
+from marsrank.logs.files import count
 from marsrank.logs.names import standard
-from marsrank.logs.source import Column, Source, Unscanned
-from marsrank.logs.sql import Database, literal
+from marsrank.logs.source import Source, columns_of, lines_of
+from marsrank.logs.sql import Database, literal, scalar
+from marsrank.logs.summary import BAD_ROWS_SHOWN, BadRow, Fault, Summary
 
 MOST_KEYS = 1000
+NO_OBJECT = Fault("the row", "is not a JSON object", "write one whole object a line")
 
 
-class JsonLines(Source):
-    is_empty = "json = '{}'"
-    is_malformed = "json IS NULL OR NOT starts_with(json, '{')"
-
-    def __init__(self, db: Database, path: Path, staged: Path) -> None:
-        self.path, self._staged = path, staged
-        objects = f"""read_json_objects({literal(staged)}, format = 'newline_delimited', ignore_errors = true,
-            hive_partitioning = false)"""
-        # An optional key may first appear on the last line, so no sample will do.
-        shapes = f"SELECT DISTINCT json_keys(json) AS keys FROM {objects}"
-        found = db.execute(f"SELECT DISTINCT unnest(keys) FROM ({shapes}) ORDER BY 1 LIMIT {MOST_KEYS + 1}").fetchall()
-        if not 0 < len(found) <= MOST_KEYS:
-            raise MarsrankError(f"{path}: is not JSON Lines; write one object a line, with 1 to {MOST_KEYS} keys")
-        pointers = [literal("/" + key.replace("~", "~0").replace("/", "~1")) for (key,) in found]
-        self.relation = f"""(SELECT *, json_extract_string(json, [{", ".join(pointers)}]) AS cells
-            FROM {objects} WITH ORDINALITY)"""
-        spellings: dict[str, list[Column]] = {}
-        for at, ((key,), pointer) in enumerate(zip(found, pointers, strict=True), 1):
-            spellings.setdefault(standard(key), []).append(_column(key, f"cells[{at}]", pointer))
-        self.columns = [_first_present(columns) for columns in spellings.values()]
-
-    def unscanned(self, scanned: int) -> Unscanned:
-        return Unscanned(empty=count_lines(self._staged) - scanned)
-
-    def lines(self, ordinals: Sequence[int]) -> list[int]:
-        wanted = set(ordinals)
-        with self._staged.open("rb") as file:
-            filled = (line for line, text in enumerate(file, 1) if not text.isspace())
-            return [line for ordinal, line in enumerate(islice(filled, ordinals[-1]), 1) if ordinal in wanted]
-
-
-def _column(key: str, cell: str, pointer: str) -> Column:
-    # Asking for a type parses the line again, so a look at the text comes first.
-    kind = f"json_type(json, {pointer})"
-    text = f"""CASE WHEN {cell} = '' THEN NULL
-        WHEN ends_with({cell}, '.0') THEN if({kind} = 'DOUBLE', {cell}[:-3], {cell})
-        WHEN starts_with({cell}, '[') THEN
-            if({kind} = 'ARRAY', nullif(array_to_string(json_extract_string({cell}, '$[*]'), '|'), ''), {cell})
-        ELSE {cell} END"""
-    unfit = f"""CASE WHEN regexp_matches({cell}, '^([\\[{{]|true$|false$|-?\\d+[.e])') THEN {kind} <> 'VARCHAR'
-        AND NOT regexp_full_match({cell}, '-?\\d{{1,15}}\\.0') ELSE false END"""
-    return Column(key, text, unfit)
+def open_json(db: Database, name: str, staged: Path, is_array: bool, for_query: bool) -> Source:
+    """A query gets typed structs and lists. Otherwise cells stay JSON, which tells a `null` from an absent key."""
+    table = staged.stem
+    layout = "format = 'array'" if is_array else "format = 'newline_delimited', ignore_errors = true"
+    db.execute(f"""CREATE TABLE {table} AS SELECT ordinality, json, (json ^@ '{{') IS TRUE AS is_object
+        FROM read_json_objects({literal(staged)}, {layout}, hive_partitioning = false) WITH ORDINALITY""")
+    objects = f"{table} WHERE is_object AND json::VARCHAR <> '{{}}'"
+    # An optional key may first appear on the last line, so no sample will do.
+    shapes = f"SELECT DISTINCT json_keys(json) AS keys FROM {objects}"
+    keys = db.execute(f"SELECT DISTINCT unnest(keys) FROM ({shapes}) ORDER BY 1 LIMIT {MOST_KEYS + 1}").fetchall()
+    if not 0 < len(keys) <= MOST_KEYS:
+        raise MarsrankError(f"{name}: is not JSON Lines; write one object a line, with 1 to {MOST_KEYS} keys")
+    if for_query:
+        structure = scalar(db, f"SELECT json_group_structure(json) FROM {objects}").replace(':"NULL"', ':"VARCHAR"')
+        cells = f"SELECT ordinality, unnest(json_transform(json, {literal(structure)})) FROM {objects}"
+        columns = columns_of([row[:2] for row in db.execute(f"DESCRIBE {cells}").fetchall()[1:]])
+    else:
+        pointers = [literal("/" + key.replace("~", "~0").replace("/", "~1")) for (key,) in keys]
+        spellings: dict[str, dict[str, str]] = {}  # lines may spell one key in several ways
+        for at, (key,) in enumerate(keys, 1):
+            spellings.setdefault(standard(key), {})[key] = f"cells[{at}]"
+        columns = columns_of([(next(iter(spelled)), "JSON") for spelled in spellings.values()])
+        values = ", ".join(f"coalesce({', '.join(spelled.values())})" for spelled in spellings.values())
+        cells = f"SELECT ordinality, {values} FROM (SELECT *, json -> [{', '.join(pointers)}] AS cells FROM {objects})"
+    rows, bad = db.execute(f"SELECT count(*), count(*) FILTER (NOT is_object) FROM {table}").fetchall()[0]
+    summary = Summary([name], read=rows if is_array else count(staged, b"\n"))
+    relation = f"FROM ({cells}) AS file(ordinality, {', '.join(column.cell for column in columns)})"
+    unit, lines = ("row", partial(numbers, 1)) if is_array else ("line", partial(_filled_lines, staged))
+    source = Source(name, relation, columns, summary, unit, lines)
+    summary.add_bad(NO_OBJECT, bad)
+    first = db.execute(f"SELECT ordinality FROM {table} WHERE NOT is_object ORDER BY 1 LIMIT {BAD_ROWS_SHOWN}")
+    for line in lines_of(source, [ordinality for (ordinality,) in first.fetchall()]):
+        summary.first_bad.append(BadRow(name, line, NO_OBJECT, unit=unit))
+    return source
 
 
-def _first_present(columns: Sequence[Column]) -> Column:
-    """Lines may spell one key in several ways."""
-    text = f"coalesce({', '.join(column.text for column in columns)})"
-    return Column(columns[0].name, text, " OR ".join(column.unfit_for_id for column in columns))
+def _filled_lines(staged: Path) -> Iterator[int]:
+    with staged.open("rb") as file:
+        yield from (line for line, text in enumerate(file, 1) if not text.isspace())

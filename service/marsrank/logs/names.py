@@ -3,16 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from marsrank.errors import MarsrankError
-from marsrank.logs.summary import shown
+from marsrank.logs.options import ReadOptions
+from marsrank.ranker.features import feature_name
 
-STANDARD = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "category")
-
-
-def folded(name: str) -> str:
-    return name.strip().lower()
+STANDARD = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "position", "category")
+DELIMITERS = (",", "\t", ";", "|", "::")
 
 
 def loose(name: str) -> str:
@@ -20,22 +16,37 @@ def loose(name: str) -> str:
 
 
 def standard(name: str) -> str:
-    """`User ID` and `userId` are `user_id`; other names only lose their case and padding."""
-    return next((known for known in STANDARD if loose(known) == loose(name)), folded(name))
-
-
-def listed(names: Sequence[str]) -> str:
-    return shown(", ".join(names), 300)
+    """`User ID` and `userId` are `user_id`. Any other name is a feature's."""
+    return next((known for known in STANDARD if loose(known) == loose(name)), feature_name(name))
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What one kind of file must hold, and what the user said about its names."""
+    """What the events or the items must hold, and what the user said about their files."""
 
+    what: str
     required: tuple[str, ...]
     mapping: Mapping[str, str]
-    headerless: tuple[str, ...]
-    headerless_option: str
+    names: tuple[str, ...]  # of a file with no header
+    select: str | None
+    delimiters: Sequence[str]
+    encoding: str
+    column_option: str
+    select_option: str
+
+    @classmethod
+    def of_events(cls, options: ReadOptions) -> "Layout":
+        delimiters = [options.delimiter] if options.delimiter else DELIMITERS
+        given = options.column, options.columns, options.select, delimiters, options.encoding
+        return cls("events", STANDARD[:3], *given, "--column", "--select")
+
+    @classmethod
+    def of_items(cls, options: ReadOptions) -> "Layout":
+        # The events' delimiter need not be that of the items.
+        delimiters = [options.delimiter, *DELIMITERS] if options.delimiter else DELIMITERS
+        mapping = {**options.column, **options.item_column}
+        given = mapping, options.item_columns, options.items_select, delimiters, options.encoding
+        return cls("items", ("item_id",), *given, "--item-column", "--items-select")
 
     def match(self, names: Sequence[str]) -> dict[str, list[int]]:
         """Our name -> the positions of the columns that answer to it."""
@@ -50,15 +61,3 @@ class Layout:
             if name.strip() and at not in taken:
                 others.setdefault(standard(name), []).append(at)
         return others | mapped
-
-    def missing(self, names: Sequence[str]) -> list[str]:
-        found = self.match(names)
-        return [name for name in self.required if name not in found]
-
-    def missing_error(self, path: Path, names: Sequence[str], advice: str = "") -> MarsrankError:
-        missing = self.missing(names)
-        asked = {standard(ours): theirs for ours, theirs in self.mapping.items()}
-        wanted = ", ".join(f"{name} (as {shown(asked[name])})" if name in asked else name for name in missing)
-        return MarsrankError(
-            f"{path}: no column {wanted} among {listed(names)}; map a name with --column {missing[0]}=NAME{advice}"
-        )

@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 DateOrder = Literal["dmy", "mdy"]
-FeatureKinds = Mapping[str, Literal["categorical", "numeric"]]
+FeatureKinds = Mapping[str, Literal["categorical", "numeric", "text"]]
+# The path of a file or a folder, "-" for standard input, or a pandas, Polars or Arrow table.
+LogInput = Any
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    column: Mapping[str, str] = field(default_factory=dict)  # our name -> the file's name
+    column: Mapping[str, str] = field(default_factory=dict)  # our name -> the file's name, for events and items
+    item_column: Mapping[str, str] = field(default_factory=dict)  # the same for the items alone
     columns: tuple[str, ...] = ()  # the names, in order, of an events file with no header
     item_columns: tuple[str, ...] = ()  # the same for an items file
+    select: str | None = None
+    items_select: str | None = None
     timezone: str = "UTC"
     where: str | None = None
     label: str | None = None
     positive_actions: tuple[str, ...] = ()  # for training; reading keeps every action
     skip_bad_rows: bool = False
+    trust_ids: bool = False
     delimiter: str | None = None
     encoding: str = "utf-8"
     date_order: DateOrder | None = None

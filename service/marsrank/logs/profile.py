@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from marsrank.events import DAY_MS
+from marsrank.events import DAY_MS, time_resolution_ms
 from marsrank.logs.sql import Database
 from marsrank.ranker.routes import TIER_STARTS, TIERS
 
@@ -55,7 +55,7 @@ class Profile:
             history_events=history_events,
             steps=history_events - active,
             steps_apart=sum(moments for *_, moments in lengths) - active,
-            resolution=_resolution(db, first_ms),
+            resolution=_resolution(db, last_ms - first_ms),
         )
 
     def decay_verdict(self) -> str:
@@ -67,16 +67,7 @@ class Profile:
         return f"can be learned: the times have {self.resolution}, and {apart}"
 
 
-def _resolution(db: Database, first_ms: int) -> str:
-    # Counted from the first event, because local midnights are no multiples of a day.
-    fits = ", ".join(f"bool_and((timestamp_ms - {first_ms}) % {unit} = 0)" for unit in RESOLUTIONS_MS.values())
-    fitting = db.execute(f"SELECT {fits} FROM events").fetchall()[0]
-    resolution = next(name for name, fit in zip(RESOLUTIONS_MS, fitting, strict=True) if fit)
-    if resolution != "hours":
-        return resolution
-    # Summer time moves a local midnight by an hour.
-    (hours,) = db.execute(f"SELECT list(DISTINCT (timestamp_ms - {first_ms}) // 3600000 % 24) FROM events").fetchall()[
-        0
-    ]
-    (span_ms,) = db.execute(f"SELECT max(timestamp_ms) - {first_ms} FROM events").fetchall()[0]
-    return "days" if set(hours) in ({0, 1}, {0, 23}) and span_ms > 2 * DAY_MS else "hours"
+def _resolution(db: Database, span_ms: int) -> str:
+    times_of_day = db.execute(f"SELECT DISTINCT timestamp_ms % {DAY_MS} FROM events LIMIT 100000").fetchall()
+    step_ms = time_resolution_ms([ms for (ms,) in times_of_day], span_ms)
+    return next(name for name, unit_ms in RESOLUTIONS_MS.items() if step_ms % unit_ms == 0)

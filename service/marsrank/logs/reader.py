@@ -1,5 +1,6 @@
 """Reads a user's events and items into a scratch database."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,22 +8,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
 from marsrank.errors import MarsrankError
+from marsrank.logs.checks import check_ids
 from marsrank.logs.events import read_events
-from marsrank.logs.files import list_files
+from marsrank.logs.files import STANDARD_INPUT
+from marsrank.logs.inputs import Report, as_path, open_input
 from marsrank.logs.items import read_items
-from marsrank.logs.names import listed, loose, standard
-from marsrank.logs.options import FeatureKinds, ReadOptions
+from marsrank.logs.names import Layout, loose, standard
+from marsrank.logs.options import FeatureKinds, LogInput, ReadOptions
 from marsrank.logs.sql import Database, connect
-from marsrank.logs.summary import Summary, counted, shown
+from marsrank.logs.summary import Summary, counted, listed, shown
 
 
 @dataclass(frozen=True)
 class Log:
     """`db` holds the valid rows, unsorted and with their duplicates:
 
-    events(user_id, item_id, timestamp_ms, action, label, request_id, "f:<name>" for each declared feature)
-    items(item_id, attributes), one row an item; the attributes are a JSON object of texts
+    events(user_id, item_id, timestamp_ms, action, label, request_id, position, "f:<name>" for each declared feature)
+    items(item_id, listed, log_category, attributes), one row an item
+
+    `listed` is the JSON object that the items file gave, in which `null` removes an attribute. `log_category` came
+    with the item's newest event, and only fills a gap. `attributes` is what the two make of an item that had nothing.
     """
 
     db: Database
@@ -31,41 +40,76 @@ class Log:
 
 @contextmanager
 def open_log(
-    events: Path, items: Path | None, options: ReadOptions, features: FeatureKinds = MappingProxyType({})
+    events: LogInput, items: LogInput | None, options: ReadOptions, features: FeatureKinds = MappingProxyType({})
 ) -> Iterator[Log]:
-    # The items file may lie in the events' folder, and the other way round.
-    event_files = list_files(events, without=items)
-    item_files = list_files(items, without=events) if items else []
-    with tempfile.TemporaryDirectory(prefix="marsrank-") as folder, connect(Path(folder)) as db:
-        summary = read_events(db, Path(folder), event_files, options, features)
-        _refuse_unusable(events, "events", summary, options)
-        of_items = read_items(db, Path(folder), item_files, options, features)
-        if items:
-            _refuse_unusable(items, "items", of_items, options)
-        _refuse_absent_columns([summary, of_items], options, features)
-        summary.items = of_items if items else None
+    if as_path(events) == as_path(items) == STANDARD_INPUT:
+        raise MarsrankError("only the events or the items can come from standard input, not both")
+    with tempfile.TemporaryDirectory(prefix="marsrank-") as scratch, connect(Path(scratch)) as db:
+        with _progress() as report:
+            accounts = []
+            for given, other, layout, read in (
+                (events, items, Layout.of_events(options), read_events),
+                (items, events, Layout.of_items(options), read_items),
+            ):
+                folder = Path(scratch, layout.what)
+                folder.mkdir()
+                sources = [] if given is None else open_input(db, folder, given, other, layout, report)
+                report(f"Checking {sum(source.summary.read for source in sources):,} rows of {layout.what}")
+                accounts.append(read(db, sources, options, features))
+                _drop_copies(db, folder)
+                if given is not None or layout.what == "events":
+                    _refuse_unusable(as_path(given) or f"the {layout.what} table", layout, accounts[-1], options)
+            summary = accounts[0]
+            summary.items = None if items is None else accounts[1]
+            _refuse_absent_columns(summary, options, features)
+            report("Checking the ids")
+            check_ids(db, summary, options)
         yield Log(db, summary)
 
 
-def _refuse_unusable(path: Path, what: str, summary: Summary, options: ReadOptions) -> None:
+@contextmanager
+def _progress() -> Iterator[Report]:
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=None)
+        yield lambda step: progress.update(task, description=step)
+
+
+def _drop_copies(db: Database, folder: Path) -> None:
+    copies = db.execute(f"SELECT table_name FROM duckdb_tables WHERE table_name ^@ '{folder.name}_'").fetchall()
+    for (table,) in copies:
+        db.execute(f"DROP TABLE {table}")
+    shutil.rmtree(folder)
+
+
+def _refuse_unusable(name: Path | str, layout: Layout, summary: Summary, options: ReadOptions) -> None:
     if summary.bad and not options.skip_bad_rows:
         raise MarsrankError(
             f"{summary.first_bad[0]} ({counted(summary.bad, 'bad row')} in all: `marsrank validate` lists them"
-            ", --skip-bad-rows goes on without them)"
+            + ", --skip-bad-rows goes on without them" * bool(summary.kept)
+            + ")"
         )
     if not summary.kept:
         first = f". The first bad row is {summary.first_bad[0]}" if summary.first_bad else ""
-        raise MarsrankError(f"{path}: no {what} are left after reading {summary.own_line()}{first}")
+        read = summary.own_line() if summary.files else "nothing"
+        raise MarsrankError(f"{name}: no {layout.what} are left after reading {read}{first}")
 
 
-def _refuse_absent_columns(summaries: list[Summary], options: ReadOptions, features: FeatureKinds) -> None:
-    ours = {name for summary in summaries for name in summary.columns}
-    theirs = list(dict.fromkeys(name for summary in summaries for name in summary.columns.values()))
-    for name, source in options.column.items():
-        if loose(source) not in map(loose, theirs):
-            raise MarsrankError(f"--column {name}: no file has a column {shown(source)}, only {listed(theirs)}")
+def _refuse_absent_columns(summary: Summary, options: ReadOptions, features: FeatureKinds) -> None:
+    of_items = summary.items.columns if summary.items else {}
+    if not summary.items and (options.items_select or options.item_column):
+        raise MarsrankError("--items-select and --item-column apply to the items file; give one with --items")
+    theirs = list(dict.fromkeys([*summary.columns.values(), *of_items.values()]))
+    for option, mapping, names in (
+        ("--column", options.column, theirs),
+        ("--item-column", options.item_column, list(of_items.values())),
+    ):
+        for name, source in mapping.items():
+            if loose(source) not in map(loose, names):
+                raise MarsrankError(f"{option} {name}: no file has a column {shown(source)}, only {listed(names)}")
     for name in features:
-        if standard(name) not in ours:
+        if standard(name) not in summary.columns | of_items:
             raise MarsrankError(
                 f"the declared feature {shown(name)} is in neither the events nor the items, which have"
                 f" {listed(theirs)}; map a name with --column {name}=NAME"

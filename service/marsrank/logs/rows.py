@@ -1,24 +1,22 @@
-"""Loads files into a table in which every row carries a verdict, and gives the account of them."""
+"""Loads sources into a table in which every row carries a verdict, and gives the account of them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 
 import duckdb
 
 from marsrank.errors import MarsrankError
 from marsrank.events import MAX_ID_LENGTH
-from marsrank.logs.files import stage
-from marsrank.logs.formats import open_source
-from marsrank.logs.names import Layout, listed, loose, standard
-from marsrank.logs.source import Column, Source
+from marsrank.logs.names import Layout, loose, standard
+from marsrank.logs.source import Column, Source, lines_of
 from marsrank.logs.sql import Database, as_number, cause_of, scalar
-from marsrank.logs.summary import BAD_ROWS_SHOWN, BadRow, Fault, Summary
+from marsrank.logs.summary import BAD_ROWS_SHOWN, BadRow, Fault, Summary, listed, shown
 
-# A verdict is NULL for a good row, one of these, or the position of a Fault.
-EMPTY, FILTERED = -1, -2
+# A verdict is NULL for a good row, FILTERED, or the position of a Fault.
+FILTERED = -1
 BOOKKEEPING = {"file": "INTEGER", "ordinality": "BIGINT", "verdict": "SMALLINT", "bad_value": "VARCHAR"}
+FILES_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -28,42 +26,60 @@ class Check:
     value: str = "NULL"  # SQL for the text to show
 
 
-class File:
-    """A source under our column names."""
+class Table:
+    """Sources with the same columns, under our names. `relation` has each cell, and beside it the cell's text."""
 
-    def __init__(self, source: Source, layout: Layout) -> None:
-        names = [column.name for column in source.columns]
-        if layout.missing(names):
-            raise layout.missing_error(source.path, names)
-        self.source = source
-        self.named = {name: [source.columns[at] for at in found] for name, found in layout.match(names).items()}
+    def __init__(self, db: Database, sources: dict[int, Source], layout: Layout) -> None:
+        first = next(iter(sources.values()))
+        self.name, self.columns, self._layout = first.name, first.columns, layout
+        found = layout.match([column.name for column in self.columns])
+        self.named = {name: [self.columns[at] for at in positions] for name, positions in found.items()}
+        files = " UNION ALL ".join(f"SELECT {at} AS file, * FROM ({each.relation})" for at, each in sources.items())
+        self.relation = f"(SELECT *, {', '.join(f'{c.text} AS {c.cell}_text' for c in self.columns)} FROM ({files}))"
+        if missing := [name for name in layout.required if name not in found]:
+            raise MarsrankError(self._missing_message(db, missing))
+
+    def _missing_message(self, db: Database, missing: list[str]) -> str:
+        layout = self._layout
+        asked = {standard(ours): theirs for ours, theirs in layout.mapping.items()}
+        wanted = ", ".join(f"{name} (as {shown(asked[name])})" if name in asked else name for name in missing)
+        message = f"{self.name}: no column {wanted} among {listed(column.name for column in self.columns)}"
+        message += f"; map a name with {layout.column_option} {missing[0]}=NAME"
+        typed = [column for column in self.columns if column.type != "VARCHAR"]
+        sample = f"(FROM {self.relation} LIMIT 1000)"
+        starts = {c.name: scalar(db, f"SELECT max(left({c.cell}::VARCHAR, 1)) FROM {sample}") for c in typed}
+        if nested := [name for name, start in starts.items() if start in ("{", "[")]:
+            return (
+                f"{message}, or reach the nested values in {listed(nested)} with {layout.select_option} and a query"
+                " over `rows`: a.b is a field of the object a, and unnest(a) makes a row of each entry of the list a"
+            )
+        if not typed and not layout.names and any(column.name[:1].isdigit() for column in self.columns):
+            message += f"; if the file has no header, name all its columns in order with {layout.column_option}s A,B,C"
+        return message + "; if that is several columns, give --delimiter" * (len(self.columns) == 1)
 
     def column(self, name: str) -> Column | None:
         found = self.named.get(standard(name), [])
         if len(found) > 1:
-            twins = listed([column.name for column in found])
-            raise MarsrankError(f"{self.source.path}: the columns {twins} all mean {name}; rename all but one")
+            twins = listed(column.name for column in found)
+            raise MarsrankError(f"{self.name}: the columns {twins} all mean {name}; rename all but one")
         return found[0] if found else None
-
-    def by_either_name(self, name: str) -> Column | None:
-        theirs = (column for column in self.source.columns if loose(column.name) == loose(name))
-        return self.column(name) or next(theirs, None)
 
     def text(self, name: str) -> str:
         column = self.column(name)
-        return column.text if column else "NULL::VARCHAR"
+        return f"{column.cell}_text" if column else "NULL::VARCHAR"
 
-    def shape_checks(self) -> list[Check]:
-        not_a_record = Fault("the row", "is not a JSON object", "write one whole object a line")
-        return [Check(self.source.is_empty, EMPTY), Check(self.source.is_malformed, not_a_record)]
+    def text_by_either_name(self, name: str) -> str | None:
+        theirs = (f"{column.cell}_text" for column in self.columns if loose(column.name) == loose(name))
+        return self.text(name) if self.column(name) else next(theirs, None)
 
     def id_checks(self, name: str, required: bool = True) -> list[Check]:
         if (column := self.column(name)) is None:
             return []
-        text = column.text
+        text = self.text(name)
+        unfit = Fault(name, "is not text or a whole number", f"derive it with {self._layout.select_option}")
         return [
             Check(f"{text} IS NULL" if required else "false", Fault(name, "is empty")),
-            Check(f"{text} NOTNULL AND ({column.unfit_for_id})", Fault(name, "is not text or a whole number"), text),
+            Check(f"{text} NOTNULL AND ({column.unfit_for_id})", unfit, text),
             Check(f"length({text}) > {MAX_ID_LENGTH}", Fault(name, f"is longer than {MAX_ID_LENGTH} characters"), text),
         ]
 
@@ -73,87 +89,56 @@ class File:
         return Check(f"{text} NOTNULL AND {as_number(text)} IS NULL", fault, text)
 
 
-@dataclass(frozen=True)
-class Selection:
-    """What to take from one file."""
-
-    values: dict[str, str]  # column of the table -> SQL
-    checks: list[Check]  # the first that fails gives the verdict
-    shared: dict[str, str] = field(default_factory=dict)  # name -> SQL that several values use
-
-
 class Rows:
-    def __init__(self, db: Database, folder: Path, table: str, columns: dict[str, str]) -> None:
-        self.db, self.table, self._folder = db, table, folder
-        self.files: list[File] = []
+    def __init__(self, db: Database, name: str, columns: dict[str, str], sources: list[Source], layout: Layout) -> None:
+        self._db, self._name, self._sources = db, name, sources
         self._faults: list[Fault] = []
-        self._summary = Summary()
-        db.execute(f"CREATE TABLE {table} ({', '.join(f'{n} {kind}' for n, kind in (columns | BOOKKEEPING).items())})")
+        db.execute(f"CREATE TABLE {name} ({', '.join(f'{n} {kind}' for n, kind in (columns | BOOKKEEPING).items())})")
+        # One statement reads many files, since planning it takes longer than reading a small one.
+        alike = groupby(enumerate(sources), key=lambda each: (each[1].columns, each[0] // FILES_AT_ONCE))
+        self.tables = [Table(db, dict(group), layout) for _, group in alike]
 
-    def load(
-        self, path: Path, layout: Layout, encoding: str, delimiters: Sequence[str], select: Callable[[File], Selection]
-    ) -> None:
-        self._summary.files.append(path)
-        staged = stage(path, self._folder / f"{self.table}_{len(self._summary.files)}", encoding)
+    def insert(self, table: Table, values: dict[str, str], checks: Sequence[Check], shared: str = "NULL") -> None:
+        """The first check that fails gives a row's verdict. `shared` is SQL for more columns that the others use."""
+        cases = " ".join(f"WHEN {self.code(check.outcome)} THEN {check.value}" for check in checks)
+        verdict = " ".join(f"WHEN {check.fails} THEN {self.code(check.outcome)}" for check in checks)
         try:
-            if source := open_source(self.db, path, staged, layout, delimiters):
-                file = File(source, layout)
-                self._insert(file, select(file))
+            self._db.execute(f"""INSERT INTO {self._name} BY NAME
+                SELECT {", ".join(f"{sql} AS {name}" for name, sql in values.items())}, file, ordinality, verdict,
+                    CASE WHEN verdict >= 0 THEN CASE verdict {cases} END END AS bad_value
+                FROM (SELECT *, CASE {verdict} END AS verdict FROM (SELECT *, {shared} FROM {table.relation}))""")
         except duckdb.Error as error:
-            raise MarsrankError(f"{path}: cannot be read: {cause_of(error).replace(str(staged), path.name)}") from None
+            raise MarsrankError(f"{table.name}: cannot be read: {cause_of(error)}") from None
 
-    def _insert(self, file: File, selection: Selection) -> None:
-        values = "".join(f"{sql} AS {name}, " for name, sql in selection.values.items())
-        shared = "".join(f"{sql} AS {name}, " for name, sql in selection.shared.items())
-        shown = " ".join(f"WHEN {self._code(check.outcome)} THEN {check.value}" for check in selection.checks)
-        scanned = scalar(
-            self.db,
-            f"""INSERT INTO {self.table} BY NAME
-            SELECT {values} {len(self.files)} AS file, ordinality, verdict,
-                CASE WHEN verdict >= 0 THEN CASE verdict {shown} END END AS bad_value
-            FROM (SELECT *, {shared} {self.verdict(selection.checks)} AS verdict FROM {file.source.relation})""",
-        )
-        self.files.append(file)
-        unscanned = file.source.unscanned(scanned)
-        self._summary.empty += unscanned.empty
-        self._summary.bad_by_cause += unscanned.bad_by_cause
-        self._summary.first_bad += unscanned.first_bad
-        self._summary.columns |= {name: columns[0].name for name, columns in file.named.items()}
-
-    def verdict(self, checks: Sequence[Check]) -> str:
-        return f"CASE {' '.join(f'WHEN {check.fails} THEN {self._code(check.outcome)}' for check in checks)} END"
-
-    def _code(self, outcome: Fault | int) -> int:
+    def code(self, outcome: Fault | int) -> int:
         if isinstance(outcome, int):
             return outcome
         if outcome not in self._faults:
             self._faults.append(outcome)
         return self._faults.index(outcome)
 
-    def bad_rows(self, query: str) -> list[BadRow]:
-        """Locates the first rows of a query for (file, ordinality, verdict, value)."""
-        first = self.db.execute(f"FROM ({query}) ORDER BY 1, 2 LIMIT {BAD_ROWS_SHOWN}").fetchall()
+    def bad_rows(self, condition: str) -> list[BadRow]:
+        query = f"SELECT {', '.join(BOOKKEEPING)} FROM {self._name} WHERE {condition} ORDER BY 1, 2"
         located = []
-        for file, group in groupby(first, key=lambda row: row[0]):
-            source, rows = self.files[file].source, list(group)
-            for line, (*_, verdict, value) in zip(source.lines([row[1] for row in rows]), rows, strict=True):
-                located.append(BadRow(source.path, line, self._faults[verdict], value, source.unit))
+        for file, group in groupby(self._db.execute(f"{query} LIMIT {BAD_ROWS_SHOWN}").fetchall(), lambda row: row[0]):
+            source, rows = self._sources[file], list(group)
+            for line, (*_, verdict, value) in zip(lines_of(source, [row[1] for row in rows]), rows, strict=True):
+                located.append(BadRow(source.name, line, self._faults[verdict], value, source.unit))
         return located
 
     def keep_good(self) -> Summary:
         """Counts and removes all other rows, and then the bookkeeping."""
-        summary = self._summary
-        counts = dict(self.db.execute(f"SELECT verdict, count(*) FROM {self.table} GROUP BY 1").fetchall())
-        summary.kept, summary.filtered = counts.pop(None, 0), counts.pop(FILTERED, 0)
-        summary.empty += counts.pop(EMPTY, 0)
-        for code, count in sorted(counts.items()):
-            summary.bad_by_cause[str(self._faults[code])] += count
-        summary.read = summary.kept + summary.filtered + summary.empty + summary.bad
-        summary.first_bad += self.bad_rows(f"SELECT {', '.join(BOOKKEEPING)} FROM {self.table} WHERE verdict >= 0")
+        summary = Summary(first_bad=self.bad_rows("verdict >= 0"))
+        for source in self._sources:
+            summary.add(source.summary)
         summary.first_bad = sorted(summary.first_bad, key=lambda row: (row.file, row.line))[:BAD_ROWS_SHOWN]
-        self.db.execute(f"DELETE FROM {self.table} WHERE verdict NOTNULL")
+        summary.columns = {name: columns[0].name for table in self.tables for name, columns in table.named.items()}
+        counts = dict(self._db.execute(f"SELECT verdict, count(*) FROM {self._name} GROUP BY 1").fetchall())
+        summary.kept, summary.filtered = counts.pop(None, 0), counts.pop(FILTERED, 0)
+        for code, count in sorted(counts.items()):
+            summary.add_bad(self._faults[code], count)
+        summary.empty = summary.read - summary.kept - summary.filtered - summary.bad
+        self._db.execute(f"DELETE FROM {self._name} WHERE verdict NOTNULL")
         for name in BOOKKEEPING:
-            self.db.execute(f"ALTER TABLE {self.table} DROP COLUMN {name}")
-        for staged in self._folder.glob(f"{self.table}_*"):
-            staged.unlink()
+            self._db.execute(f"ALTER TABLE {self._name} DROP COLUMN {name}")
         return summary

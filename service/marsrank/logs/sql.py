@@ -41,11 +41,12 @@ def cause_of(error: duckdb.Error) -> str:
 
 
 def as_number(text: str) -> str:
-    """SQL for a cell as a finite number, else NULL."""
-    return f"CASE WHEN isfinite(TRY_CAST({text} AS DOUBLE)) THEN TRY_CAST({text} AS DOUBLE) END"
+    """SQL for a cell as a finite number, else NULL. It agrees with `number_or_none`."""
+    return f"""CASE WHEN isfinite(TRY_CAST({text} AS DOUBLE)) THEN TRY_CAST({text} AS DOUBLE)
+        WHEN {text} IN ('true', 'True', 'TRUE') THEN 1 WHEN {text} IN ('false', 'False', 'FALSE') THEN 0 END"""
 
 
 def as_flag(text: str) -> str:
-    """SQL for a cell as 0 or 1, else NULL."""
+    """SQL for a cell as 0 or 1, else NULL. DuckDB's booleans are true, t, yes and y, and their opposites."""
     return f"""CASE WHEN TRY_CAST({text} AS DOUBLE) IN (0, 1) THEN TRY_CAST({text} AS DOUBLE)::TINYINT
-        WHEN lower(trim({text})) IN ('true', 'yes') THEN 1 WHEN lower(trim({text})) IN ('false', 'no') THEN 0 END"""
+        ELSE TRY_CAST(trim({text}) AS BOOLEAN)::TINYINT END"""

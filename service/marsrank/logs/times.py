@@ -1,4 +1,4 @@
-"""Times in SQL: the usual spellings, read as `parse_time_ms` reads them."""
+"""Times in SQL. Methods take and return SQL; milliseconds are DOUBLE until their range is checked."""
 
 import zoneinfo
 from dataclasses import dataclass
@@ -6,69 +6,130 @@ from dataclasses import dataclass
 import duckdb
 
 from marsrank.errors import MarsrankError
-from marsrank.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, TOO_EARLY, TOO_LARGE
+from marsrank.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, TOO_EARLY
+from marsrank.logs.options import DateOrder
 from marsrank.logs.sql import Database, cause_of, literal
 from marsrank.logs.summary import Fault
 
-ISO_DAY = r"\d{4}-\d\d-\d\d"
-ISO_CLOCK = r"[T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?"
+ISO = r"\d{4}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?"
+# Any other date is cut into a day, a clock and a zone, for strptime. The text is in lower case by then.
+PARTS = ["day", "clock", "half", "utc", "sign", "zone_hours", "zone_minutes", "year"]
+DATE = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(.*?)(?:(t\d{2,6}|[t: ]\d\d?:\d\d[\d:.,]*) ?(?:([ap])\.?m\.?)?"
+    r" ?(z|utc|gmt)? ?(?:([+-])([01]?\d|2[0-3]):?([0-5]\d)?)?( \d{4})?)?$"
+)
+# In these formats a space stands for any separator. %y comes first, since %Y would read 24 as the year 24.
+NAMED_DAYS = [
+    day.format(month, year) for day in ("%d {} {}", "{} %d {}") for month in ("%b", "%B") for year in ("%y", "%Y")
+]
+YEAR_FIRST_DAYS = ["%Y %m %d", "%Y%m%d", "%Y %b %d", "%Y %B %d", "%G w%V %u"]
+ORDERED_DAYS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"], None: []}
+CLOCKS = ["%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S.%n", "%I:%M:%S.%n%p", "%H%M%S", "%H%M", "%H"]
+YEAR_LAST = r"^\D*(\d\d?[-/. ]+\d\d?[-/. ]+\d\d(\d\d)?)\b"
 OTHER_SPELLING = "give its spelling with --time-format, such as %Y%m%d"
+UNSETTLED = Fault(
+    "timestamp",
+    "is in an order of day, month and year that the log's dates do not settle",
+    "give --date-order dmy, --date-order mdy or --time-format",
+)
 
 
 @dataclass(frozen=True)
 class Times:
-    """Methods take and return SQL. Milliseconds are DOUBLE until their range is checked, and NULL if unreadable."""
-
     timezone: str
     time_format: str | None
+    order: DateOrder | None
     latest_ms: int
 
     def check_options(self, db: Database) -> None:
         try:
             zoneinfo.ZoneInfo(self.timezone)
-            db.execute("SELECT " + self.local_ms("TIMESTAMP '2024-01-01'"))
+            db.execute("SELECT " + self._local_ms("TIMESTAMP '2024-01-01'"))
         except (KeyError, ValueError, OSError, duckdb.Error):
             raise MarsrankError(f"--timezone: {self.timezone!r} is unknown; give a name like Europe/Paris") from None
         try:
-            db.execute("SELECT " + self.usual_ms("'0'"))
+            db.execute("SELECT " + self.ms("'0'"))
         except duckdb.Error as error:
             raise MarsrankError(f"--time-format: {cause_of(error)}") from None
 
-    def usual_ms(self, text: str) -> str:
+    def ms(self, text: str) -> str:
+        """NULL if the text is no time. The usual spellings come first, since they are the quickest to read."""
         if self.time_format:
             moment = f"try_strptime({text}, {literal(self.time_format)})"
-            return utc_ms(moment) if "%z" in self.time_format.lower() else self.local_ms(moment)
-        clock = f"TRY_CAST({text} AS TIMESTAMP)"
-        return f"""CASE WHEN NOT contains({text}, '-') AND TRY_CAST({text} AS DOUBLE) IS NOT NULL THEN {unix_ms(text)}
-            WHEN regexp_full_match({text}, '{ISO_DAY}({ISO_CLOCK})?') THEN {self.local_ms(clock)}
-            WHEN regexp_full_match({text}, '{ISO_DAY}{ISO_CLOCK}(Z|[+-]00:00)') THEN {utc_ms(clock)}
-            WHEN regexp_full_match({text}, '{ISO_DAY}{ISO_CLOCK}[+-][01]\\d:[0-5]\\d')
-                THEN {utc_ms(f"TRY_CAST({text} AS TIMESTAMPTZ)")} END"""
+            return _utc_ms(moment) if "%z" in self.time_format.lower() else self._local_ms(moment)
+        moment = f"TRY_CAST({text} AS TIMESTAMP)"  # this cast applies an offset
+        parts = rf"regexp_extract(lower(trim(regexp_replace({text}, '[\s\pZ]+', ' ', 'g'))), '{DATE}', {PARTS})"
+        return rf"""CASE WHEN TRY_CAST({text} AS DOUBLE) NOTNULL THEN {_unix_ms(text)}
+            WHEN regexp_full_match({text}, '{ISO}') THEN {self._local_ms(moment)}
+            WHEN regexp_full_match({text}, '{ISO}(Z| UTC|[+-]00(:00)?)') THEN {_utc_ms(moment)}
+            WHEN regexp_full_match({text}, '\d{{9,}},\d+') THEN {_unix_ms(f"replace({text}, ',', '.')")}
+            WHEN regexp_full_match({text}, '\d{{1,3}}([\pP\pZ]\d{{3}}){{3,}}')
+                THEN {_unix_ms(f"regexp_replace({text}, '[^0-9]', '', 'g')")}
+            ELSE list_transform([{parts}], lambda part: {self._date_ms()})[1] END"""
 
-    def local_ms(self, clock: str) -> str:
-        return utc_ms(clock if self.timezone == "UTC" else f"timezone({literal(self.timezone)}, {clock})")
+    def _date_ms(self) -> str:
+        words = _words(r"regexp_replace(part.day || part.year, '(\d)(st|nd|rd|th)\b|\bat\b', '\1', 'g')")
+        day = rf"""CASE WHEN regexp_matches(part.day, '^\d{{4}}') THEN try_strptime({words}, {YEAR_FIRST_DAYS})
+            ELSE try_strptime(replace({words}, 'sept ', 'sep '), {ORDERED_DAYS[self.order] + NAMED_DAYS}) END"""
+        clock = "replace(part.clock[2:], ',', '.') || if(part.half = '', '', part.half || 'm')"
+        moment = f"(({day})::DATE + if(part.clock = '', TIME '00:00', try_strptime({clock}, {CLOCKS})::TIME))"
+        minutes = "('0' || part.zone_hours)::INT * 60 + ('0' || part.zone_minutes)::INT"
+        offset = f"to_minutes(({minutes}) * if(part.sign = '-', -1, 1))"
+        return f"if(part.utc = '' AND part.sign = '', {self._local_ms(moment)}, {_utc_ms(f'{moment} - {offset}')})"
+
+    def _local_ms(self, moment: str) -> str:
+        return _utc_ms(moment if self.timezone == "UTC" else f"timezone({literal(self.timezone)}, {moment})")
 
     def valid(self, ms: str) -> str:
-        return f"CASE WHEN {ms} BETWEEN {EARLIEST_MS} AND {self.latest_ms} THEN {ms}::BIGINT END"
+        return f"CASE WHEN {ms} BETWEEN {EARLIEST_MS} AND {self.latest_ms} THEN ({ms})::BIGINT END"
 
-    def faults(self, ms: str) -> list[tuple[str, Fault]]:
-        unreadable = Fault("timestamp", "is not unix seconds, unix milliseconds or a date", OTHER_SPELLING)
-        if self.time_format:
-            unreadable = Fault("timestamp", f"does not fit --time-format {self.time_format!r}")
+    def faults(self, text: str, ms: str) -> list[tuple[str, Fault]]:
         cause, _, fix = TOO_EARLY.partition("; ")
-        return [
-            (f"{ms} IS NULL OR isnan({ms})", unreadable),
+        faults = [
+            (f"{ms} IS NULL OR isnan({ms})", Fault("timestamp", "is not a unix time or a date", OTHER_SPELLING)),
             (f"{ms} < {EARLIEST_MS}", Fault("timestamp", cause, f"{fix}, or {OTHER_SPELLING}")),
-            (f"{ms} > {LATEST_MS}", Fault("timestamp", TOO_LARGE, "divide it down to milliseconds")),
             (f"{ms} > {self.latest_ms}", Fault("timestamp", AHEAD, "check --timezone, --time-format and the clock")),
         ]
+        if self.time_format:
+            return [(faults[0][0], Fault("timestamp", f"does not fit --time-format {self.time_format!r}")), *faults[1:]]
+        other_order = Fault("timestamp", f"is no date in the order {self.order}", "check --date-order")
+        readable = [
+            f"try_strptime({_year_last(text)}, {days}) NOTNULL" for days in map(ORDERED_DAYS.get, ("dmy", "mdy"))
+        ]
+        is_unread = f"({' OR '.join(readable)})" if not self.order else f"({' <> '.join(f'({r})' for r in readable)})"
+        return [(f"{ms} IS NULL AND {is_unread}", other_order if self.order else UNSETTLED), *faults]
 
 
-def unix_ms(text: str) -> str:
+def proven_order(db: Database, texts: str) -> DateOrder | None:
+    """The order that some days need and none contradicts. `texts` is a query for a column `text`."""
+    days = f"SELECT DISTINCT {_year_last('text')} AS day FROM ({texts}) WHERE regexp_matches(text, '{YEAR_LAST}')"
+    # 24-03-15 proves nothing while every day could also start with its year.
+    day_first, month_first, maybe_year_first, same = db.execute(rf"""
+        SELECT bool_or(mdy ISNULL), bool_or(dmy ISNULL), bool_and(coalesce(ymd <= now()::DATE + 1, false)),
+            bool_and(dmy IS NOT DISTINCT FROM mdy)
+        FROM (SELECT try_strptime(day, {ORDERED_DAYS["dmy"]}) AS dmy, try_strptime(day, {ORDERED_DAYS["mdy"]}) AS mdy,
+            if(regexp_full_match(day, '\d\d \d\d \d\d'), try_strptime(day, '%y %m %d'), NULL) AS ymd FROM ({days}))
+        WHERE coalesce(dmy, mdy) NOTNULL""").fetchall()[0]
+    if maybe_year_first or (day_first == month_first and not same):
+        return None
+    return "mdy" if month_first else "dmy"
+
+
+def _year_last(text: str) -> str:
+    return _words(f"regexp_extract({text}, '{YEAR_LAST}', 1)")
+
+
+def _words(day: str) -> str:
+    return f"trim(regexp_replace({day}, '[-/., 年月日]+', ' ', 'g'))"
+
+
+def _unix_ms(text: str) -> str:
+    """Each unit's times since 1990 lie far from those of the next, so a number's size tells its unit."""
     number = f"TRY_CAST({text} AS DOUBLE)"
-    return f"{number} * if({number} < {MILLISECONDS_FROM}, 1000, 1)"
+    return f"""CASE WHEN {number} < {MILLISECONDS_FROM} THEN {number} * 1000 WHEN {number} <= {LATEST_MS} THEN {number}
+        WHEN {number} <= {LATEST_MS} * 1000 THEN {number} / 1e3 ELSE {number} / 1e6 END"""
 
 
-def utc_ms(moment: str) -> str:
+def _utc_ms(moment: str) -> str:
     # By way of float seconds, so that half a millisecond rounds as it does over HTTP.
     return f"epoch_us({moment}) / 1e6 * 1000"

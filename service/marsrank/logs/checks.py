@@ -1,0 +1,136 @@
+"""Whether what was read makes sense: the same checks for `validate`, `train` and `import`."""
+
+from collections.abc import Sequence
+
+from marsrank.errors import MarsrankError
+from marsrank.logs.names import standard
+from marsrank.logs.options import FeatureKinds, ReadOptions
+from marsrank.logs.sql import Database, identifier, literal, scalar
+from marsrank.logs.summary import Summary, counted, listed, pasteable, shown
+from marsrank.ranker.features import feature_name
+
+# NA is not among them: it is Namibia, and somebody's initials.
+WORDS_FOR_NOTHING = [
+    *("null", "(null)", "<null>", "\\n", "none", "(none)", "nil", "nan", "<na>", "n/a", "#n/a", "undefined"),
+    *("unknown", "anonymous", "guest", "(not set)", "-", "00000000-0000-0000-0000-000000000000"),
+]
+TRUST = "If the ids are right as they are, give --trust-ids"
+VALIDATION_SHARE = 0.1
+
+
+def check_ids(db: Database, summary: Summary, options: ReadOptions) -> None:
+    """Stops at ids that no request would find, and counts the log's items that the items file has."""
+    if not options.trust_ids:
+        _refuse_float_ids(db, summary, options)
+        _refuse_words_for_nothing(db, summary, options)
+    if summary.items:
+        used, matched = db.execute("""SELECT count(*), count(listed)
+            FROM (SELECT DISTINCT item_id FROM events) LEFT JOIN item_sources USING (item_id)""").fetchall()[0]
+        summary.matches = f"The items file has {matched:,} of the log's {counted(used, 'item')}"
+        if not matched and not options.trust_ids:
+            raise MarsrankError(_unmatched(db, summary, summary.items, options))
+
+
+def _refuse_float_ids(db: Database, summary: Summary, options: ReadOptions) -> None:
+    sides = [("--select", options.select, summary, "events", ["user_id", "item_id"])]
+    if summary.items:
+        sides.append(("--items-select", options.items_select, summary.items, "items WHERE listed NOTNULL", ["item_id"]))
+    found, fixes = [], []
+    for option, query, account, table, names in sides:
+        changes = {}
+        for name in names:
+            if not scalar(db, rf"SELECT EXISTS (FROM (FROM {table}) WHERE NOT regexp_full_match({name}, '-?\d+\.0'))"):
+                found.append(
+                    f"{name} of the {table.split()[0]}, such as {scalar(db, f'SELECT min({name}) FROM {table}')}"
+                )
+                changes[account.columns[name]] = "replace({}::VARCHAR, '.0', '')"
+        fixes += [_replacing(option, query, changes)] if changes else []
+    if found:
+        raise MarsrankError(
+            f"every {', and every '.join(found)}, ends in .0, as pandas saves whole numbers when a cell is empty."
+            f" No request would find these ids. Cut the ending off with {' '.join(fixes)}. {TRUST}"
+        )
+
+
+def _refuse_words_for_nothing(db: Database, summary: Summary, options: ReadOptions) -> None:
+    words = ", ".join(map(literal, WORDS_FOR_NOTHING))
+    found, tests = [], [f"({options.where})"] if options.where else []
+    for name in ("user_id", "item_id"):
+        is_word = f"lower(trim({name})) IN ({words})"
+        # Outsize is 1% of the rows, and three times as many as the other ids have on average.
+        frequent = db.execute(f"""SELECT {name}, count(*) FROM events WHERE {is_word}
+            GROUP BY 1 HAVING count(*) >= greatest(5, {summary.kept} / 100) ORDER BY 2 DESC, 1""").fetchall()
+        average = f"SELECT count(*) / greatest(count(DISTINCT {name}), 1) FROM events WHERE NOT ({is_word})"
+        outsize = [(word, rows) for word, rows in frequent if rows > 3 * scalar(db, average)]
+        found += [f"the {name} {shown(word)} has {rows:,} of the {summary.kept:,} rows" for word, rows in outsize]
+        tests += [f"{name} <> {literal(word)}" for word, _ in outsize]
+    if found:
+        raise MarsrankError(
+            f"{', and '.join(found)}: that is an export's word for nothing, not an id."
+            f" Leave them out with --where {pasteable(' AND '.join(tests))}. {TRUST}"
+        )
+
+
+def _unmatched(db: Database, events: Summary, items: Summary, options: ReadOptions) -> str:
+    ids = {"events": "SELECT DISTINCT item_id FROM events", "items": "SELECT item_id FROM items WHERE listed NOTNULL"}
+    of_events, of_items = (shown(scalar(db, f"SELECT min(item_id) FROM ({query})")) for query in ids.values())
+    message = f"the items file matches no event: the events have ids such as {of_events}, and the items {of_items}."
+    sides = {"events": ("--select", options.select, events), "items": ("--items-select", options.items_select, items)}
+    # A fix is offered only if it makes some ids match.
+    for short, padded in (("events", "items"), ("items", "events")):
+        width = scalar(db, f"SELECT max(length(item_id)) FROM ({ids[padded]})")
+        pad = f"lpad({{}}::VARCHAR, {width}, '0')"
+        restored = f"SELECT {pad.format('item_id')} FROM ({ids[short]}) WHERE length(item_id) < {width}"
+        if scalar(db, f"SELECT EXISTS ({restored} INTERSECT {ids[padded]})"):
+            option, query, account = sides[short]
+            fix = _replacing(option, query, {account.columns["item_id"]: pad})
+            return f"{message} The {short} have lost their leading zeros: put them back with {fix}. {TRUST}"
+    by_attribute = f"""SELECT key FROM items, json_each(listed) WHERE (value ->> '$') IN ({ids["events"]})
+        GROUP BY key HAVING 2 * count(DISTINCT value) > (SELECT count(*) FROM ({ids["events"]})) ORDER BY key LIMIT 1"""
+    for (name,) in db.execute(by_attribute).fetchall():
+        fix = pasteable(f"item_id={items.columns[standard(name)]}")
+        return f"{message} Another of its columns has the events' ids: give --item-column {fix}. {TRUST}"
+    return f"{message} Give the items file of this log, or respell its ids with --items-select. {TRUST}"
+
+
+def _replacing(option: str, query: str | None, changes: dict[str, str]) -> str:
+    """The option with a query that changes some columns, around the query that it had."""
+    names = {name: name if name.isidentifier() else identifier(name) for name in changes}
+    replaced = ", ".join(f"{change.format(names[name])} AS {names[name]}" for name, change in changes.items())
+    source = f"({query.strip().rstrip(';')})" if query else "rows"
+    return f"{option} {pasteable(f'SELECT * REPLACE ({replaced}) FROM {source}')}"
+
+
+def check_trainable(
+    db: Database,
+    positive_actions: Sequence[str] = (),
+    features: FeatureKinds | None = None,
+    validation_share: float = VALIDATION_SHARE,
+) -> None:
+    """Everything for which training refuses a log that could be read."""
+    chosen = "label IS DISTINCT FROM 0"
+    actions = [row[0] for row in db.execute(f"SELECT DISTINCT action FROM events WHERE {chosen} ORDER BY 1").fetchall()]
+    if not actions:
+        raise MarsrankError("every row has label 0: training needs rows that were chosen")
+    for action in positive_actions:
+        if action not in actions:
+            known = f"the log's actions are {listed(filter(None, actions))}"
+            cause = known if any(actions) else "the log has no actions; map their column with --column action=NAME"
+            raise MarsrankError(f"--positive-actions names {shown(action)}, but {cause}")
+    for name in features or {}:
+        key = literal("/" + feature_name(name).replace("~", "~0").replace("/", "~1"))
+        in_events = f"FROM events WHERE {identifier(f'f:{name}')} NOTNULL"
+        if not scalar(db, f"SELECT EXISTS ({in_events}) OR EXISTS (FROM items WHERE json_exists(attributes, {key}))"):
+            raise MarsrankError(f"the feature {name!r} is declared, but no row has a value for it")
+    wanted = f"action IN ({', '.join(map(literal, positive_actions))})" if positive_actions else "true"
+    before, after = db.execute(f"""
+        WITH targets AS (SELECT user_id, timestamp_ms FROM events WHERE label = 0 OR {wanted}),
+            firsts AS (SELECT user_id, min(timestamp_ms) AS first_ms FROM events WHERE {chosen} GROUP BY 1),
+            split AS (SELECT -quantile_disc(-timestamp_ms, {validation_share}) AS split_ms FROM targets)
+        SELECT bool_or(timestamp_ms < split_ms), bool_or(timestamp_ms >= split_ms)
+        FROM targets JOIN firsts USING (user_id), split WHERE timestamp_ms > first_ms""").fetchall()[0]
+    if not (before and after):
+        raise MarsrankError(
+            "the log is too short to learn from: it needs users who return, both before and during its last"
+            f" {validation_share:.0%} of rows"
+        )
