@@ -1,19 +1,23 @@
 """The real command and the real service, as processes."""
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from http.client import parse_headers
 from pathlib import Path
 
 import httpx
+import orjson
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.redis_servers import free_port, wait_until
 
 COMMAND = [sys.executable, "-m", "marsrank"]
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 
 def environment(**variables):
@@ -30,6 +34,34 @@ def marsrank(*words, succeeds=True, cwd=None, **variables):
     assert (done.returncode == 0) == succeeds, output
     assert "Traceback" not in output, output
     return output
+
+
+class Caller:
+    """One connection, on which a test sends exactly the bytes that it wants."""
+
+    def __init__(self, port):
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        self.incoming = self.socket.makefile("rb")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def ask(self, request):
+        self.socket.sendall(request)
+        return self.reply()
+
+    def reply(self):
+        status = int(self.incoming.readline().split()[1])
+        headers = dict(parse_headers(self.incoming))
+        assert headers.pop("date")
+        return status, headers, orjson.loads(self.incoming.read(int(headers["content-length"])))
+
+    def close(self):
+        self.incoming.close()
+        self.socket.close()
 
 
 class RunningService:
@@ -63,6 +95,11 @@ class RunningService:
     def output(self):
         return Path(self._folder.name, "output").read_text()
 
+    @property
+    def temporary_folder(self):
+        [folder] = Path(self._folder.name).glob("marsrank-*")
+        return folder
+
     def start(self):
         with Path(self._folder.name, "output").open("w") as output:
             own = self._environment | {"TMPDIR": self._folder.name}
@@ -86,6 +123,10 @@ class RunningService:
                 found += [child] * ("spawn_main" in str(child.cmdline()))
         return found or [psutil.Process(self.process.pid)]
 
+    def peak_memory(self):
+        status = Path(f"/proc/{self.workers()[0].pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
     def request(self, method, path, body=None, status=200):
         response = self.http.request(method, path, json=body)
         assert response.status_code == status, response.text
@@ -96,6 +137,9 @@ class RunningService:
 
     def score(self, user_id="u1", items=("i1", "i2", "i3"), **fields):
         return self.request("POST", "/v1/score", {"user_id": user_id, "items": list(items), **fields})
+
+    def recommend(self, user_id="u1", **fields):
+        return self.request("POST", "/v1/recommend", {"user_id": user_id, **fields})
 
     def post_events(self, events):
         return self.request("POST", "/v1/events", {"events": list(events)})

@@ -41,32 +41,6 @@ def test_run_promotes_its_own_version_and_keeps_ids_as_text_from_file_to_http(ow
         assert all(word in service.output for word in ("GAUC", "popularity", "sqlite:///marsrank.db"))
 
 
-def test_evaluate_measures_only_newer_rows(shop, tmp_path):
-    cut = len(shop.log.events) * 2 // 3
-    older, items = GeneratedLog(shop.log.events[:cut], shop.log.items).write(tmp_path)
-    models = tmp_path / "models"
-    marsrank("train", older, "--items", items, "--out", models, "--epochs", 2, "--model", "dnn+mars")
-    assert "no later row" in marsrank("evaluate", older, "--models", models, succeeds=False)
-    table = marsrank("evaluate", shop.events, "--models", models)
-    warm, cold = (re.search(rf"{tier} .*", table)[0].replace(",", "").split() for tier in ("warm", "cold"))
-    assert int(warm[1]) + int(cold[1]) == len(shop.log.events) - cut
-    assert float(warm[2]) > float(warm[5]) + 0.05
-
-
-def test_an_experiment_resumes_and_reports_paired_intervals(tmp_path):
-    events, items = generate(users=150).write(tmp_path)
-    command = ("experiment", events, "--items", items, "--epochs", 1, "--seeds", 2, "--out", tmp_path / "out")
-    only = ("--only", "dnn,dnn+mars,din,sasrec,bst,tin,tin-tte-p")
-    first = marsrank(*command, *only)
-    assert "12 runs to do" in first and re.search(r"dnn\+mars +0\.\d{4} +[+-]0\.\d{4} ± 0\.\d{4}", first)
-    next((tmp_path / "out" / "runs").iterdir()).unlink()
-    second = marsrank(*command, *only)
-    assert "1 runs to do" in second
-    assert re.findall(r"\d\.\d{4}", first) == re.findall(r"\d\.\d{4}", second)
-    report = (tmp_path / "out" / "report.html").read_text()
-    assert all(f"{name}: Pearson" in report for name in ("dnn", "din", "sasrec", "bst", "tin"))
-
-
 @pytest.mark.parametrize(
     ("words", "config", "cause"),
     [

@@ -16,7 +16,7 @@ from marsrank.ranker.trend import RATES
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
 from tests.redis_servers import wait_until
-from tests.running import RunningService
+from tests.running import RunningService, marsrank
 from tests.shops import DAY, END, event, generate, publish
 
 RULE = Rule(window_s=3600, min_samples=300, threshold=0.25, replays=False)
@@ -97,6 +97,14 @@ def test_a_catalogue_that_is_a_third_new_alarms_within_one_window(watch, usual, 
     assert watch(visits(model, new_items=1 / 3, users=3000)).moved == ["unknown_items"]
 
 
+def test_drift_stays_quiet_when_traffic_moves_to_recommendations(watch, usual):
+    lists = [(*visit[:3], None, None, *visit[5:]) for visit in usual]
+    for traffic in (usual, usual + lists, lists):
+        report = watch(traffic)
+        assert report.status == "ok"
+    assert {one.signal for one in report.signals if one.samples} == {"route", "idle_days", "lambda", "alpha"}
+
+
 def test_a_stalled_feed_alarms_within_one_window(watch, usual, model):
     # This shop has some hundreds of events a day, so its window must be longer than its usual silences.
     rule = Rule(window_s=DAY / 2, min_samples=300, threshold=0.25, replays=False)
@@ -119,6 +127,21 @@ def test_only_live_requests_enter_the_window(own, replays):
         assert samples(service) == 0
         service.score(at=time.time()), service.score()
         assert samples(service) == 1 + replays
+
+
+def test_lists_count_as_visits_and_each_version_has_its_drift(own):
+    marsrank("models", "canary", "v2", "--share", 1, **own)
+    with RunningService(**own, drift_min_samples=20) as service:
+        service.post_events([event(f"fan{number}", "brand new") for number in range(50)])
+        for number in range(30):
+            service.recommend(f"new{number}")
+            service.request("POST", "/v1/similar", {"items": ["i1"]})
+        report = service.get("/v1/drift?version=v2")
+        assert {one["signal"]: one["samples"] for one in report["signals"] if one["samples"]} == {"route": 30}
+        assert [(one["model_version"], one["role"], one["status"]) for one in report["versions"]] == [
+            ("v1", "active", "too_few_samples"),
+            ("v2", "canary", "drifted"),
+        ]
 
 
 def test_drift_over_http_is_summed_over_workers(own):

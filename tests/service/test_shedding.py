@@ -1,39 +1,15 @@
 """Past capacity, a refusal is the same whatever the connection has carried before."""
 
-import socket
 from contextlib import contextmanager
-from http.client import parse_headers
 
-import orjson
 import pytest
 
 from loadtest.client import encode
 from tests.redis_servers import RedisServer, wait_until
-from tests.running import RunningService
+from tests.running import HEALTH, Caller, RunningService
 
 BODY = {"user_id": "u1", "items": ["i1"]}
 SCORE = encode("/v1/score", BODY)
-HEALTH = b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
-
-
-class Caller:
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
-        self.incoming = self.socket.makefile("rb")
-
-    def ask(self, request):
-        self.socket.sendall(request)
-        return self.reply()
-
-    def reply(self):
-        status = int(self.incoming.readline().split()[1])
-        headers = dict(parse_headers(self.incoming))
-        assert headers.pop("date")
-        return status, headers, orjson.loads(self.incoming.read(int(headers["content-length"])))
-
-    def close(self):
-        self.incoming.close()
-        self.socket.close()
 
 
 @pytest.fixture(scope="module")
@@ -126,3 +102,10 @@ def test_refusals_that_nobody_reads_do_not_pile_up(connect, overload):
     with overload(), pytest.raises(TimeoutError):
         for _ in range(1000):
             caller.socket.sendall(SCORE * 500)
+
+
+def test_a_refusal_echoes_the_callers_request_id(connect, overload):
+    caller, request = connect(), encode("/v1/recommend", {}).replace(b"Host", b"X-Request-ID: r-1\r\nHost")
+    with overload():
+        status, headers, _ = caller.ask(request)
+    assert (status, headers["x-request-id"]) == (503, "r-1")

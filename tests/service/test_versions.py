@@ -1,16 +1,22 @@
+import hashlib
 import json
 import re
 import shutil
+import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
+from marsrank.versions.bundle import MANIFEST, read_card
 from marsrank.versions.pointer import Versions
+from marsrank.versions.quality import Quality
 from marsrank_train.generated.shop import GeneratedLog
+from tests.operations.traffic import Traffic
 from tests.redis_servers import free_port, wait_until
 from tests.running import RunningService, marsrank
-from tests.shops import publish
+from tests.shops import DAY, publish
 
 
 def damaged_copy(models):
@@ -27,7 +33,7 @@ def point_at(models, version):
 def test_promote_and_rollback_reach_every_worker(own):
     with RunningService(**own, workers=2) as service:
         assert service.score()["model_version"] == "v1"
-        marsrank("models", "promote", "latest", **own)
+        marsrank("models", "promote", "latest", "--force", **own)
         service.wait_for(model_version="v2")
         listed = marsrank("models", "list", **own)
         assert [
@@ -37,6 +43,78 @@ def test_promote_and_rollback_reach_every_worker(own):
         service.wait_for(model_version="v1")
     assert "no version was active before v1" in marsrank("models", "rollback", succeeds=False, **own)
     assert "it has v1, v2" in marsrank("models", "promote", "../v1", succeeds=False, **own)
+
+
+def test_a_version_that_is_clearly_worse_than_the_plain_lists_needs_force(own):
+    folder, cause = own["models"] / "v2", "It is clearly worse than the trending list."
+    quality = read_card(folder).quality or Quality(from_ms=0, top=[], clicks=[], verdicts=[], warnings=[], refusal=None)
+    card, manifest = (json.loads((folder / name).read_text()) for name in ("model.json", MANIFEST))
+    (folder / "model.json").write_text(json.dumps(card | {"quality": quality.model_dump() | {"refusal": cause}}))
+    manifest["sha256"]["model.json"] = hashlib.sha256((folder / "model.json").read_bytes()).hexdigest()
+    (folder / MANIFEST).write_text(json.dumps(manifest))
+
+    output = marsrank("models", "promote", "v2", succeeds=False, **own)
+    assert cause in output and "--force" in output
+    assert Versions(own["models"]).pointer().active == "v1"
+    assert re.search(rf"role +NDCG@10.*v2: {cause}", marsrank("models", "list", **own), re.DOTALL)
+    assert "v2 is active" in marsrank("models", "promote", "v2", "--force", **own)
+
+
+def test_the_start_says_how_old_the_model_is(own):
+    released = Path(__file__).parents[1] / "formats" / "format-1" / "models"
+    with RunningService(**own | {"models": released}) as service:
+        days = int((time.time() - service.get("/v1/model")["trained_until"]) // DAY)
+        assert f"v1 is {days:,} days old" in service.output and "retrain" in service.output
+
+
+@pytest.mark.fault
+def test_serving_goes_on_while_the_models_folder_is_overwritten(own, shop, record_property):
+    """`cp -r` of the same files over the models folder"""
+    with RunningService(**own) as service, Traffic(service.port, writers=0) as traffic:
+        [worker] = service.workers()
+        assert not [mapping for mapping in worker.memory_maps() if str(own["models"]) in mapping.path]
+        for _ in range(5):
+            for path in (own["models"] / "v1").iterdir():
+                path.write_bytes(b"")  # where cp is, for a moment, with each file
+            time.sleep(0.05)
+            subprocess.run(["cp", "-r", f"{shop.models}/.", own["models"]], check=True)
+        traffic.run_for_a_while()
+        service.wait_for(model_version="v1", refused=None)
+    assert set(traffic.outcomes) == {"score 200"}
+    record_property("outcome", f"{traffic.outcomes['score 200']:,} scores, none failed")
+
+
+@pytest.mark.fault
+def test_a_version_is_known_by_its_content(own, shop, record_property):
+    """Another model is put in place of the active v1"""
+    at = time.time()
+    with RunningService(**own) as service:
+        before, digest = service.score(at=at)["scores"], service.get("/v1/model")["model_digest"]
+        shutil.rmtree(own["models"] / "v1")
+        shutil.copytree(shop.models / "v2", own["models"] / "v1")
+        wait_until(lambda: service.get("/v1/model")["model_digest"] != digest, "the new content", 10)
+        with RunningService(**own) as replica:
+            assert replica.get("/v1/model")["model_digest"] == service.get("/v1/model")["model_digest"]
+            assert replica.score(at=at)["scores"] == service.score(at=at)["scores"] != before
+        assert (service.metric("marsrank_model_digest_info"), service.metric("marsrank_requests_total")) == (1, 2)
+        assert len(list(service.temporary_folder.glob("copy-*"))) == 1
+    record_property("outcome", "running and new replicas serve the same content")
+
+
+@pytest.mark.fault
+def test_a_deleted_versions_number_is_not_used_again(own, shop, record_property):
+    """The newest version is deleted, and training runs again"""
+    versions = Versions(own["models"])
+    with versions.editing() as pointer:
+        pointer.shadow, pointer.previous = "v2", ["v2"]
+    for deleted, added in (("v2", "v3"), ("v3", "v4")):
+        shutil.rmtree(own["models"] / deleted)
+        with versions.staging() as staged:
+            shutil.copytree(shop.models / "v2", staged, dirs_exist_ok=True)
+            assert versions.add(staged) == added
+    assert versions.pointer().serving == ["v1"]
+    assert "no version was active before v1" in marsrank("models", "rollback", succeeds=False, **own)
+    record_property("outcome", "the next version takes a new number")
 
 
 def test_fifty_swaps_under_load_one_of_them_corrupt(own):
@@ -82,8 +160,8 @@ def test_a_bad_version_stops_the_start_with_the_cause(own, workers):
 
 def test_a_newer_format_and_an_empty_folder_are_refused(own, tmp_path):
     manifest = own["models"] / "v1" / "manifest.json"
-    manifest.write_text(json.dumps({"format": 2}))
-    assert "has model format 2, and this marsrank reads format 1" in marsrank("serve", succeeds=False, **own)
+    manifest.write_text(json.dumps({"format": 99}))
+    assert "has model format 99, and this marsrank reads" in marsrank("serve", succeeds=False, **own)
     assert "holds no model" in marsrank("serve", "--models", tmp_path / "none", succeeds=False)
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import time
 from types import SimpleNamespace
 
@@ -6,11 +7,12 @@ import psutil
 import pytest
 
 from loadtest.client import all_at_once, encode
+from marsrank.journal.format import read_journal
 from marsrank.server import admission
 from marsrank.server.admission import AdmissionControl
 from marsrank.versions.graph import Graph
-from tests.redis_servers import wait_until
-from tests.running import RunningService
+from tests.redis_servers import RedisServer, wait_until
+from tests.running import RunningService, marsrank
 from tests.shops import event
 
 
@@ -37,6 +39,68 @@ def test_totals_stay_exact_when_a_worker_is_killed_and_replaced(own):
         wait_until(lambda: service.metric("marsrank_mars_alpha_sum") == pytest.approx(60), "α to sum to 1 a request")
         assert service.metric("marsrank_mars_alpha_count", tier="5-9") == 5 * 4
         assert service.metric("marsrank_model_info") == 1
+
+
+@pytest.mark.fault
+def test_it_recovers_when_a_cleaner_removes_its_folders(own, tmp_path, record_property):
+    """A cleaner removes the temporary folder and the journal's"""
+
+    def send(count):
+        for _ in range(count):
+            service.reconnect()
+            yield service.score()["request_id"]
+
+    with RunningService(**own, workers=2, journal=tmp_path / "journal") as service:
+        list(send(20))
+        wait_until(lambda: service.metric("marsrank_mars_lambda_count", k="0") == 20, "both workers' λ")
+        service.reconnect()
+        service.workers()[0].kill()
+        for folder in (service.temporary_folder, tmp_path / "journal"):
+            shutil.rmtree(folder, ignore_errors=True)
+        later = set(send(20))
+        assert service.metric("marsrank_requests_total") == 40
+        assert service.get("/v1/drift")["model_version"] == "v1"
+        marsrank("models", "promote", "v2", "--force", **own)
+        service.wait_for(model_version="v2")
+        later.update(send(20))
+        assert service.metric("marsrank_responses_total", endpoint="score", status="200") == 60
+        assert service.metric("marsrank_journal_dropped_total") == 0
+    assert {record.request_id for record in read_journal(tmp_path / "journal")} == later
+    record_property("outcome", "no error; request totals exact; every later record journalled")
+
+
+def test_every_failure_of_the_store_is_counted_and_logged(own):
+    with RedisServer() as redis, RunningService(**own | {"store": redis.url}) as service:
+        assert service.get("/v1/model")["store_reachable"] and service.metric("marsrank_store_empty")
+        redis.kill()
+        failures = [
+            ("DELETE", "/v1/users/u1", None),
+            ("GET", "/v1/users/u1", None),
+            ("DELETE", "/v1/items/i1", None),
+            ("POST", "/v1/users/u1/merge", {"from": "u2"}),
+            ("POST", "/v1/events", {"events": [event("u1", "i1")]}),
+        ]
+        for number, (method, path, body) in enumerate(failures, 1):
+            response = service.http.request(method, path, json=body)
+            assert (response.status_code, response.headers["retry-after"]) == (503, "1")
+            assert f"WARNING {response.json()['detail']}" in service.output
+            assert service.metric("marsrank_store_errors_total") == number
+            assert service.metric("marsrank_responses_total", status="503") == number
+        wait_until(lambda: not service.metric("marsrank_store_reachable"), "the outage to show")
+        assert not service.get("/v1/model")["store_reachable"] and not service.get("/v1/drift")["store_reachable"]
+        assert not service.metric("marsrank_store_empty")
+
+
+@pytest.mark.fault
+def test_a_flushed_store_is_counted(own, record_property):
+    """Redis is flushed"""
+    with RedisServer() as redis, RunningService(**own | {"store": redis.url}) as service:
+        service.post_events([event("u1", "i1")])
+        wait_until(lambda: not service.metric("marsrank_store_empty"), "the event to count")
+        assert service.metric("marsrank_store_flushes_total") == 0
+        redis.command("FLUSHALL")
+        wait_until(lambda: service.metric("marsrank_store_flushes_total") == 1, "the flush to be noticed")
+    record_property("outcome", "`marsrank_store_flushes_total` rises")
 
 
 def test_an_idle_service_has_few_threads_no_torch_and_no_outside_connection(own):

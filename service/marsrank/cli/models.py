@@ -1,20 +1,23 @@
 """`marsrank models`. Running services follow the pointer that these commands write."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, echo
 
 from marsrank.cli.options import DEFAULT_MODELS, Models
 from marsrank.cli.tables import figure, print_table
+from marsrank.errors import MarsrankError
+
+if TYPE_CHECKING:
+    from marsrank.versions.quality import Quality
 
 OFF = "off"
 VersionOrOff = Annotated[str, Argument(help="A version, latest or off.")]
 
 
 def list_(models: Models = DEFAULT_MODELS) -> None:
-    """Show every version with its role and its metrics."""
-    from marsrank.errors import MarsrankError
+    """Show every version with its role and its quality."""
     from marsrank.events import format_time
     from marsrank.versions.bundle import read_card
     from marsrank.versions.pointer import Versions
@@ -22,27 +25,39 @@ def list_(models: Models = DEFAULT_MODELS) -> None:
     versions = Versions(models)
     pointer = versions.pointer()
     roles = {pointer.shadow: "shadow", pointer.canary: f"canary {pointer.canary_share:.0%}", pointer.active: "active"}
-    rows = []
+    rows, notes = [], []
     for name in versions.names():
+        rows.append([name, roles.get(name, "")])
         try:
             card = read_card(models / name)
         except MarsrankError as error:
-            rows.append([name, roles.get(name, ""), str(error)])
+            notes.append(f"{name}: {error}")
             continue
-        warm = card.metrics[0]
-        measures = map(figure, (warm.model.gauc, warm.model.auc, warm.model.log_loss, warm.popularity.gauc))
         routes = f"{card.routes['sparse'].model}, {card.routes['dense'].model}"
-        kind = "clicks" if card.labelled else "sampled"
-        rows.append([name, roles.get(name, ""), routes, format_time(card.trained_until_ms)[:16], kind, *measures])
-    header = ("version", "role", "sparse, dense", "log until", "labels", "GAUC", "AUC", "log loss", "popularity\nGAUC")
+        rows[-1] += [*_measures(card.quality), routes, format_time(card.trained_until_ms)[:16]]
+        if card.quality is None:
+            notes.append(f"{name} has only {card.headline}, from an older marsrank. `marsrank evaluate` measures it.")
+        elif card.quality.refusal:
+            notes.append(f"{name}: {card.quality.refusal}")
+    measures = ("NDCG@10", "best plain list", "hit rate", "coverage", "log loss")
+    header = ("version", "role", *measures, "sparse, dense", "log until")
     print_table(f"{models}: each version on the newest part of its own log", header, rows)
+    for note in notes:
+        echo(note)
 
 
-def promote(version: Annotated[str, Argument(help="A version, or latest.")], models: Models = DEFAULT_MODELS) -> None:
+def promote(
+    version: Annotated[str, Argument(help="A version, or latest.")],
+    models: Models = DEFAULT_MODELS,
+    force: Annotated[bool, Option("--force", help="Even if it is clearly worse than the plain lists.")] = False,
+) -> None:
     """Verify a version and make it the active one."""
+    from marsrank.versions.bundle import read_card
     from marsrank.versions.pointer import Versions
 
     version = _verified(models, version)
+    if (quality := read_card(models / version).quality) and quality.refusal and not force:
+        raise MarsrankError(f"{version} is not promoted. {quality.refusal} Pass --force to promote it all the same")
     with Versions(models).editing(first=version) as pointer:
         pointer.promote(version)
     echo(f"{version} is active")
@@ -50,10 +65,12 @@ def promote(version: Annotated[str, Argument(help="A version, or latest.")], mod
 
 def rollback(models: Models = DEFAULT_MODELS) -> None:
     """Go back to the version that was active before, and end any canary."""
-    from marsrank.errors import MarsrankError
     from marsrank.versions.pointer import Versions
 
-    with Versions(models).editing() as pointer:
+    versions = Versions(models)
+    with versions.editing() as pointer:
+        while pointer.previous and pointer.previous[-1] not in {*versions.names()} - {pointer.active}:
+            pointer.previous.pop()  # deleted since
         if not pointer.previous:
             hint = "; `marsrank models canary off` ends the canary" if pointer.canary else ""
             raise MarsrankError(f"no version was active before {pointer.active}{hint}")
@@ -80,7 +97,6 @@ def shadow(version: VersionOrOff, models: Models = DEFAULT_MODELS) -> None:
 
 
 def _assign(models: Path, version: str, role: str, **more: float) -> str | None:
-    from marsrank.errors import MarsrankError
     from marsrank.versions.pointer import Versions
 
     chosen = None if version == OFF else _verified(models, version)
@@ -98,3 +114,12 @@ def _verified(models: Path, version: str) -> str:
     from marsrank.versions.pointer import Versions
 
     return load_ranker(Versions(models).path(version)).model.version
+
+
+def _measures(quality: "Quality | None") -> list[str]:
+    log_loss = figure(quality.clicks[0].model.log_loss if quality and quality.clicks else None)
+    if not quality or not quality.top:
+        return [*"----", log_loss]
+    top = quality.top[0]
+    best = f"{figure(top.lists[top.best_list].ndcg)} ({top.best_list})"
+    return [figure(top.model.ndcg), best, figure(top.model.hit_rate), figure(top.model.coverage), log_loss]

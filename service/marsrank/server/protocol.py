@@ -155,7 +155,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._write_error(error, (b"connection", b"close"))
         self.transport.write_eof()
         self.flow.resume_reading()
-        self._expires = self.loop.time()
+        self._expires = self.loop.time() + CHECK_EVERY_S
 
     def _wait_for_caller(self) -> None:
         self._idle_since = self.loop.time()
