@@ -1,4 +1,4 @@
-# Needs the secret `marsrank` (keys `api-key` and `store-url`) and the image, as docs/deployment.md describes.
+# The service. It needs the secret `marsrank` and a trained model: docs/deployment.md gives the steps.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,7 +17,12 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 35
-      securityContext: {runAsNonRoot: true, runAsUser: 10001, seccompProfile: {type: RuntimeDefault}}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -43,7 +48,7 @@ spec:
           startupProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
@@ -66,18 +71,9 @@ spec:
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: marsrank-models}
+        # Holds the service's own copies of up to four versions, its metrics and its compiled kernels.
         - name: scratch
-          emptyDir: {medium: Memory, sizeLimit: 64Mi}
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: marsrank-models
-spec:
-  # All replicas follow the one pointer in this folder.
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: {storage: 10Gi}
+          emptyDir: {sizeLimit: 10Gi}
 ---
 apiVersion: v1
 kind: Service

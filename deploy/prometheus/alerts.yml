@@ -38,9 +38,49 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The journal loses records. Its disk may be full.
+      - alert: MarsrankErasureFailing
+        expr: sum(increase(marsrank_journal_erasure_failures_total[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Deleted users cannot be erased from the journal. The service's log has the cause.
+      - alert: MarsrankVersionsDiffer
+        expr: count by (version) (count by (version, digest) (marsrank_model_digest_info)) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replicas serve different models under the name {{ $labels.version }}."
+      - alert: MarsrankStoreFlushed
+        expr: sum(increase(marsrank_store_flushes_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The store has lost its data, so users are cold. Restore it, or import the log again.
+      - alert: MarsrankStoreEmpty
+        expr: max(marsrank_store_empty) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The store holds no events. Check its URL and namespace, or import the log.
+      - alert: MarsrankKafkaLag
+        # More messages wait than were consumed in the last five minutes.
+        expr: sum(marsrank_kafka_lag_messages) > sum(increase(marsrank_kafka_messages_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The Kafka consumers are more than five minutes behind.
+      # Compose's Prometheus names the job. One that finds pods by their annotations copies their `app` label.
       - alert: MarsrankDown
-        expr: up{job="marsrank"} == 0
+        expr: (up{job="marsrank"} or up{app="marsrank"}) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer."
+      # A pod that vanishes has no `up` at all. Two is the autoscaler's minimum, so scaling down raises nothing.
+      - alert: MarsrankDown
+        expr: |
+          (count(up{job="marsrank"} or up{app="marsrank"}) or vector(0))
+          < (clamp_max(max_over_time(count(up{job="marsrank"} or up{app="marsrank"})[1d:1m]), 2) or vector(1))
+        for: 2m
+        labels: {severity: critical, cause: vanished}
+        annotations:
+          summary: "Instances have vanished: {{ $value }} left."

@@ -50,6 +50,14 @@ tests:
       - {series: 'marsrank_responses_total{status="503"}', values: 0x20 0+5x40}
       - {series: marsrank_model_refused, values: 0x20 1x40}
       - {series: marsrank_journal_dropped_total, values: 0x20 0+1x40}
+      - {series: marsrank_journal_erasure_failures_total, values: 0x20 0+1x40}
+      - {series: 'marsrank_model_digest_info{instance="a",version="v1",digest="x"}', values: 1x60}
+      - {series: 'marsrank_model_digest_info{instance="b",version="v1",digest="x"}', values: 1x20 stale}
+      - {series: 'marsrank_model_digest_info{instance="b",version="v1",digest="y"}', values: _x21 1x39}
+      - {series: marsrank_store_flushes_total, values: 0x20 1x40}
+      - {series: marsrank_store_empty, values: 0x20 1x40}
+      - {series: marsrank_kafka_messages_total, values: 0+1000x20 20000x40}
+      - {series: marsrank_kafka_lag_messages, values: 0 50x19 100+1000x40}
       - {series: 'up{job="marsrank",instance="a"}', values: 1x20 0x40}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
@@ -61,4 +69,43 @@ tests:
           - {labels: '{alertname="MarsrankErrors"}', value: 1}
           - {labels: '{alertname="MarsrankVersionRefused"}', value: 1}
           - {labels: '{alertname="MarsrankJournalDropping"}', value: 1}
+          - {labels: '{alertname="MarsrankErasureFailing"}', value: 1}
+          - {labels: '{alertname="MarsrankVersionsDiffer"}', value: 1}
+          - {labels: '{alertname="MarsrankStoreFlushed"}', value: 1}
+          - {labels: '{alertname="MarsrankStoreEmpty"}', value: 1}
+          - {labels: '{alertname="MarsrankKafkaLag"}', value: 1}
           - {labels: '{alertname="MarsrankDown"}', value: 1}
+
+  - name: under Kubernetes, four pods scale down to two, then one hangs, then it vanishes, and then the last does
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kubernetes-pods",app="marsrank",instance="a"}', values: 1x40 stale}
+      - {series: 'up{job="kubernetes-pods",app="marsrank",instance="b"}', values: 1x20 0x9 stale}
+      - {series: 'up{job="kubernetes-pods",app="marsrank",instance="c"}', values: 1x10 stale}
+      - {series: 'up{job="kubernetes-pods",app="marsrank",instance="d"}', values: 1x10 stale}
+      - {series: 'up{job="kubernetes-pods",app="another",instance="e"}', values: 0x60}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: MarsrankDown, exp_alerts: []}
+      - eval_time: 29m
+        alertname: MarsrankDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: kubernetes-pods, app: marsrank, instance: b}
+            exp_annotations: {summary: b does not answer.}
+      - eval_time: 39m
+        alertname: MarsrankDown
+        exp_alerts:
+          - exp_labels: {severity: critical, cause: vanished}
+            exp_annotations: {summary: "Instances have vanished: 1 left."}
+      - eval_time: 49m
+        alertname: MarsrankDown
+        exp_alerts:
+          - exp_labels: {severity: critical, cause: vanished}
+            exp_annotations: {summary: "Instances have vanished: 0 left."}
+
+  - name: a service that Prometheus has never found is down
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: MarsrankDown
+        exp_alerts:
+          - exp_labels: {severity: critical, cause: vanished}
+            exp_annotations: {summary: "Instances have vanished: 0 left."}

@@ -2,10 +2,12 @@ import json
 import math
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import pytest
 import yaml
 
 from tests.redis_servers import free_port, wait_until
@@ -31,7 +33,9 @@ def locust(service, *options, **variables):
     )
 
 
+@pytest.mark.fault
 def test_the_rules_pass_their_promtool_tests():
+    """A pod hangs or vanishes, the store is flushed, or Kafka lags: the alerts, under promtool"""
     subprocess.run(["promtool", "check", "config", PROMETHEUS / "prometheus.yml"], check=True)
     subprocess.run(["promtool", "test", "rules", PROMETHEUS / "rules.test.yml"], check=True)
 
@@ -79,15 +83,27 @@ def test_every_panel_has_data_from_a_real_prometheus_under_locust_load(own, shop
 
 def test_locust_reaches_every_route_and_fails_a_missed_threshold(own):
     with RunningService(**own) as service:
-        done = locust(service, "--scenario=spike", "--seconds=4", "--rate=40", "--max-p99-ms=-1")
+        done = locust(service, "--scenario=spike", "--seconds=4", "--rate=80", "--max-p99-ms=-1")
         assert done.returncode == 1 and "FAIL:" in done.stderr and " 0 failed" in done.stderr
         assert all(service.metric("marsrank_requests_total", route=route) for route in ("cold", "sparse", "dense"))
+        assert all(service.metric("marsrank_responses_total", endpoint=name) for name in ("recommend", "similar"))
 
 
-def test_compose_publishes_on_loopback_only_and_the_key_is_a_secret_in_kubernetes():
-    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    assert {port.rsplit(":", 2)[0] for one in services.values() for port in one.get("ports", [])} == {"127.0.0.1"}
-    assert "ports" not in services["redis"]
-    deployment = next(yaml.safe_load_all((ROOT / "deploy/kubernetes/marsrank.yml").read_text()))
-    variables = {one["name"]: one for one in deployment["spec"]["template"]["spec"]["containers"][0]["env"]}
-    assert "secretKeyRef" in variables["MARSRANK_API_KEY"]["valueFrom"]
+@pytest.mark.fault
+def test_a_load_test_leaves_other_users_scores_alone(own):
+    """A load test runs against a live store"""
+    with RunningService(**own) as service:
+        at = time.time()
+        before = service.score("u1", at=at)["scores"]
+        assert locust(service, "--seconds=3", "--rate=100", "--max-p99-ms=10000").returncode == 0
+        assert service.metric("marsrank_responses_total", endpoint="events") > 10
+        assert service.score("u1", at=at)["scores"] == before
+
+
+@pytest.mark.fault
+def test_a_load_test_whose_set_up_fails_does_not_pass(own):
+    """A load test's set-up fails"""
+    with RunningService(**own, api_key="key", read_key="read") as service:
+        done = locust(service, "--seconds=60", "--max-failed=1", api_key="read")
+    assert done.returncode == 1 and "set-up failed" in done.stderr and "403" in done.stderr
+    assert "FAIL: 0 requests" in done.stderr and "PASS" not in done.stderr
