@@ -10,7 +10,7 @@ from loadtest.bench.quality.live import HISTORY, TREND_HALF_LIVES_DAYS, LiveCoun
 from loadtest.bench.quality.protocol import TOP, Answers, Request, Split, best
 
 EACH_SOURCE, NEGATIVES = 150, 80
-EXAMPLES, NEWEST_SHARE = 60_000, 0.5
+EXAMPLES, NEWEST_SHARE = 50_000, 0.3
 SETTINGS = {
     "objective": "lambdarank",
     "metric": "ndcg",

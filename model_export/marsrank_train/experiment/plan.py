@@ -1,4 +1,4 @@
-"""The studies that an experiment runs. Each is compared with its first variant."""
+"""The studies that an experiment runs. The variants of each are compared with its best one."""
 
 from dataclasses import dataclass, field
 from typing import Any

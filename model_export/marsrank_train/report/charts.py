@@ -22,7 +22,7 @@ class Axis:
     @classmethod
     def linear(cls, title: str, values: Sequence[float]) -> "Axis":
         """From zero, or below it, in round steps."""
-        low, high = min(0.0, *values), max(1e-9, *values)
+        low, high = min(0.0, *values), max(1e-3, *values)
         rough = (high - low) / 5
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
@@ -32,7 +32,8 @@ class Axis:
     @classmethod
     def log(cls, title: str, values: Sequence[float]) -> "Axis":
         powers = range(math.floor(math.log10(min(values))), math.floor(math.log10(max(values))) + 2)
-        return cls(title, 10.0 ** powers[0], 10.0 ** powers[-1], [(10.0**p, f"{10.0**p:g}") for p in powers], True)
+        ticks = [(10.0**power, f"{10.0**power:g}") for power in powers[:: math.ceil(len(powers) / 7)]]
+        return cls(title, 10.0 ** powers[0], 10.0 ** powers[-1], ticks, True)
 
     @classmethod
     def named(cls, title: str, names: Sequence[str]) -> "Axis":

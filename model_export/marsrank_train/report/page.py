@@ -2,90 +2,163 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from marsrank.evaluation.assessment import RATE_LEVELS, Calibration, Decay, Findings
+from marsrank.evaluation.correlation import HeatMap
+from marsrank.evaluation.sample import route_group, tier_group
+from marsrank.evaluation.tables import Table, quality_tables, warnings_of
+from marsrank.events import format_time
 from marsrank.files import replacing
-from marsrank.versions.card import TierMetrics
-from marsrank_train.evaluation.findings import Calibration, DecayFindings, Findings
+from marsrank.ranker.routes import TIERS
+from marsrank.versions.card import ModelCard
+from marsrank.versions.quality import NDCG, Quality
 from marsrank_train.report import charts
 from marsrank_train.report.charts import Axis, Chart, Line
 
+# The group of each history tier, as tables name it.
+TIER_GROUPS = {route_group("cold"): "0"} | {tier_group(tier): tier for tier in TIERS[1:]}
 
-def write_report(path: Path, title: str, notes: list[str], findings: Findings, **experiment: Any) -> None:
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    notes: Sequence[str] = ()
+    table: Table | None = None
+    charts: Sequence[Chart] = ()
+    heat_maps: Sequence[HeatMap] = ()
+    is_folded: bool = False
+
+
+def write_page(path: Path, title: str, notes: Sequence[str], warnings: Sequence[str], sections: list[Section]) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("marsrank_train.report", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    page = environment.get_template("report.html").render(
-        title=title,
-        notes=notes,
-        findings=findings,
-        layout=charts,
-        gain=gain_chart("GAUC over a trending list", {"marsrank": _gains(findings.metrics)}),
-        calibration=_calibration(findings.calibration),
-        decay_charts={one.name: [_curves(one), _rates(one), _mixing(one)] for one in findings.decays},
-        **experiment,
-    )
+    template = environment.get_template("report.html")
+    page = template.render(title=title, notes=notes, warnings=warnings, sections=sections, layout=charts)
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8")
 
 
-def gain_chart(title: str, gains: dict[str, dict[str, float]]) -> Chart:
-    """One line for each name, through its gain in each tier."""
-    tiers = list(dict.fromkeys(tier for by_tier in gains.values() for tier in by_tier)) or [""]
-    lines = [
-        Line(name, [tiers.index(tier) for tier in by_tier], list(by_tier.values())) for name, by_tier in gains.items()
+def write_report(path: Path, title: str, notes: list[str], findings: Any, **experiment: Any) -> None:
+    write_page(path, title, notes, [], [])
+
+
+def write_training_report(path: Path, card: ModelCard, findings: Findings, heat_maps: Sequence[HeatMap]) -> None:
+    assert card.quality is not None
+    notes = [
+        f"Trained on {card.events:,} events up to {format_time(card.trained_until_ms)}.",
+        f"Measured on the rows from {format_time(card.quality.from_ms)} on, before training saw them.",
+        "Routes: " + ", ".join(f"{route} {one.model}" for route, one in card.routes.items()) + ".",
+        card.score_meaning,
     ]
-    values = [0.0, *(value for line in lines for value in line.ys)]
-    return Chart(title, Axis.named("events in the history", tiers), Axis.linear("gain", values), lines)
+    sections = [
+        Section("Verdicts", [verdict.text for verdict in card.quality.verdicts]),
+        *quality_sections(card.quality, findings),
+        *map(decay_section, findings.decays),
+        correlation_section(heat_maps),
+    ]
+    write_page(path, "marsrank training report", notes, warnings_of(card.quality), sections)
 
 
-def _gains(metrics: list[TierMetrics]) -> dict[str, float]:
-    return {
-        row.tier: row.model.gauc - row.popularity.gauc
-        for row in metrics
-        if row.tier != "warm" and row.model.gauc is not None and row.popularity.gauc is not None
-    }
+def table_section(table: Table, suffix: str = "") -> Section:
+    return Section(table.title + suffix, [table.note], table)
+
+
+def quality_sections(quality: Quality, findings: Findings, suffix: str = "") -> list[Section]:
+    sections = [table_section(table, suffix) for table in quality_tables(quality)]
+    rows = {TIER_GROUPS[row.group]: row for row in quality.top if row.group in TIER_GROUPS}
+    if rows:
+        lines = {"model": {tier: row.model.ndcg for tier, row in rows.items()}}
+        for name in quality.top[0].lists:
+            lines[name] = {tier: row.lists[name].ndcg for tier, row in rows.items()}
+        sections.append(Section(f"By history length{suffix}", charts=[tier_chart(NDCG, NDCG, lines)]))
+    if findings.calibration:
+        note = "On the measured rows, which neither the model nor its calibrator had seen."
+        sections.append(Section(f"Calibration{suffix}", [note], charts=[_calibration(findings.calibration)]))
+    return sections
+
+
+def decay_section(decay: Decay, variant: str | None = None) -> Section:
+    """An experiment has one for each variant, so there they start folded."""
+    note = f"{decay.model}, on {decay.requests:,} rows of the users whom this route serves."
+    title = f"Time decay: {route_group(decay.route)}" + (f", {variant}" if variant else "")
+    return Section(title, [note], charts=[_curves(decay), _rates(decay), _mixing(decay)], is_folded=bool(variant))
+
+
+def correlation_section(heat_maps: Sequence[HeatMap]) -> Section:
+    if not heat_maps:
+        note = "The heat maps need users with a history who chose items of at least two categories."
+        return Section("Semantic-temporal correlation", [note])
+    notes = [
+        f"For candidates of the category “{heat_maps[0].categories[0]}”: how much a past event matters, by its category"
+        " (rows) and its position counted back (columns). The data's map is the mutual information with choosing that"
+        " category. A model's map is the weight that it gives the event. Each map has its own scale.",
+        "A hatched cell has no data, and is left out of the Pearson correlation.",
+    ]
+    return Section("Semantic-temporal correlation", notes, heat_maps=heat_maps)
+
+
+def tier_chart(title: str, measure: str, values: dict[str, dict[str, float]]) -> Chart:
+    """One line for each name, through its value in each history tier."""
+    tiers = [tier for tier in TIER_GROUPS.values() if any(tier in by_tier for by_tier in values.values())]
+    lines = [Line(name, list(map(tiers.index, by_tier)), list(by_tier.values())) for name, by_tier in values.items()]
+    heights = [value for line in lines for value in line.ys]
+    return Chart(title, Axis.named("events in the history", tiers), Axis.linear(measure, heights), lines)
 
 
 def _calibration(routes: Sequence[Calibration]) -> Chart:
-    values = [0.0, *(value for one in routes for value in one.scores + one.observed)]
-    x, y = Axis.linear("mean score", values), Axis.linear("share chosen", values)
+    values = [value for one in routes for value in one.scores + one.observed]
+    x, y = Axis.linear("mean score", values), Axis.linear("share clicked", values)
     lines = [
-        Line(f"{one.name}: error {one.error:.4f} on {one.rows:,} rows", one.scores, one.observed) for one in routes
+        Line(
+            f"{route_group(one.route)}: calibration error {one.error:.4f}, {one.rows:,} rows", one.scores, one.observed
+        )
+        for one in routes
     ]
-    return Chart("Calibration", x, y, [*lines, Line("perfect", [0, x.high], [0, x.high], dots=False, is_guide=True)])
+    perfect = Line("perfect", [0, x.high], [0, x.high], dots=False, is_guide=True)
+    return Chart("Clicks against scores", x, y, [*lines, perfect])
 
 
-def _curves(decay: DecayFindings) -> Chart:
-    rates = np.array(decay.rate_quantiles)[:, 2]
+def _curves(decay: Decay) -> Chart:
+    rates = np.array(decay.rate_quantiles)[:, RATE_LEVELS.index(0.5)]
     x = Axis.log("age in days", [0.1 / rates.max(), 2 / rates.min()])
     ages = np.geomspace(x.low, x.high, 80)
     left = np.exp(-np.outer(rates, ages))
     lines = [
-        Line(
-            f"k = {k}: half-life {float(f'{math.log(2) / rate:.3g}'):,g} days",
-            ages.tolist(),
-            left[k].tolist(),
-            dots=False,
-        )
+        Line(f"k = {k}: half-life {_duration(math.log(2) / rate)}", ages.tolist(), left[k].tolist(), dots=False)
         for k, rate in enumerate(rates)
     ]
     mixed = Line("mixed by the mean α", ages.tolist(), (decay.mixing @ left).tolist(), dots=False, is_guide=True)
     return Chart("Decay at the median rates", x, Axis.linear("weight", [1.0]), [*lines, mixed])
 
 
-def _rates(decay: DecayFindings) -> Chart:
+def _rates(decay: Decay) -> Chart:
     x = Axis.log("λ per day", [rate for quantiles in decay.rate_quantiles for rate in quantiles])
-    lines = [Line(f"k = {k}", quantiles, [5, 25, 50, 75, 95]) for k, quantiles in enumerate(decay.rate_quantiles)]
-    return Chart("The distribution of λ", x, Axis.linear("% of users below", [100.0]), lines)
+    levels = [100 * level for level in RATE_LEVELS]
+    lines = [Line(f"k = {k}", quantiles, levels) for k, quantiles in enumerate(decay.rate_quantiles)]
+    return Chart("The distribution of λ", x, Axis.linear("% of rows below", [100.0]), lines)
 
 
-def _mixing(decay: DecayFindings) -> Chart:
-    by_rate = np.array(list(decay.mixing_by_tier.values())).T
-    lines = [Line(f"k = {k}", range(len(shares)), shares.tolist()) for k, shares in enumerate(by_rate)]
-    x = Axis.named("events in the history", list(decay.mixing_by_tier))
-    return Chart("α against history length", x, Axis.linear("mean α", [by_rate.max()]), lines)
+def _mixing(decay: Decay) -> Chart:
+    shares = {
+        f"k = {k}": {tier: mixing[k] for tier, mixing in decay.mixing_by_tier.items()} for k in range(len(decay.mixing))
+    }
+    return tier_chart("α against history length", "mean α", shares)
+
+
+def _duration(days: float) -> str:
+    value, unit = next(
+        (
+            (days * per_day, unit)
+            for per_day, unit in ((1, "days"), (24, "hours"), (1440, "minutes"))
+            if days * per_day >= 1
+        ),
+        (days * 86_400, "seconds"),
+    )
+    return f"{float(f'{value:.3g}'):,g} {unit}"

@@ -1,19 +1,17 @@
 """`marsrank evaluate` and `experiment`."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Option, echo
+from typer import Exit, Option, echo
 
 from marsrank.cli.groups import Commands
 from marsrank.cli.log_options import reads_log
 from marsrank.cli.options import DEFAULT_MODELS, Events, Given, Items, Models, trains
-from marsrank.cli.tables import figure, print_metrics, print_table
-from marsrank.cli.training import read_timeline, require_train_extra, training_config
+from marsrank.cli.tables import print_quality, print_tables
+from marsrank.cli.training import read_timeline, training_config
 from marsrank.logs.options import ReadOptions
-
-if TYPE_CHECKING:
-    pass
 
 
 @reads_log
@@ -23,25 +21,34 @@ def evaluate(
     items: Items = None,
     models: Models = DEFAULT_MODELS,
     version: Annotated[str, Option(help="A version, latest or active.")] = "active",
+    against: Annotated[str | None, Option(metavar="VERSION", help="Compare with this one, on the same rows.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+    fail_if_worse: Annotated[
+        bool, Option("--fail-if-worse", help="Exit with 1 if it is clearly worse than --against, or else a plain list.")
+    ] = False,
 ) -> None:
     """Measure a saved version on the rows of a log that are newer than its training.
 
-    Older rows give the histories and the item trend, so include them.
+    Older rows give the histories, the trend and the links, so include them.
     """
-    require_train_extra()
-    from marsrank.versions.bundle import read_bundle
+    from marsrank.evaluation.saved import evaluate_saved
+    from marsrank.evaluation.tables import comparison_table
+    from marsrank.events import format_time
     from marsrank.versions.pointer import Versions
-    from marsrank_train.config import TrainConfig
-    from marsrank_train.evaluation.saved import evaluate_saved
 
-    bundle = read_bundle(Versions(models).path(version))
-    config = TrainConfig(
-        **{name: value for name, value in bundle.card.config.items() if name in TrainConfig.model_fields}
-    )
-    metrics, calibration = evaluate_saved(bundle, read_timeline(events, items, options, config), config)
-    print_metrics(f"{bundle.version} on rows newer than its training", metrics)
-    rows = [(one.name, f"{one.rows:,}", figure(one.error)) for one in calibration]
-    print_table("Calibration", ("route", "rows", "expected error"), rows)
+    folders = [Versions(models).path(name) for name in (version, against) if name is not None]
+    found = evaluate_saved(folders, events, items, options, partial(echo, err=as_json))
+    if as_json:
+        echo(found.model_dump_json(indent=1))
+    else:
+        echo(f"{found.version}, measured on the rows from {format_time(found.quality.from_ms)} on.\n")
+        print_quality(found.quality)
+        if found.comparison and found.against:
+            echo()
+            print_tables([comparison_table(found.comparison, found.version, found.against)])
+            echo(found.comparison.text)
+    if fail_if_worse and found.worse:
+        raise Exit(1)
 
 
 @reads_log
@@ -58,13 +65,14 @@ def experiment(
     """Compare the models, and ablate MARS and TIN, on your own log."""
     config = training_config(training, options)
     from marsrank_train.experiment.plan import choose_variants
-    from marsrank_train.experiment.runner import run_experiment
+    from marsrank_train.experiment.runner import REPORT, run_experiment
 
     variants = choose_variants(only.split(",") if only else None)
-    tables = run_experiment(read_timeline(events, items, options, config), config, variants, seeds, out)
-    for title, (header, *rows) in tables.items():
-        print_table(title, header, rows)
-    echo(f"Report: {out / 'report.html'}")
+    results = run_experiment(read_timeline(events, items, options, config), config, variants, seeds, out, echo)
+    print_tables(results.tables())
+    for warning in results.first.quality.warnings:
+        echo(f"Warning: {warning}")
+    echo(f"{results.conclusion()}\nReport: {out / REPORT}")
 
 
 COMMANDS: Commands = {"evaluate": evaluate, "experiment": experiment}

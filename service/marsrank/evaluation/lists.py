@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
@@ -22,18 +22,20 @@ EMPTY = -1
 
 
 class PlainLists:
-    """A list has several forms, of which the best counts: each half-life, and buying again by count and by recency."""
+    """A list has several forms, of which the best counts.
+
+    Trending has one for each half-life. Neighbours weigh newer events more, or all alike. Buying again goes by how
+    often or by how lately the user had an item.
+    """
 
     def __init__(self, catalog: Catalog, leave_seen_out: bool, stored_events: int) -> None:
         self._catalog, self._leave_seen_out = catalog, leave_seen_out
         self._depth = TOP + stored_events * leave_seen_out
         self._leaders: list[Ints] = [np.zeros(0, np.int32)] * RATES  # the top of the trend at each half-life, in order
-        self._counted: list[Ints] = []
-        self._scratch: Floats = np.zeros(0)
-
-    def notice(self, rows: Ints) -> None:
-        """Told of the items that had events. Only those can have overtaken another, so no request reads all items."""
-        self._counted.append(rows)
+        # Only an item that had an event can have overtaken another, so no request has to read the whole trend.
+        self._counted: list[Ints] = [np.flatnonzero(catalog.trend.first_ms)]
+        catalog.trend.watchers.append(self._counted.append)
+        self._scratch: Floats = np.zeros((0, 2))
 
     def answer(self, past: Ints) -> dict[str, list[list[int]]]:
         """The forms of each list, for a user whose items are these catalogue rows, newest first."""
@@ -42,23 +44,29 @@ class PlainLists:
         seen = set(had if self._leave_seen_out else ())
 
         def top(*sources: Iterable[int]) -> list[int]:
-            allowed = (row for row in dict.fromkeys(chain(*sources)) if row not in seen and catalog.items.listed[row])
-            return list(islice(chain(allowed, [EMPTY] * TOP), TOP))
+            found: list[int] = []
+            for row in chain(*sources):
+                if row not in seen and row not in found and catalog.items.listed[row]:
+                    found.append(row)
+                    if len(found) == TOP:
+                        break
+            return found + [EMPTY] * (TOP - len(found))
 
         depth = TOP + len(seen)
         trending = [top(leaders[:depth].tolist()) for leaders in self._leaders]
         filler = [row for row in trending[FILLER] if row != EMPTY]
         trend, self._scratch = catalog.trend, with_room(self._scratch, len(catalog.items.ids))
         rows, sums = _linked(catalog.links.table, trend.counts, past[:MODEL_EVENTS], trend.newest_ms, self._scratch)
-        sums *= catalog.items.listed[rows]
-        lists = {TRENDING: trending, NEIGHBOURS: [top(rows[np.argsort(-sums)[:depth]].tolist(), filler)]}
+        neighbours = (rows[np.argsort(-form)[:depth]].tolist() for form in sums.T * catalog.items.listed[rows])
+        lists = {TRENDING: trending, NEIGHBOURS: [top(form, filler) for form in neighbours]}
         if not self._leave_seen_out:
             lists[BUY_AGAIN] = [top([row for row, _ in Counter(had).most_common()], filler), top(had, filler)]
         return lists
 
     def _update_leaders(self) -> None:
         if self._counted:
-            counted, self._counted = np.unique(np.concatenate(self._counted)), []
+            counted = np.unique(np.concatenate(self._counted))
+            self._counted.clear()
             counted = counted[self._catalog.items.listed[counted]]
             for rate, leaders in enumerate(self._leaders):
                 rows = np.concatenate(
@@ -70,20 +78,22 @@ class PlainLists:
 
 @kernel
 def _linked(table: LinkTable, counts: Floats, past: Ints, now_ms: int, sums: Floats) -> tuple[Ints, Floats]:
-    """The items linked to a history, each with the sum of near ÷ √(count_i · count_j) ÷ the position of i.
+    """The items linked to a history, each with two sums of near ÷ √(count_i · count_j): over i's position, and plain.
 
     `sums` is scratch space for every item, and is left at zero.
     """
     rows, found = np.empty(len(past) * table.neighbours.shape[1], np.int64), 0
     for position, row in enumerate(past):
-        weight = links_left(table, row, now_ms, NEAR) / np.sqrt(max(counts[row, -1], 1.0)) / (position + 1)
+        weight = links_left(table, row, now_ms, NEAR) / np.sqrt(max(counts[row, -1], 1.0))
         for slot, neighbour in enumerate(table.neighbours[row]):
-            if (added := weight * table.counts[row, slot, NEAR]) > 0:
-                if not sums[neighbour]:
+            added = weight * table.counts[row, slot, NEAR]
+            if added > 0:
+                if not sums[neighbour, 1]:
                     rows[found] = neighbour
                     found += 1
-                sums[neighbour] += added
+                sums[neighbour, 0] += added / (position + 1)
+                sums[neighbour, 1] += added
     rows = rows[:found]
-    totals = sums[rows] / np.sqrt(np.maximum(counts[:, -1][rows], 1.0))
+    totals = sums[rows] / np.sqrt(np.maximum(counts[:, -1][rows], 1.0))[:, None]
     sums[rows] = 0
     return rows, totals

@@ -80,7 +80,8 @@ def measure(folders: Sequence[Path], timeline: Timeline, start_ms: int, requests
     cards, catalog = [read_card(folder) for folder in folders], Catalog()
     routing = Routing(cards[0].dense_from, cards[0].config.get("stored_events", STORED_EVENTS))
     replay = Replay(timeline, catalog)
-    counted = replay.advance(start_ms)
+    replay.advance(start_ms)
+    warnings = [] if catalog.trend.newest_ms else [NO_PAST]
     rankers = [load_ranker(folder, catalog) for folder in folders]
 
     shown = timeline.impressions
@@ -88,11 +89,10 @@ def measure(folders: Sequence[Path], timeline: Timeline, start_ms: int, requests
     size = requests // 2 if clicks and clicks.due else requests
     sample = Sample.draw(timeline, timeline.events, later_events(timeline, start_ms), size, routing)
     top = TopRequests(replay, rankers, sample, routing)
-    top.plain.notice(counted)
     for at_ms in sorted({*top.due, *(clicks.due if clicks else ())}):
-        top.plain.notice(replay.advance(at_ms))
+        replay.advance(at_ms)
         top.ask(at_ms)
         if clicks:
             clicks.ask(at_ms)
     of_clicks = clicks.results() if clicks and clicks.due else None
-    return Measurement(start_ms, cards, rankers, routing, top.results(), of_clicks, [] if len(counted) else [NO_PAST])
+    return Measurement(start_ms, cards, rankers, routing, top.results(), of_clicks, warnings)

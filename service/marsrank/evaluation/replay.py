@@ -1,6 +1,7 @@
 """Feeds a log into a catalogue in time order, as a running service would have received it."""
 
 from bisect import bisect_left
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,12 +18,12 @@ class Cursor:
     """Hands out the entries of an array of times, oldest first and each once."""
 
     def __init__(self, times_ms: Ints, order: Ints | None = None) -> None:
-        self._times_ms, self.done = times_ms, 0
+        self._times_ms, self._done = times_ms, 0
         self._order = np.argsort(times_ms, kind="stable").astype(np.int32) if order is None else order
 
     def before(self, at_ms: int) -> Ints:
-        start, self.done = self.done, bisect_left(self._order, at_ms, self.done, key=self._times_ms.item)
-        return self._order[start : self.done]
+        start, self._done = self._done, bisect_left(self._order, at_ms, self._done, key=self._times_ms.item)
+        return self._order[start : self._done]
 
 
 class Replay:
@@ -39,17 +40,16 @@ class Replay:
                 np.minimum.at(first_ms, rows.item, rows.time_ms)
         self._items = Cursor(first_ms)
 
-    def advance(self, at_ms: int = LATEST_MS) -> Ints:
-        """Counts all that happened strictly before a time. Returns the catalogue row of each event that it counted."""
+    def advance(self, at_ms: int = LATEST_MS) -> None:
+        """Counts all that happened strictly before a time."""
         new = self._items.before(at_ms)
         for start in range(0, len(new), ITEMS_AT_ONCE):
             self._add(new[start : start + ITEMS_AT_ONCE])
-        first, events = self._events.done, self._events.before(at_ms)
-        for start in range(first, self._events.done, EVENTS_AT_ONCE):
-            self.catalog.count(self._activity.part(start, min(start + EVENTS_AT_ONCE, self._events.done)), self.rows)
+        events = self._events.before(at_ms)
+        for start in range(0, len(events), EVENTS_AT_ONCE):
+            self.catalog.count(replace(self._activity, counted=events[start : start + EVENTS_AT_ONCE]), self.rows)
         if self._skips and (skips := self.timeline.skips) and len(due := self._skips.before(at_ms)):
             self.catalog.skips.count_events(self.rows[skips.item[due]], skips.time_ms[due], np.ones(len(due)))
-        return self.rows[self.timeline.events.item[events]]
 
     def _add(self, items: Ints) -> None:
         ids = [self.timeline.item_ids[item] for item in items.tolist()]

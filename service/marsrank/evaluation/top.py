@@ -59,7 +59,7 @@ class TopRequests:
         self._timeline, self._catalog = replay.timeline, replay.catalog
         self._rankers, self._sample, self._routing = rankers, sample, routing
         self.due = sample.by_time()
-        self.plain = PlainLists(replay.catalog, not self._timeline.repeats, routing.stored_events)
+        self._plain = PlainLists(replay.catalog, not self._timeline.repeats, routing.stored_events)
         self._rules = RecommendRequest(exclude_seen=not self._timeline.repeats)
         self._chosen = [self._timeline.item_ids[item] for item in self._timeline.events.item[sample.rows].tolist()]
         self._versions = np.full((len(rankers), len(sample), TOP), EMPTY)
@@ -83,7 +83,7 @@ class TopRequests:
                     lists[places, : len(result.items)] = find(result.items)
             for places, query in zip(part, queries, strict=True):
                 self._is_repeat[places] = [self._chosen[place] in query.history.items for place in places]
-                for name, forms in self.plain.answer(find(query.history.items[::-1])).items():
+                for name, forms in self._plain.answer(find(query.history.items[::-1])).items():
                     if name not in self._forms:
                         self._forms[name] = np.full((len(forms), len(self._sample), TOP), EMPTY)
                     self._forms[name][:, places] = np.array(forms)[:, None]

@@ -1,0 +1,132 @@
+"""marsrank under the same protocols as its peers: trained by its command, and asked through its ranker."""
+
+import csv
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from loadtest.bench.quality.clicks import judge_clicks
+from loadtest.bench.quality.protocol import TOP, Answers, Split, best, gain
+from loadtest.bench.splits import rows_of
+from marsrank.evaluation.clicks import later_slates, slate_query
+from marsrank.evaluation.replay import Replay
+from marsrank.evaluation.sample import Routing
+from marsrank.evaluation.saved import read_for
+from marsrank.logs.options import ReadOptions
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.history import History
+from marsrank.ranker.messages import RecommendRequest
+from marsrank.ranker.query import Query
+from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.routes import STORED_EVENTS
+from marsrank.versions.bundle import read_card
+from marsrank.versions.loading import load_ranker
+from marsrank.versions.pointer import Versions
+
+# Where times say nothing but the order, each user's events are an hour apart and end at this time.
+ORDER_END_S, ORDER_STEP_S = 1_700_000_000, 3600
+
+
+def items_of(folder: Path) -> Path | None:
+    return path if (path := folder / "items.csv.gz").exists() else None
+
+
+def write_csv(path: Path, rows: list[dict[str, object]]) -> Path:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def train(events: Path, items: Path | None, config: Path | None, out: Path) -> Path:
+    options = [f"--{name}={value}" for name, value in {"items": items, "config": config, "out": out}.items() if value]
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-m", "marsrank", "train", events, *options], check=True, stdout=sys.stderr)
+    print(f"Training took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return out
+
+
+@contextmanager
+def live_ranker(
+    logs: Sequence[list[dict[str, object]]], items: Path | None, models: Path | None, config: Path | None
+) -> Iterator[tuple[Ranker, Replay]]:
+    """Trains on the first log unless `models` is given. The replay holds all logs, and has counted the first."""
+    with tempfile.TemporaryDirectory(prefix="marsrank-bench-") as name:
+        folder = Path(name)
+        models = models or train(write_csv(folder / "train.csv", logs[0]), items, config, folder / "models")
+        version = Versions(models).path("active")
+        card, whole = read_card(version), write_csv(folder / "whole.csv", [row for log in logs for row in log])
+        timeline = read_for([card], whole, items, ReadOptions(), lambda _: None)
+        replay = Replay(timeline, Catalog())
+        replay.advance(card.trained_until_ms + 1)
+        yield load_ranker(version, replay.catalog), replay
+
+
+def history_of(split: Split, events: np.ndarray, times_s: np.ndarray) -> History:
+    items = [split.item_ids[item] for item in split.item[events].tolist()]
+    return History.of(zip((times_s[events] * 1000).tolist(), items, [""] * len(items), strict=True))[-STORED_EVENTS:]
+
+
+def rankers(split: Split, models: Path | None, config: Path | None) -> Iterator[tuple[str, Answers]]:
+    logs = [rows_of(split.folder / name) for name in ("train.csv.gz", "later.csv.gz")]
+    number = {item: code for code, item in enumerate(split.item_ids)}
+    rules, recommended, scored = RecommendRequest(exclude_seen=not split.repeats), [], []
+    with live_ranker(logs, items_of(split.folder), models, config) as (ranker, replay):
+        in_timeline = np.searchsorted(replay.timeline.item_ids, split.item_ids)
+        for request in split.requests:
+            replay.advance(at_ms := request.at_s * 1000)
+            history = history_of(split, split.past(request), split.time_s)
+            query = Query(None, [], at_ms, history=history, kind="recommend", top_k=TOP, rules=rules)
+            recommended.append([number.get(item, -1) for item in ranker.answer([query])[0].items])
+            [scores] = ranker.score_rows([Query(None, [], at_ms, history=history)], replay.rows[in_timeline])
+            scored.append(best(scores, split.allowed(request)))
+    yield "marsrank, recommend", iter(recommended)
+    yield "marsrank, every item scored", iter(scored)
+
+
+def clicks(folder: Path, models: Path | None, config: Path | None) -> dict[str, float]:
+    logs = [rows_of(folder / name) for name in ("train.csv.gz", "later.csv.gz")]
+    with live_ranker(logs, items_of(folder), models, config or folder / "features.toml") as (ranker, replay):
+        timeline, shown = replay.timeline, replay.timeline.impressions
+        routing = Routing(ranker.model.dense_from, STORED_EVENTS)
+        starts = later_slates(shown, ranker.model.trained_until_ms + 1)
+        scores, labels = [], []
+        for start in starts[np.argsort(shown.rows.time_ms[starts], kind="stable")]:
+            replay.advance(shown.rows.time_ms.item(start))
+            rows = np.arange(start, shown.request.searchsorted(shown.request[start], "right"))
+            scores.append(ranker.answer([slate_query(timeline, shown, rows, routing)])[0].scores)
+            labels.append(shown.label[rows])
+    return judge_clicks(np.concatenate(scores).astype(np.float64), np.concatenate(labels))
+
+
+def leave_one_out(split: Split, config: Path | None) -> dict[str, float]:
+    """Each user's last event is ranked among all items that they have not had, after training on the other events.
+
+    Times hold only the order, and no held-out event is ever counted, so no live signal helps.
+    """
+    times_s = np.zeros(len(split.user), np.int64)
+    for own in split.events_of_user:
+        times_s[own] = ORDER_END_S - ORDER_STEP_S * np.arange(len(own))[::-1]
+    users = [own for own in split.events_of_user if len(own) > 1]
+    log = [
+        {"user_id": split.user[event], "item_id": split.item_ids[split.item[event]], "timestamp": times_s[event]}
+        for own in users
+        for event in own[:-1]
+    ]
+    gains = []
+    with live_ranker([log], items_of(split.folder), None, config) as (ranker, replay):
+        rows = replay.catalog.add(split.item_ids)
+        for own in users:
+            query = Query(None, [], ORDER_END_S * 1000, history=history_of(split, own[:-1], times_s))
+            allowed = np.ones(len(rows), bool)
+            allowed[split.item[own[:-1]]] = False
+            gains.append(gain(best(ranker.score_rows([query], rows)[0], allowed), split.item[own[-1]]))
+    return {"ndcg@10": round(fmean(gains), 4), "hit@10": round(fmean(one > 0 for one in gains), 4)}
