@@ -62,7 +62,7 @@ def test_what_came_before_a_deletion_goes_and_what_follows_a_return_stays(tmp_pa
         MergedRecord("kept", "gone", NOW - 1),
     ]
     write(tmp_path / "1.journal", *erased, *kept, posted(NOW, ("gone", NOW), ("kept", NOW)))
-    eraser = Eraser(tmp_path, None)
+    eraser = Eraser(tmp_path)
     eraser.sweep(GONE)
     kept.append(posted(NOW, ("kept", NOW)))
     assert list(read_journal(tmp_path)) == kept
@@ -81,7 +81,7 @@ def test_a_deletion_in_the_files_reaches_newer_files_cut_off_records_and_half_do
     os.utime(tmp_path / "3.journal", (0, 0))
     (tmp_path / "4.journal").write_bytes(b"marsrank journal 3\n")
     with pytest.raises(MarsrankError, match="upgrade"):
-        Eraser(tmp_path, None).sweep({})
+        Eraser(tmp_path).sweep({})
     assert b"gone" not in bytes_in(tmp_path) and b"kept" in bytes_in(tmp_path)
 
 
@@ -92,7 +92,7 @@ def test_a_journal_of_format_1_loses_the_users_deleted_in_it(tmp_path):
     [user_id] = {
         one.user_id for one in before if isinstance(one, ScoredRecord) and hash_user(one.user_id) == deleted.user_hash
     }
-    Eraser(tmp_path, None).sweep({})
+    Eraser(tmp_path).sweep({})
     assert list(read_journal(tmp_path)) == [record for record in before if repr(user_id) not in repr(record)]
 
 

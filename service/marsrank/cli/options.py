@@ -13,7 +13,7 @@ from marsrank.server.settings import KEYS, Settings
 from marsrank.store.settings import StoreSettings
 
 Given = dict[str, Any]
-Events = Annotated[Path, Argument(help="The event log: a file or a folder.")]
+Events = Annotated[Path, Argument(help="The event log: a file, a folder, or - for standard input.")]
 Items = Annotated[Path | None, Option(help="The items and their categories: a file or a folder.")]
 Models = Annotated[Path, Option(envvar="MARSRANK_MODELS", help="The folder of model versions.")]
 DEFAULT_MODELS = Settings.models

@@ -30,7 +30,6 @@ from marsrank.journal.format import (
     read_bodies,
     read_header,
 )
-from marsrank.monitoring.monitor import Monitor
 
 Deletions = Mapping[bytes, int]  # by a user's hash, the time up to which their events are deleted
 
@@ -54,20 +53,22 @@ _decode_scored = msgspec.msgpack.Decoder(ScoredRecord).decode
 class Eraser:
     """Reads each record once, and all of them again after a new deletion. One worker does it for the folder."""
 
-    def __init__(self, folder: Path, monitor: Monitor) -> None:
-        self._folder, self._monitor = folder, monitor
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._deleted: dict[bytes, int] = {}
         self._clean_bytes: dict[Path, int] = {}
         self._has_news = False
         self._sweeping = threading.Lock()
         self._stop_at = float("inf")
 
-    async def follow(self, deletions: Callable[[], Awaitable[Deletions]]) -> None:
+    async def follow(self, deletions: Callable[[], Awaitable[Deletions]], on_failure: Callable[[], None]) -> None:
+        """Runs until it is cancelled. `deletions` gives all that the store knows of."""
         while True:
             with suppress(OSError), locked(self._folder / LOCK, wait=False):
                 lock = (self._folder / LOCK).stat()
+                self._has_news = True  # another worker may have rewritten the files meanwhile
                 while os.path.samestat(lock, (self._folder / LOCK).stat()):
-                    await self._sweep_and_rest(deletions)
+                    await self._sweep_and_rest(deletions, on_failure)
             await asyncio.sleep(SWEEP_EVERY_S)
 
     def close(self) -> None:
@@ -90,7 +91,9 @@ class Eraser:
         if faults:
             raise faults[0]
 
-    async def _sweep_and_rest(self, deletions: Callable[[], Awaitable[Deletions]]) -> None:
+    async def _sweep_and_rest(
+        self, deletions: Callable[[], Awaitable[Deletions]], on_failure: Callable[[], None]
+    ) -> None:
         started, stored = time.monotonic(), {}
         with suppress(MarsrankError):  # the store's outage is reported elsewhere
             stored = dict(await deletions())
@@ -98,7 +101,7 @@ class Eraser:
             await asyncio.to_thread(self.sweep, stored)
         except Exception as error:  # whatever it was, the next sweep must still run
             log.error("deleted users may still be in the journal: %s", error)
-            self._monitor.count("journal_erasure_failures")
+            on_failure()
         await asyncio.sleep(min(max(SWEEP_EVERY_S, REST_FACTOR * (time.monotonic() - started)), LONGEST_REST_S))
 
     def _sweep_files(self) -> list[Exception]:

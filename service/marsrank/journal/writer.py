@@ -8,13 +8,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from marsrank.errors import MarsrankError
+from marsrank.journal.erasure import Eraser
 from marsrank.journal.format import HEADER, SUFFIX, Record, frame, journal_files
-from marsrank.monitoring.monitor import Monitor
 
 WRITE_EVERY_S = 0.05
 # In candidates and events, so that the memory behind a slow disk is bounded. A record itself counts as 50.
@@ -34,17 +35,19 @@ def make_journal_folder(folder: Path) -> None:
 
 
 class Journal:
-    """Belongs to the event loop on which it is made."""
+    """Belongs to the event loop on which it is made. Its owner also runs `eraser.follow`."""
 
-    def __init__(self, folder: Path, max_mb: float, monitor: Monitor) -> None:
+    def __init__(self, folder: Path, max_mb: float, on_dropped: Callable[[int], None]) -> None:
         make_journal_folder(folder)
+        self.eraser = Eraser(folder)
         self._loop = asyncio.get_running_loop()
-        self._folder, self._max_bytes, self._monitor = folder, int(max_mb * 2**20), monitor
+        self._folder, self._max_bytes, self._on_dropped = folder, int(max_mb * 2**20), on_dropped
         self._waiting: deque[tuple[int, Callable[..., Record] | None, tuple[Any, ...]]] = deque()
         self._path: Path | None = None
         self._size = self._added = self._taken = 0
-        self._failing = False
-        self._closing = threading.Event()
+        self._failing = self._closing = self._has_dropped = False
+        self._wake = threading.Event()
+        self._flushes: deque[Future[None]] = deque()
         self._thread = threading.Thread(target=self._keep_writing, name="journal", daemon=True)
         self._thread.start()
 
@@ -54,7 +57,8 @@ class Journal:
             self._added += entries + RECORD_WEIGHT
             self._waiting.append((self._added, build, arguments))
         else:
-            self._monitor.count("journal_dropped")
+            self._has_dropped = True
+            self._on_dropped(1)
 
     def count_body(self, size: int) -> None:
         """A record keeps its request in memory while it waits, and features can make that far larger than its ids."""
@@ -62,14 +66,29 @@ class Journal:
             self._added += size // BODY_BYTES_A_UNIT
             self._waiting.append((self._added, None, ()))
 
-    def close(self) -> None:
-        self._closing.set()
-        self._thread.join()
+    async def flush(self) -> bool:
+        """Waits until all that was added is in a file. False if a record has been dropped since the last call."""
+        self._flushes.append(written := Future())
+        self._wake.set()
+        await asyncio.shield(asyncio.wrap_future(written))
+        has_dropped, self._has_dropped = self._has_dropped, False
+        return not has_dropped
+
+    async def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        await asyncio.to_thread(self._thread.join)
+        await asyncio.to_thread(self.eraser.close)
 
     def _keep_writing(self) -> None:
-        while not self._closing.wait(WRITE_EVERY_S):
+        is_last = False
+        while not is_last:
+            self._wake.wait(WRITE_EVERY_S)
+            self._wake.clear()
+            is_last, flushes = self._closing, len(self._flushes)
             self._drain()
-        self._drain()
+            for _ in range(flushes):
+                self._flushes.popleft().set_result(None)
 
     def _drain(self) -> None:
         while self._waiting:
@@ -93,8 +112,8 @@ class Journal:
     def _drop(self, records: int, error: Exception) -> None:
         if not self._failing:
             log.error("the journal drops records: %s", error)
-        self._failing = True
-        self._loop.call_soon_threadsafe(self._monitor.count, "journal_dropped", records)
+        self._failing = self._has_dropped = True
+        self._loop.call_soon_threadsafe(self._on_dropped, records)
 
     def _write(self, frames: bytes) -> None:
         if self._path and self._size <= self._max_bytes / FILES_IN_LIMIT and self._append(self._path, frames):

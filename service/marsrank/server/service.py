@@ -5,9 +5,9 @@ import gc
 import logging
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
-from marsrank.journal.erasure import Eraser
 from marsrank.journal.writer import Journal
 from marsrank.monitoring.drift import FeedState, Rule, drift_report
 from marsrank.monitoring.exposition import Page, Watched
@@ -31,11 +31,11 @@ class Service:
         vars(self.store).update(reachable=True, flushes=0, deletions=lambda: asyncio.sleep(0, {}))
         self.monitor = Monitor(shared_folder, settings.drift_window_s)
         self.versions = LoadedVersions(settings, SharedCopies(shared_folder), self.store.catalog, self.monitor)
-        self.journal = Journal(settings.journal, settings.journal_max_mb, self.monitor) if settings.journal else None
+        dropped = partial(self.monitor.count, "journal_dropped")
+        self.journal = Journal(settings.journal, settings.journal_max_mb, dropped) if settings.journal else None
         self.access_log = AccessLog(self.monitor) if settings.access_log else None
         self.scorer = Scorer(settings, self.store, self.versions, self.monitor, self.journal)
         self.writer = Writer(self.store, self.monitor, self.journal, settings.max_batch)
-        self._eraser = Eraser(settings.journal, self.monitor) if settings.journal else None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -69,8 +69,9 @@ class Service:
 
     def _background_jobs(self) -> Iterator[Coroutine[None, None, None]]:
         yield from (self.store.follow(), self.versions.follow(), self.scorer.run_shadow(), self._keep_counting())
-        if self._eraser:
-            yield self._eraser.follow(self.store.deletions)
+        if self.journal:
+            failed = partial(self.monitor.count, "journal_erasure_failures")
+            yield self.journal.eraser.follow(self.store.deletions, failed)
         if self.access_log:
             yield self.access_log.keep_writing()
 
@@ -94,9 +95,8 @@ class Service:
 
     async def _close(self) -> None:
         await self.store.close()
-        if self.journal and self._eraser:
-            await asyncio.to_thread(self.journal.close)
-            await asyncio.to_thread(self._eraser.close)
+        if self.journal:
+            await self.journal.close()
         if self.access_log:
             await self.access_log.flush()
         self.monitor.flush()
