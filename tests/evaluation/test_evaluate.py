@@ -73,7 +73,7 @@ def test_evaluate_measures_only_newer_rows_and_says_what_they_mean(choices, tmp_
     printed = marsrank(*choices.command, "--fail-if-worse")
     later = len(choices.log.events) - len(choices.older.events)
     assert re.search(rf"all +{later:,} +0\.\d{{4}} +0\.\d{{4}} +[\d.]+%", printed)
-    assert re.search(r"group +model +trending +neighbours +buy again +lead", printed)
+    assert re.search(r"group +model +lead +trending +neighbours +buy again", printed)
     assert all(f"The {route} route" in printed for route in ("cold", "sparse", "dense")) and "first times" in printed
 
     older, newer = write(tmp_path / "a.csv", choices.older.events), write(tmp_path / "b.csv", choices.log.events[-500:])
@@ -95,7 +95,7 @@ def test_two_versions_are_compared_on_the_same_rows_and_only_the_worse_one_fails
 def test_a_version_that_loses_to_a_plain_list_is_marked_in_its_card(choices):
     assert read_card(choices.models / "v1").quality.refusal is None
     assert "is worse than the" in read_card(choices.models / "v2").quality.refusal
-    assert "refuses it" in marsrank(*choices.command, "--version", "v2", "--fail-if-worse", succeeds=False)
+    assert "needs --force" in marsrank(*choices.command, "--version", "v2", "--fail-if-worse", succeeds=False)
 
 
 def test_a_labelled_log_leads_with_log_loss_and_its_report_shows_the_same_rows(tmp_path):

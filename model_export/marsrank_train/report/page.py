@@ -12,7 +12,7 @@ import numpy as np
 from marsrank.evaluation.assessment import RATE_LEVELS, Calibration, Decay, Findings
 from marsrank.evaluation.correlation import HeatMap
 from marsrank.evaluation.sample import route_group, tier_group
-from marsrank.evaluation.tables import Table, quality_tables, warnings_of
+from marsrank.evaluation.tables import BESIDE_LISTS, LABELLED_ROWS, Table, quality_tables, warnings_of
 from marsrank.events import format_time
 from marsrank.files import replacing
 from marsrank.ranker.routes import TIERS
@@ -66,22 +66,20 @@ def write_training_report(path: Path, card: ModelCard, findings: Findings, heat_
     write_page(path, "marsrank training report", notes, warnings_of(card.quality), sections)
 
 
-def table_section(table: Table, suffix: str = "") -> Section:
-    return Section(table.title + suffix, [table.note], table)
+def table_section(table: Table) -> Section:
+    return Section(table.title, [table.note], table)
 
 
 def quality_sections(quality: Quality, findings: Findings, suffix: str = "") -> list[Section]:
-    sections = [table_section(table, suffix) for table in quality_tables(quality)]
-    rows = {TIER_GROUPS[row.group]: row for row in quality.top if row.group in TIER_GROUPS}
-    if rows:
+    beside: dict[str, list[Chart]] = {}
+    if rows := {TIER_GROUPS[row.group]: row for row in quality.top if row.group in TIER_GROUPS}:
         lines = {"model": {tier: row.model.ndcg for tier, row in rows.items()}}
         for name in quality.top[0].lists:
             lines[name] = {tier: row.lists[name].ndcg for tier, row in rows.items()}
-        sections.append(Section(f"By history length{suffix}", charts=[tier_chart(NDCG, NDCG, lines)]))
+        beside[BESIDE_LISTS] = [tier_chart("By history length", NDCG, lines)]
     if findings.calibration:
-        note = "On the measured rows, which neither the model nor its calibrator had seen."
-        sections.append(Section(f"Calibration{suffix}", [note], charts=[_calibration(findings.calibration)]))
-    return sections
+        beside[LABELLED_ROWS] = [_calibration(findings.calibration)]
+    return [Section(one.title + suffix, [one.note], one, beside.get(one.title, ())) for one in quality_tables(quality)]
 
 
 def decay_section(decay: Decay, variant: str | None = None) -> Section:
@@ -122,7 +120,7 @@ def _calibration(routes: Sequence[Calibration]) -> Chart:
         for one in routes
     ]
     perfect = Line("perfect", [0, x.high], [0, x.high], dots=False, is_guide=True)
-    return Chart("Clicks against scores", x, y, [*lines, perfect])
+    return Chart("Calibration", x, y, [*lines, perfect])
 
 
 def _curves(decay: Decay) -> Chart:

@@ -1,5 +1,7 @@
 """All that training keeps about a new version: its quality, its drift reference, and what its report draws."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,9 +66,15 @@ class Traffic:
 
     sample: Sample
     candidates: list[str]
-    scores: Floats
-    idle_days: Floats
-    decays: dict[Route, tuple[Ints, Floats, Floats]]  # of a route with MARS: its requests' tiers, λ and α
+    scores: list[float]
+    idle_days: list[float]
+    mars: dict[Route, list[tuple[int, Floats, Floats]]]  # each request's history tier, λ and α
+
+    def decays(self) -> Iterator[tuple[Route, Ints, Floats, Floats]]:
+        for route in ROUTES:
+            if route in self.mars:
+                tiers, rates, mixing = map(np.array, zip(*self.mars[route], strict=True))
+                yield route, tiers, rates, mixing
 
 
 def assess(checked: Path, timeline: Timeline, start_ms: int, final: Path | None = None) -> Assessment:
@@ -79,7 +87,7 @@ def assess(checked: Path, timeline: Timeline, start_ms: int, final: Path | None 
     unknown = ~ranker.model.known(ranker.catalog.items.find(traffic.candidates))
     findings = Findings(
         calibration=_calibration(measured.clicks) if measured.clicks and card.labelled else [],
-        decays=[_decay(route, serving.model.architectures[route], *own) for route, own in traffic.decays.items()],
+        decays=[_decay(serving, *own) for own in traffic.decays()],
     )
     reference = Reference(
         distributions=_distributions(traffic, unknown * 1.0),
@@ -100,19 +108,17 @@ def _traffic(ranker: Ranker, timeline: Timeline, start_ms: int, routing: Routing
             return slate_query(timeline, shown, random.integers(row, end, 1), routing)
         return replace(query_at(timeline, table, row, routing), items=[timeline.item_ids[table.item.item(row)]])
 
-    candidates, results = [], []
+    traffic = Traffic(sample, [], [], [], defaultdict(list))
+    tiers = sample.tiers().tolist()
     for start in range(0, len(sample), QUERIES_AT_ONCE):
         queries = list(map(query, sample.rows[start : start + QUERIES_AT_ONCE].tolist()))
-        candidates += [one.items[0] for one in queries]
-        results += [(one.scores[0], one.idle_days, one.rates, one.mixing) for one in ranker.answer(queries)]
-    decays = {}
-    for number, route in enumerate(ROUTES):
-        places = np.flatnonzero(sample.routes == number)
-        if route != "cold" and len(places) and results[places[0]][2] is not None:
-            rates, mixing = (np.array([results[place][column] for place in places]) for column in (2, 3))
-            decays[route] = sample.tiers()[places], rates, mixing
-    scores, idle_days = (np.array([one[column] for one in results], np.float64) for column in (0, 1))
-    return Traffic(sample, candidates, scores, idle_days, decays)
+        for place, result in enumerate(ranker.answer(queries), start):
+            traffic.candidates.append(result.items[0])
+            traffic.scores.append(result.scores.item(0))
+            traffic.idle_days.append(result.idle_days)
+            if result.route != "cold" and result.rates is not None and result.mixing is not None:
+                traffic.mars[result.route].append((tiers[place], result.rates, result.mixing))
+    return traffic
 
 
 def _distributions(traffic: Traffic, unknown: Floats) -> list[Distribution]:
@@ -125,10 +131,10 @@ def _distributions(traffic: Traffic, unknown: Floats) -> list[Distribution]:
 
     add("route", routes[usual] * 1.0, [0.5, 1.5])
     add("unknown_items", unknown[usual], [0.5])
-    add("idle_days", traffic.idle_days[usual & (routes > 0)])
+    add("idle_days", np.array(traffic.idle_days)[usual & (routes > 0)])
     for number, route in enumerate(ROUTES):
-        add("score", traffic.scores[routes == number], route=route)
-    for route, (tiers, rates, mixing) in traffic.decays.items():
+        add("score", np.array(traffic.scores)[routes == number], route=route)
+    for route, tiers, rates, mixing in traffic.decays():
         for tier in np.unique(tiers):
             for signal, values in (("lambda", rates), ("alpha", mixing)):
                 for k, column in enumerate(values[tiers == tier].T):
@@ -141,10 +147,10 @@ def _longest_silence_ms(times_ms: Ints, start_ms: int) -> int:
     return int(np.diff(np.unique(times_ms[times_ms >= last_before_ms])).max(initial=0))
 
 
-def _decay(route: Route, model: str, tiers: Ints, rates: Floats, mixing: Floats) -> Decay:
+def _decay(ranker: Ranker, route: Route, tiers: Ints, rates: Floats, mixing: Floats) -> Decay:
     return Decay(
         route=route,
-        model=model,
+        model=ranker.model.architectures[route],
         requests=len(tiers),
         rate_quantiles=np.quantile(rates, RATE_LEVELS, axis=0).T.tolist(),
         mixing=mixing.mean(axis=0).tolist(),

@@ -19,7 +19,7 @@ def list_gains(lists: Ints, chosen: Ints) -> Floats:
 def paired(differences: Floats, units: Ints) -> Difference:
     """The mean and its 95% interval. Rows of one unit, such as a user, are not independent, and count as one."""
     _, unit, counts = np.unique(units, return_inverse=True, return_counts=True)
-    return paired_totals(np.bincount(unit, differences), counts)
+    return paired_totals(np.bincount(unit, differences).astype(np.float64), counts)
 
 
 def paired_totals(totals: Floats, counts: Ints) -> Difference:

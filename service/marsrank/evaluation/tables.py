@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from marsrank.versions.quality import ALL, NDCG, ClickQuality, ClickRow, Comparison, Quality, TopQuality, TopRow
 
+LABELLED_ROWS, BESIDE_LISTS = "Labelled rows", f"{NDCG} beside the plain lists"
 INTERVALS = "A lead above zero is better, and ± is its paired 95% interval."
 
 
@@ -26,7 +27,7 @@ def quality_tables(quality: Quality) -> list[Table]:
 
 
 def warnings_of(quality: Quality) -> list[str]:
-    refused = "This version is clearly worse than a plain list, so `models promote` refuses it without --force."
+    refused = "This version is clearly worse than a plain list, so promoting it needs --force."
     return quality.warnings + ([f"{refused} {quality.refusal}"] if quality.refusal else [])
 
 
@@ -52,10 +53,13 @@ def _top_tables(rows: list[TopRow]) -> Iterator[Table]:
         + [cells(f"{name} list, {ALL}", rows[0], quality) for name, quality in rows[0].lists.items()],
     )
     yield Table(
-        f"{NDCG} beside the plain lists",
+        BESIDE_LISTS,
         f"The lead is over the best list of each group. {INTERVALS}",
-        ["group", "model", *rows[0].lists, "lead"],
-        [[row.group, *(figure(one.ndcg) for one in (row.model, *row.lists.values())), str(row.lead)] for row in rows],
+        ["group", "model", "lead", *rows[0].lists],
+        [
+            [row.group, figure(row.model.ndcg), str(row.lead), *(figure(one.ndcg) for one in row.lists.values())]
+            for row in rows
+        ],
     )
 
 
@@ -67,8 +71,9 @@ def _click_tables(rows: list[ClickRow]) -> Iterator[Table]:
     if not rows:
         return
     yield Table(
-        "Labelled rows",
-        "Each is scored at the moment when it was shown. Slate NDCG needs slates with both labels.",
+        LABELLED_ROWS,
+        "Each is scored at the moment when it was shown, and neither the model nor its calibrator has seen it."
+        " Slate NDCG needs slates with both labels.",
         ["group", "rows", "log loss", "slate NDCG", "AUC", "calibration error"],
         [
             *(cells(row.group, row, row.model) for row in rows),
@@ -79,6 +84,6 @@ def _click_tables(rows: list[ClickRow]) -> Iterator[Table]:
         yield Table(
             "Log loss beside the items' click rates",
             f"Lower log loss is better. {INTERVALS}",
-            ["group", "model", "click rates", "lead"],
-            [[row.group, figure(row.model.log_loss), figure(row.click_rates.log_loss), str(row.lead)] for row in rows],
+            ["group", "model", "lead", "click rates"],
+            [[row.group, figure(row.model.log_loss), str(row.lead), figure(row.click_rates.log_loss)] for row in rows],
         )
