@@ -20,6 +20,21 @@ def test_a_history_holds_the_newest_events_and_skips_strictly_before_its_time():
     assert (timeline.history(1).items, timeline.history(1).skipped.items) == ([], ["a"])
 
 
+def test_a_skip_stands_until_the_click_that_takes_it_back_has_happened():
+    timeline = timeline_of([row("u", "a", 0, label=0), row("u", "a", 60, label=1)])
+    replay = Replay(timeline, Catalog())
+    for second, skips in ((0, 0), (60, 1), (61, 0)):
+        replay.advance(ms(second))
+        assert replay.catalog.skips.totals[-1] == len(timeline.history(0, ms(second)).skipped or ()) == skips
+    assert timeline.history(0).skipped is None
+
+
+def test_a_log_in_which_nothing_was_chosen_replays():
+    timeline = timeline_of([row("u", "a", 0, label=0)])
+    (replay := Replay(timeline, Catalog())).advance()
+    assert (timeline.repeats, timeline.history(0).items, replay.catalog.skips.totals[-1]) == (False, [], 1)
+
+
 def test_only_positive_actions_are_targets_and_clicks():
     rows = [
         row("u", "a", 0, action="view", label=1),

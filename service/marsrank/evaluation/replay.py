@@ -33,7 +33,7 @@ class Replay:
         events, skips = timeline.events, timeline.skips
         self._activity = Activity.of_log(timeline.item_ids, events.user, events.item, events.time_ms)
         self._events = Cursor(events.time_ms, self._activity.counted)
-        self._skips = None if skips is None else Cursor(skips.time_ms)
+        self._skips = [] if skips is None else [(skips, Cursor(skips.time_ms), 1), (skips, Cursor(skips.until_ms), -1)]
         first_ms = np.where(timeline.in_items_file, 0, LATEST_MS - 1)
         for rows in (events, skips):
             if rows is not None:
@@ -48,8 +48,10 @@ class Replay:
         events = self._events.before(at_ms)
         for start in range(0, len(events), EVENTS_AT_ONCE):
             self.catalog.count(replace(self._activity, counted=events[start : start + EVENTS_AT_ONCE]), self.rows)
-        if self._skips and (skips := self.timeline.skips) and len(due := self._skips.before(at_ms)):
-            self.catalog.skips.count_events(self.rows[skips.item[due]], skips.time_ms[due], np.ones(len(due)))
+        for skips, cursor, sign in self._skips:
+            if len(due := cursor.before(at_ms)):
+                weights = np.full(len(due), sign, np.float32)
+                self.catalog.skips.count_events(self.rows[skips.item[due]], skips.time_ms[due], weights)
 
     def _add(self, items: Ints) -> None:
         ids = [self.timeline.item_ids[item] for item in items.tolist()]

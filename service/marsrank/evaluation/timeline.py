@@ -11,12 +11,13 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Ints
+from marsrank.events import LATEST_MS
 from marsrank.logs.sql import identifier, literal
 from marsrank.ranker.features import is_missing
 from marsrank.ranker.history import History
 from marsrank.ranker.routes import STORED_EVENTS
 
-# A shown row that the user chose within this time is no skip: it is the same impression, logged twice.
+# Choosing an item within this time of being shown it takes the skip back, as it does in the store.
 CHOSEN_WITHIN_MS = 3_600_000
 # A log has repeats when more than this share of its events name an item that the user had before.
 LEAST_REPEAT_SHARE = 0.01
@@ -56,6 +57,16 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Skips(Rows):
+    """Rows with label 0. Each counts from just after its time, until the user's click takes it back.
+
+    Leaving out those that are clicked later would tell a model, at the moment of that click, that it is coming.
+    """
+
+    until_ms: Ints  # the time of that click, or LATEST_MS
+
+
+@dataclass(frozen=True)
 class Impressions:
     """Labelled rows. Those that were shown together are adjacent, and share the time of the earliest."""
 
@@ -77,13 +88,13 @@ class Timeline:
     action: Ints
     targets: Flags  # the events whose action is one to predict
     impressions: Impressions | None  # None when no row has label 0, like `skips`
-    skips: Rows | None  # shown and not chosen
+    skips: Skips | None
 
     @cached_property
     def repeats(self) -> bool:
         """Whether users come back to the same items. A large log is judged by some of its users."""
         events = self.events
-        chosen = events.user % (len(events) // 2_000_000 + 1) == events.user[0] % (len(events) // 2_000_000 + 1)
+        chosen = events.user % (len(events) // 2_000_000 + 1) == 0
         pairs = events.user[chosen].astype(np.int64) * len(self.item_ids) + events.item[chosen]
         return len(np.unique(pairs)) < (1 - LEAST_REPEAT_SHARE) * len(pairs)
 
@@ -98,8 +109,9 @@ class Timeline:
         history = History(self.events.time_ms[own], self._ids(self.events.item[own]), actions)
         if self.skips is not None:
             own = self.skips.before(user, at_ms, STORED_EVENTS)
-            if items := self._ids(self.skips.item[own]):
-                history.skipped = History(self.skips.time_ms[own], items, [""] * len(items))
+            stands = self.skips.until_ms[own] >= (at_ms or LATEST_MS)
+            if items := self._ids(self.skips.item[own][stands]):
+                history.skipped = History(self.skips.time_ms[own][stands], items, [""] * len(items))
         return history
 
     def _ids(self, items: Ints) -> list[str]:
@@ -149,12 +161,16 @@ def load_timeline(
             FROM timed ORDER BY request, item""",
         )
         impressions = Impressions(_rows(shown, features), shown["label"], shown["request"], shown["position"])
-        skipped = f"""WITH rows AS (SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, label FROM {coded})
-            SELECT DISTINCT user, time_ms, item FROM (FROM rows WHERE label = 0) shown
-            ANTI JOIN (FROM rows WHERE label IS DISTINCT FROM 0) chosen ON chosen.user = shown.user
-                AND chosen.item = shown.item AND chosen.time_ms - shown.time_ms BETWEEN 0 AND {CHOSEN_WITHIN_MS}
-            ORDER BY 1, 2, 3"""
-        skips = _rows(_fetch(db, skipped), {})
+        skipped = _fetch(
+            db,
+            f"""WITH rows AS (SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, label FROM {coded})
+            SELECT DISTINCT shown.user, shown.time_ms, shown.item,
+                if(chosen.time_ms - shown.time_ms <= {CHOSEN_WITHIN_MS}, chosen.time_ms, {LATEST_MS}) AS until_ms
+            FROM (FROM rows WHERE label = 0) shown ASOF LEFT JOIN (FROM rows WHERE label IS DISTINCT FROM 0) chosen
+                ON chosen.user = shown.user AND chosen.item = shown.item AND shown.time_ms <= chosen.time_ms
+            ORDER BY 1, 2, 3""",
+        )
+        skips = Skips(skipped["user"], skipped["item"], skipped["time_ms"], {}, skipped["until_ms"])
 
     action_names = _names(db, "action")
     action = events["action"].astype(np.min_scalar_type(len(action_names)))
