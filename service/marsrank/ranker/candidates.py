@@ -1,5 +1,7 @@
 """Gathers the distinct rows that one list may hold, from several sources."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
@@ -9,6 +11,17 @@ from marsrank.ranker.kernels import kernel
 from marsrank.ranker.links import FOLLOWS, FRESH, NEAR, LinkTable, links_left
 from marsrank.ranker.popular import DEPTH, Popular, Selection
 from marsrank.ranker.rules import Rules, within_cap
+
+SHARPNESS = 2.5
+
+
+class LinkWeighting(NamedTuple):
+    """Each kind of link is weighted by `mix`, and divided by (the source's total of that kind + prior) ** power."""
+
+    mix: Floats  # near, fresh, follows
+    prior: float
+    power: float
+    sharp: bool = False  # sums the links to the power SHARPNESS, so that one strong link beats many weak ones
 
 
 class Candidates:
@@ -65,13 +78,10 @@ class Candidates:
             rows = rows[self._marks[rows] != self._mark]
             self.take(rows[within_cap(self._catalog.items, rows, cap, len(rows))] if cap else rows, 2 * top_k, mask)
 
-    def linked(self, sources: Ints, weights: Floats, mix: Floats, power: float) -> tuple[Ints, Floats]:
-        """The rows that the sources link to, and their summed links.
-
-        Each kind of link is weighted by `mix`, and divided by the source's total of that kind to the `power`.
-        """
+    def linked(self, sources: Ints, weights: Floats, weighting: LinkWeighting) -> tuple[Ints, Floats]:
+        """The rows that some weighted int32 rows link to, and the float32 sums of their links."""
         at_ms, self._sums = self._catalog.trend.newest_ms, with_room(self._sums, len(self._catalog.items.ids))
-        return _linked(self._catalog.links.table, at_ms, sources, weights, mix, power, self._sums)
+        return _linked(self._catalog.links.table, at_ms, sources, weights, *weighting, self._sums)
 
     def values_at(self, wanted: Ints, rows: Ints, values: Floats) -> Floats:
         """The values of some distinct rows at the wanted rows, with 0 for a row that has none."""
@@ -142,7 +152,15 @@ def _sink(keys: Ints, held: Ints, size: int, key: int, place: int) -> None:
 
 @kernel
 def _linked(
-    table: LinkTable, at_ms: int, sources: Ints, weights: Floats, mix: Floats, power: float, sums: Floats
+    table: LinkTable,
+    at_ms: int,
+    sources: Ints,
+    weights: Floats,
+    mix: Floats,
+    prior: float,
+    power: float,
+    sharp: bool,
+    sums: Floats,
 ) -> tuple[Ints, Floats]:
     neighbours, counts = table.neighbours, table.counts
     rows, found = np.empty(len(sources) * neighbours.shape[1] + 1, np.int32), 0
@@ -152,13 +170,16 @@ def _linked(
             continue
         for kind in range(len(mix)):
             left = links_left(table, source, at_ms, kind)
-            gains[kind] = weights[place] * mix[kind] * left / (max(table.totals[source, kind], 0) * left + 1) ** power
+            total = max(table.totals[source, kind], 0) * left
+            gains[kind] = weights[place] * mix[kind] * left / (total + prior) ** power
         near, fresh, follows = gains[NEAR], gains[FRESH], gains[FOLLOWS]
         for slot in range(neighbours.shape[1]):
             row = neighbours[source, slot]
             added = near * counts[source, slot, NEAR] + fresh * counts[source, slot, FRESH]
             added += follows * counts[source, slot, FOLLOWS]
             added = max(added, np.float32(0))
+            if sharp:
+                added *= added * np.sqrt(added)  # ** SHARPNESS, several times quicker
             # With no branch, which would often be mispredicted: the row is kept only if this is its first link.
             rows[found] = row
             found += (sums[row] == 0) & (added > 0)

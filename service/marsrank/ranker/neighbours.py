@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from usearch.index import Index
 
@@ -28,3 +29,16 @@ def build_index(vectors: Floats, threads: int = 0) -> Index | None:
     index = Index(ndim=vectors.shape[1], metric="ip", dtype="bf16", connectivity=16, expansion_add=64)
     index.add(np.arange(len(vectors)), np.ascontiguousarray(vectors, np.float32), threads=threads)
     return index
+
+
+# BLAS would start a spinning thread for each of the host's cores. A sum is vectorised only if it may be reordered.
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+def matches(vectors: Floats, rows: Ints, interest: Floats) -> Floats:
+    """`vectors[rows] @ interest`, in float32."""
+    products = np.empty(len(rows), np.float32)
+    for place, row in enumerate(rows):
+        product = np.float32(0)
+        for axis in range(len(interest)):
+            product += vectors[row, axis] * interest[axis]
+        products[place] = product
+    return products

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.candidates import Candidates
+from marsrank.arrays import Floats, Ints
+from marsrank.ranker.candidates import Candidates, LinkWeighting
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.features import CATEGORY
 from marsrank.ranker.filters import Filter
@@ -14,7 +14,7 @@ from marsrank.ranker.history import History
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.messages import DEFAULT_TOP_K, RecommendRequest
 from marsrank.ranker.model import Model, Users
-from marsrank.ranker.neighbours import EXACT_UP_TO
+from marsrank.ranker.neighbours import EXACT_UP_TO, matches
 from marsrank.ranker.popular import DEEP, Popular, Selection
 from marsrank.ranker.query import Query
 from marsrank.ranker.rules import NO_FILTER, Rules
@@ -27,8 +27,7 @@ QUOTAS_SERVE = 25
 BOOSTED_SHARE = 0.3  # of the quotas, again, for each boost
 WHOLE_UP_TO = 400  # a selection of this size is scored whole
 
-LINK_MIX = np.array([1.0, 1.0, 1.0])  # near, fresh, follows
-LINK_POWER = 0.5
+LINKS = LinkWeighting(np.array([1.0, 1.0, 1.0]), prior=1.0, power=0.5)
 LEAST_EVENT_WEIGHT = 0.01  # of the heaviest event's
 HOP_FROM = 8
 CATEGORIES = 3
@@ -62,13 +61,7 @@ class Shortlister:
 
     def shortlist(self, users: Users, queries: Sequence[Query], rules: Sequence[Rules]) -> Ints:
         """int32 [B, N], padded with 0: distinct rows that each query's rules allow, and enough to fill its list."""
-        size, vectors, matches = len(self._catalog.items.ids), self._model.item_vectors, None
-        if users.interest is not None and vectors is not None and WHOLE_UP_TO + 1 < size <= EXACT_UP_TO + 1:
-            matches = users.interest @ vectors[:size].T
-        lists = [
-            self._for_user(users, user, query, one, None if matches is None else matches[user])
-            for user, (query, one) in enumerate(zip(queries, rules, strict=True))
-        ]
+        lists = [self._for_user(users, user, query, rules[user]) for user, query in enumerate(queries)]
         rows = np.zeros((len(lists), max(1, *map(len, lists))), np.int32)
         for user, chosen in enumerate(lists):
             rows[user, : len(chosen)] = chosen
@@ -94,19 +87,21 @@ class Shortlister:
         rows = self._all_rows[:1]
         self._popular.of_categories(rows, CATEGORIES)
         _closeness(rows, np.zeros(1, np.float32), self._catalog.trend.counts)
+        if (vectors := self._model.item_vectors) is not None:
+            self._matches(rows, np.zeros(vectors.shape[1], np.float32))
         yield
 
     def close(self) -> None:
         self._popular.close()
         self._titles.close()
 
-    def _for_user(self, users: Users, user: int, query: Query, rules: Rules, matches: Floats | None) -> Ints:
+    def _for_user(self, users: Users, user: int, query: Query, rules: Rules) -> Ints:
         top_k, candidates = query.top_k or DEFAULT_TOP_K, self._candidates
         selection = self._popular.select(rules.filter)
         candidates.start(rules.excluded)
         if not self._take_whole(selection, max(WHOLE_UP_TO, top_k)):
             scale = max(1, top_k / QUOTAS_SERVE)
-            taste = self._taste(users, user, query, rules, matches, scale)
+            taste = self._taste(users, user, query, rules, scale)
             self._gather(taste, selection, scale)
             for boost, factor in rules.boosts:
                 favoured = self._popular.select(_favoured(rules.filter, boost, factor))
@@ -120,23 +115,23 @@ class Shortlister:
             self._candidates.take(leaders.rows, most, selection.mask)
         return is_small
 
-    def _taste(
-        self, users: Users, user: int, query: Query, rules: Rules, matches: Floats | None, scale: float
-    ) -> Taste:
+    def _taste(self, users: Users, user: int, query: Query, rules: Rules, scale: float) -> Taste:
         events, weights = users.event_rows[user].astype(np.int32), users.event_weights[user].astype(np.float32)
         weights[weights < LEAST_EVENT_WEIGHT * weights.max()] = 0
-        linked, strength = self._candidates.linked(events, weights, LINK_MIX, LINK_POWER)
+        linked, strength = self._candidates.linked(events, weights, LINKS)
         own = events[:0]
         if not rules.leaves_seen_out:
             past = query.history.items
             own = self._catalog.items.find(past[::-1]).astype(np.int32) if len(past) > len(events) else events
         interest = None if users.interest is None else np.ascontiguousarray(users.interest[user], np.float32)
-        index, neighbours = self._model.item_index, None
-        if interest is not None and matches is None and index is not None:
+        size, index, of_all, neighbours = len(self._catalog.items.ids), self._model.item_index, None, None
+        if interest is not None and size <= len(self._all_rows):
+            of_all = self._matches(self._all_rows[:size], interest)
+        elif interest is not None and index is not None:
             neighbours = index.search(interest, round(NEIGHBOURS * scale))
         closeness = _closeness(linked, strength, self._catalog.trend.counts)
         of_categories = self._popular.of_categories(events, CATEGORIES)
-        return Taste(own, linked, strength, closeness, of_categories, interest, matches, neighbours)
+        return Taste(own, linked, strength, closeness, of_categories, interest, of_all, neighbours)
 
     def _gather(self, taste: Taste, selection: Selection, scale: float) -> None:
         candidates, mask, size = self._candidates, selection.mask, len(self._catalog.items.ids)
@@ -146,7 +141,7 @@ class Shortlister:
             candidates.take_best(taste.linked, taste.closeness, round(CLOSE_LINKS * scale), mask)
             closest = candidates.rows[first : first + HOP_FROM].copy()
             candidates.take_best(taste.linked, taste.strength, round(STRONG_LINKS * scale), mask)
-            hopped, strength = candidates.linked(closest, np.ones(len(closest), np.float32), LINK_MIX, LINK_POWER)
+            hopped, strength = candidates.linked(closest, np.ones(len(closest), np.float32), LINKS)
             candidates.take_best(hopped, strength, round(SECOND_HOP * scale), mask)
         popular = self._popular.leaders(selection).rows
         candidates.take(popular, round(POPULAR * scale), mask)
@@ -159,13 +154,15 @@ class Shortlister:
                 candidates.take(taste.neighbours, len(taste.neighbours), mask)
             # An index knows nothing of filters.
             if taste.neighbours is None or selection.filter != NO_FILTER:
-                self._take_matching(popular, taste.interest, round(NEIGHBOURS * scale / 2), mask)
-            self._take_matching(newest, taste.interest, round(2 * NEWEST * scale), mask)
+                candidates.take_best(
+                    popular, self._matches(popular, taste.interest), round(NEIGHBOURS * scale / 2), mask
+                )
+            candidates.take_best(newest, self._matches(newest, taste.interest), round(2 * NEWEST * scale), mask)
         candidates.take(newest, round(NEWEST * scale), mask)
 
-    def _take_matching(self, rows: Ints, interest: Floats, count: int, mask: Flags) -> None:
-        if (vectors := self._model.item_vectors) is not None:
-            self._candidates.take_best(rows, vectors.take(rows, axis=0) @ interest, count, mask)
+    def _matches(self, rows: Ints, interest: Floats) -> Floats:
+        products: Floats = matches(self._model.item_vectors, rows, interest)
+        return products
 
 
 def _favoured(wanted: Filter, boost: Filter, factor: float) -> Filter:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.candidates import Candidates
+from marsrank.ranker.candidates import SHARPNESS, Candidates, LinkWeighting
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.features import CATEGORY, TITLE, value_parts
 from marsrank.ranker.filters import MAX_CHOICES, Filter
@@ -14,13 +14,12 @@ from marsrank.ranker.rules import Rules
 from marsrank.ranker.titles import Titles
 
 # Chosen on the last part of the training split of Online Retail, with loadtest/bench/similar.py.
-LINK_MIX = np.array([1.0, 0.3, 0.0])  # near, fresh, follows
-SOURCE_POWER = 1.0
-POPULARITY_POWER = 0.3
-RISE_POWER = 0.3
-HAD_BEFORE_GAIN = 1.0
-USER_LINKS_GAIN = 0.5
-USER_EVENTS = 20
+LINKS = LinkWeighting(np.array([1.0, 0.1, 0.0]), prior=80.0, power=1.0, sharp=True)
+# An item's counts at each of the trend's rates, plus a prior, are raised to these powers. Together they discount an
+# item that is popular anyway, and favour one that is on the rise.
+COUNT_PRIORS = np.array([1.0, 1.0, 1.5, 1.0, 10.0, 1.0])
+COUNT_POWERS = np.array([0.0, 0.04, 0.06, 0.2, -0.47, 0.0])
+HAD_BEFORE_GAIN = 1.2
 
 # An item with this many events is judged half by its links, and half by its title and category.
 HALF_KNOWN_EVENTS = 2.0
@@ -38,7 +37,7 @@ class Similar:
         self._catalog, self._popular, self._candidates, self._titles = catalog, popular, candidates, titles
 
     def scored(self, query: Query, rules: Rules) -> Scored:
-        """Rows that the rules allow, and scores above 0. An item of the basket gives its best match at most about 1."""
+        """Rows that the rules allow, and scores above 0. Without a user, the best has at most 1."""
         top_k, selection = query.top_k or DEFAULT_TOP_K, self._popular.select(rules.filter)
         basket = self._catalog.items.find(query.items).astype(np.int32)
         events = self._catalog.trend.counts[basket, -1].clip(0)
@@ -57,8 +56,8 @@ class Similar:
                 parts.append((alike, likeness * (1 - trust[place]) / len(basket)))
             rows, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
             scores = np.bincount(places, np.concatenate([part[1] for part in parts]), len(rows))
-        if query.history.items:
-            scores = scores * self._taste(query.history.items, rows)
+        if query.history.items and not rules.leaves_seen_out:
+            scores = scores * self._had_before(query.history.items, rows)
 
         candidates, scores = self._candidates, scores.astype(np.float32)
         candidates.start(rules.excluded)
@@ -69,12 +68,11 @@ class Similar:
         return chosen, (candidates.values_at(chosen, rows, scores) + filler).astype(np.float32)
 
     def _by_links(self, basket: Ints) -> Scored:
-        """Links count for less when the item is popular anyway, and for more when it is on the rise."""
         trend = self._catalog.trend
         sources = np.unique(basket) if len(basket) > 1 else basket
-        rows, links = self._candidates.linked(sources, np.ones(len(sources), np.float32), LINK_MIX, SOURCE_POWER)
-        counts = trend.counts[rows].clip(0) * trend.left() + 1
-        scores = links * counts[:, 4] ** -POPULARITY_POWER * (counts[:, 3] / counts[:, 4]) ** RISE_POWER
+        rows, links = self._candidates.linked(sources, np.ones(len(sources), np.float32), LINKS)
+        counts = np.maximum(trend.counts.take(rows, axis=0), 0) * trend.left() + COUNT_PRIORS
+        scores = np.exp(np.log(links) / SHARPNESS + np.einsum("nk,k->n", np.log(counts), COUNT_POWERS))
         return rows, scores / scores.max(initial=1e-30)
 
     def _by_description(self, row: Ints, own: dict[str, object], rules: Rules, mask: Flags, top_k: int) -> Scored:
@@ -101,13 +99,8 @@ class Similar:
         popularity = self._popular.popularity(rows)
         return rows, likeness * (0.95 + 0.05 * popularity / popularity.max(initial=1e-30))
 
-    def _taste(self, past_items: list[str], rows: Ints) -> Floats:
-        """A factor of 1 or more for items that the user has had, or that go with their latest."""
-        past, candidates = self._catalog.items.find(past_items).astype(np.int32), self._candidates
-        latest = past[-USER_EVENTS:]
-        linked, links = candidates.linked(latest, np.ones(len(latest), np.float32), LINK_MIX, SOURCE_POWER)
-        had, times = np.unique(past, return_counts=True)
-        affinity = candidates.values_at(rows, linked, links) / links.max(initial=1e-30)
-        repeats = np.sqrt(candidates.values_at(rows, had, times.astype(np.float32)))
-        factors: Floats = 1 + USER_LINKS_GAIN * affinity + HAD_BEFORE_GAIN * repeats
+    def _had_before(self, past_items: list[str], rows: Ints) -> Floats:
+        """A factor for each row, which grows with the number of times that the user has had it."""
+        had, times = np.unique(self._catalog.items.find(past_items), return_counts=True)
+        factors: Floats = 1 + HAD_BEFORE_GAIN * np.sqrt(self._candidates.values_at(rows, had, times.astype(np.float32)))
         return factors
