@@ -1,5 +1,93 @@
 """`marsrank recommend`."""
 
-from marsrank.cli.groups import Commands
+import dataclasses
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
 
-COMMANDS: Commands = {}
+from typer import BadParameter, Option, echo
+
+from marsrank.cli.groups import Commands, option_group
+from marsrank.cli.log_options import reads_log
+from marsrank.cli.options import DEFAULT_MODELS, Events, Given, Items, Models
+from marsrank.logs.options import ReadOptions
+from marsrank.ranker.messages import DEFAULT_TOP_K, MAX_TOP_K
+from marsrank.ranker.routes import STORED_EVENTS
+
+
+def _rules(
+    exclude: Annotated[list[str] | None, Option(metavar="ID", help="Leave this item out. Repeatable.")] = None,
+    exclude_seen: Annotated[
+        str | None,
+        Option(metavar="true|false|A,B", help="Leave out each user's items, or those with one of these actions."),
+    ] = None,
+    filter_: Annotated[str | None, Option("--filter", metavar="JSON", help='As in {"stock": {"gt": 0}}.')] = None,
+    boost: Annotated[str | None, Option(metavar="JSON", help='As in [{"filter": {...}, "factor": 1.5}].')] = None,
+    max_per_category: Annotated[int | None, Option(min=1, help="At most so many items of one category.")] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help="Score for this moment. Default now.")] = None,
+) -> Given:
+    seen: bool | list[str] | None = None
+    if exclude_seen is not None:
+        actions = [action.strip() for action in exclude_seen.split(",")]
+        seen = {"true": True, "false": False}.get(exclude_seen.lower(), actions)
+    return {
+        "exclude": exclude,
+        "exclude_seen": seen,
+        "filter": _json("--filter", filter_),
+        "boost": _json("--boost", boost),
+        "max_per_category": max_per_category,
+        "at": at,
+    }
+
+
+def _json(flag: str, text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError as error:
+        raise BadParameter(f"is not JSON: {error}", param_hint=flag) from None
+
+
+@reads_log
+@option_group("rules", _rules)
+def recommend(
+    events: Events,
+    options: ReadOptions,
+    rules: Any,
+    out: Annotated[Path, Option(help="A .csv, .jsonl or .parquet file. The first two may end in .gz.")],
+    items: Items = None,
+    models: Models = DEFAULT_MODELS,
+    version: Annotated[str, Option(help="A version, latest or active.")] = "active",
+    top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, help="Items for each user.")] = DEFAULT_TOP_K,
+    max_events: Annotated[int, Option(min=1, help="The newest events of a user that count as seen.")] = STORED_EVENTS,
+    workers: Annotated[int | None, Option(min=1, help="Processes. Default one for each core.")] = None,
+) -> None:
+    """Write a list for every user of a log, with no server: user_id, rank, item_id and score."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from marsrank.library import Ranker
+    from marsrank.mailing import check_output, write_lists
+
+    # So that a scheduler's stop, like Ctrl-C, removes the temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    check_output(out, events, items)
+    reading = {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    # With no thread of its own, since the workers are forked while it shows.
+    with Progress(
+        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Reading", total=None)
+        ranker = Ranker.load(models, events, items, version=version, max_events=max_events, **reading)
+        users = len(ranker.user_ids)
+        bar.update(task, description="Users", total=users, refresh=True)
+        rows = write_lists(
+            ranker, out, top_k, rules, workers, lambda done: bar.update(task, completed=done, refresh=True)
+        )
+    echo(f"Wrote {rows:,} recommendations from {ranker.model_version} for {users:,} users to {out}")
+
+
+COMMANDS: Commands = {"recommend": recommend}
