@@ -229,7 +229,8 @@ class RedisCluster(_Group):
         def agreed(node: RedisServer) -> bool:
             view = node.command("CLUSTER", "NODES")
             roles = view.count(b"master"), view.count(b"slave")
-            return roles == (3, self._size - 3) and b"cluster_state:ok" in node.command("CLUSTER", "INFO")
+            state = node.command("CLUSTER", "INFO")
+            return roles == (3, self._size - 3) and b"cluster_state:ok" in state and b"slots_assigned:16384" in state
 
         wait_until(lambda: all(map(agreed, self.nodes)), "the cluster to form")
 
