@@ -97,7 +97,7 @@ class RunningService:
 
     @property
     def temporary_folder(self):
-        [folder] = Path(self._folder.name).glob("marsrank-*")
+        [folder] = Path(self._folder.name).glob("marsrank-serve-*")
         return folder
 
     def start(self):

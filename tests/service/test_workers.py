@@ -69,6 +69,15 @@ def test_it_recovers_when_a_cleaner_removes_its_folders(own, tmp_path, record_pr
     record_property("outcome", "no error; request totals exact; every later record journalled")
 
 
+def test_a_start_removes_the_temporary_folder_of_a_killed_service(own):
+    with RunningService(**own) as service:
+        left = service.temporary_folder
+        service.process.kill()
+        service.process.wait()
+        service.start()
+        assert service.temporary_folder != left
+
+
 def test_every_failure_of_the_store_is_counted_and_logged(own):
     with RedisServer() as redis, RunningService(**own | {"store": redis.url}) as service:
         assert service.get("/v1/model")["store_reachable"] and service.metric("marsrank_store_empty")

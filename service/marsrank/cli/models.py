@@ -36,7 +36,7 @@ def list_(models: Models = DEFAULT_MODELS) -> None:
         routes = f"{card.routes['sparse'].model}, {card.routes['dense'].model}"
         rows[-1] += [*_measures(card.quality), routes, format_time(card.trained_until_ms)[:16]]
         if card.quality is None:
-            notes.append(f"{name} has only {card.headline}, from an older marsrank. `marsrank evaluate` measures it.")
+            notes.append(f"{name}: an older marsrank gave it only {card.headline}; try `marsrank evaluate`.")
         elif card.quality.refusal:
             notes.append(f"{name}: {card.quality.refusal}")
     measures = ("NDCG@10", "best plain list", "hit rate", "coverage", "log loss")

@@ -3,12 +3,14 @@
 import logging
 import os
 import resource
+import shutil
 import signal
 import socket
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import parent_process
 from pathlib import Path
@@ -19,6 +21,7 @@ from uvicorn.supervisors import Multiprocess
 
 from marsrank.errors import MarsrankError
 from marsrank.events import DAY_MS, format_time, now_ms
+from marsrank.files import locked
 from marsrank.journal.writer import make_journal_folder
 from marsrank.server.app import App
 from marsrank.server.loaded_versions import verify_pointer
@@ -31,6 +34,7 @@ SHUTDOWN_WAIT_S = 20
 # The longest that a thread which loads a version or writes the journal keeps requests waiting. Python's own is 5 ms.
 THREAD_TURN_S = 0.0005
 RETRAIN_AFTER_DAYS = 30
+FOLDER_PREFIX, FOLDER_LOCK = "marsrank-serve-", "serving.lock"
 
 
 @dataclass(frozen=True)
@@ -84,9 +88,9 @@ def serve(settings: Settings) -> None:
     if settings.journal:
         make_journal_folder(settings.journal)
     _allow_more_files()
-    with bind(settings) as listener, tempfile.TemporaryDirectory(prefix="marsrank-") as shared_folder:
+    with bind(settings) as listener, _shared_folder() as shared_folder:
         config = uvicorn.Config(
-            AppFactory(settings, Path(shared_folder)),
+            AppFactory(settings, shared_folder),
             factory=True,
             workers=settings.workers,
             loop="uvloop",
@@ -112,6 +116,21 @@ def serve(settings: Settings) -> None:
                 raise MarsrankError("a worker did not start; the cause is above")
         else:
             uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _shared_folder() -> Iterator[Path]:
+    """A temporary folder for the workers. Those of killed services go first, since they hold copies of models."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{FOLDER_PREFIX}*"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.geteuid() and (folder / FOLDER_LOCK).exists():
+                with locked(folder / FOLDER_LOCK, wait=False):
+                    shutil.rmtree(folder)
+    with (
+        tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX, ignore_cleanup_errors=True) as name,
+        locked(Path(name, FOLDER_LOCK)),
+    ):
+        yield Path(name)
 
 
 def _age_of(version: str, trained_until_ms: int) -> str:

@@ -35,7 +35,7 @@ class HttpProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self._app = cast(App, self.app)
         self._admission = self._app.service.scorer.admission
-        self._in_request = self._in_head = self._is_refused = self._has_upgrade = False
+        self._in_request = self._is_refused = self._has_upgrade = False
         self._buffered_bytes = 0  # what the parser may hold: all since it last gave a head or part of a body
         self._idle_since = self.loop.time()
         self._expires = self._idle_since + CALLER_TIMEOUT_S
@@ -63,7 +63,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._in_request = self._in_head = True
+        self._in_request = True
         self._expires = min(self._expires, self.loop.time() + CALLER_TIMEOUT_S)
 
     def on_headers_complete(self) -> None:
@@ -76,7 +76,7 @@ class HttpProtocol(HttpToolsProtocol):
                 raise HTTPError(400, "this is not a proxy")
             self._has_upgrade = True
             return
-        self._buffered_bytes, self._in_head = 0, False
+        self._buffered_bytes = 0
         if self._admission.overloaded and self._can_shed():
             # Through ASGI a refusal costs a third of a small score, so a flood would use up the capacity.
             self._write_error(past_capacity())
@@ -137,7 +137,7 @@ class HttpProtocol(HttpToolsProtocol):
     def _write_error(self, error: HTTPError, *more_headers: tuple[bytes, bytes]) -> None:
         reply = self._app.report(error)
         path = self.url.decode("latin-1") if self.scope else ""
-        method = self.parser.get_method().decode()
+        method = self.parser.get_method().decode() if path else ""
         self._app.conclude(reply, method, path, trace_of(dict(self.headers or ())), time.time_ns())
         headers = (*self.server_state.default_headers, *reply.headers, *more_headers)
         lines = [b"%b: %b\r\n" % header for header in headers]
@@ -149,7 +149,8 @@ class HttpProtocol(HttpToolsProtocol):
         if self.cycle and not self.cycle.response_complete:
             self.cycle.disconnected = True
             self.cycle.message_event.set()
-            if self._in_head:  # the caller would take the refusal for the answer to an earlier request
+            # The caller would take the refusal for the answer to an earlier request.
+            if self.pipeline or not self.cycle.more_body:
                 self.transport.close()
                 return
         self._write_error(error, (b"connection", b"close"))
