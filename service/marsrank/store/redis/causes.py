@@ -13,7 +13,7 @@ _BAD_LOGIN = re.compile("AuthenticationError|invalid username-password")
 _BAD_TLS = re.compile(
     r"\[SSL: \w*(CERTIFICATE|UNKNOWN_CA|WRONG_VERSION|HANDSHAKE_FAILURE|PROTOCOL_VERSION)[^(']*('.*?')?"
 )
-_FORBIDDEN = re.compile("can't run this command|can't access|unknown command")
+_FORBIDDEN = re.compile("can't run this command|can't access|unknown command|unsupported command|not supported")
 
 
 class Forbidden(StoreError):
@@ -33,7 +33,7 @@ def explain(error: BaseException, url: RedisUrl) -> StoreError:
     if bad_tls := _BAD_TLS.search(text):
         return StoreError(f"{store} cannot be reached over TLS: {bad_tls[0].strip()}")
     if isinstance(error, exceptions.NoPermissionError) or _FORBIDDEN.search(text):
-        return Forbidden(f"{store} denies its ACL user a permission: {text}")
+        return Forbidden(f"{store} denies its user a permission: {text}")
     if isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in text:
         return StoreError(f"{store} is out of memory and refuses writes")
     if "MISCONF" in text:

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
+from redis import exceptions
 from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import SentinelManagedConnection
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
-from redis.exceptions import RedisError
 
 from marsrank.store.redis import tls
 from marsrank.store.redis.url import RedisUrl
@@ -89,7 +89,7 @@ class Client:
         return False
 
     async def close(self) -> None:
-        with suppress(RedisError):  # a frozen server does not finish the TLS goodbye
+        with suppress(exceptions.RedisError):  # a frozen server does not finish the TLS goodbye
             await self._redis.aclose()
 
 
@@ -122,7 +122,7 @@ class SentinelClient(Client):
 
     async def close(self) -> None:
         await super().close()
-        with suppress(RedisError):
+        with suppress(exceptions.RedisError):
             await self._sentinel.aclose()
 
 
@@ -160,6 +160,8 @@ class ClusterClient(Client):
 
     async def run(self, node: str, commands: list[Command]) -> list[Any]:
         pipeline, target = self._redis.pipeline(), self._redis.get_node(node_name=node) if node else None
+        if node and not target:
+            raise exceptions.ConnectionError(f"{node} has left the cluster")
         for command in commands:
             pipeline.execute_command(*command, target_nodes=target)
         return list(await pipeline.execute(raise_on_error=False))
