@@ -7,6 +7,7 @@ import subprocess
 import time
 from contextlib import ExitStack, suppress
 from email.utils import parsedate_to_datetime
+from http.client import parse_headers
 
 import pytest
 
@@ -97,6 +98,16 @@ def test_what_is_not_http_gets_the_usual_form_of_error(service, sent):
     with Caller(service.port) as caller:
         status, _, problem = caller.ask(sent)
         assert (status, set(problem), caller.incoming.read()) == (400, {"detail", "field"}, b"")
+
+
+def test_head_and_expect_leave_the_connection_in_step(service):
+    head, _, body = with_headers(SCORE, b"Expect: 100-continue\r\n").partition(b"\r\n\r\n")
+    with Caller(service.port) as caller:
+        caller.socket.sendall(HEALTH.replace(b"GET", b"HEAD") + head + b"\r\n\r\n")
+        for status in (b"200", b"100"):
+            assert caller.incoming.readline().startswith(b"HTTP/1.1 " + status)
+            parse_headers(caller.incoming)
+        assert caller.ask(body)[0] == 200
 
 
 def test_requests_sent_ahead_without_end_lose_their_connection(service):

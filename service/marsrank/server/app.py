@@ -96,7 +96,7 @@ class App:
 
     async def _other(self, scope: Scope, receive: Receive, read_only: bool) -> Reply:
         """Keeps FastAPI's reply back, so that an error in it takes the same path as any other."""
-        method = "GET" if scope["method"] == "HEAD" else scope["method"]  # uvicorn leaves out the body
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]  # the protocol leaves out the body
         if (allowed := self.api.methods_of(scope["path"])) and method not in allowed:
             listed = ", ".join(allowed)
             raise HTTPError(405, f"this endpoint takes {listed}", headers=[(b"allow", listed.encode())])
@@ -107,7 +107,10 @@ class App:
 
         await self.api({**scope, "method": method, "state": {"read_only": read_only}}, receive, keep)
         start, *parts = messages
-        return Reply(start["status"], list(start["headers"]), b"".join(part["body"] for part in parts))
+        reply = Reply(start["status"], list(start["headers"]), b"".join(part["body"] for part in parts))
+        if reply.status != 304 and b"content-length" not in dict(reply.headers):
+            reply.headers.append((b"content-length", b"%d" % len(reply.body)))
+        return reply
 
 
 def trace_of(headers: dict[bytes, bytes]) -> Headers:

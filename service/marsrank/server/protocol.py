@@ -6,10 +6,11 @@ import time
 from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from starlette.types import Message
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from marsrank.server.app import App, trace_of
-from marsrank.server.errors import HTTPError, past_capacity
+from marsrank.server.errors import Headers, HTTPError, past_capacity
 from marsrank.server.posts import SCORING_PATHS
 
 MAX_HEAD_BYTES = 32 * 1024
@@ -79,7 +80,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._buffered_bytes = 0
         if self._admission.overloaded and self._can_shed():
             # Through ASGI a refusal costs a third of a small score, so a flood would use up the capacity.
-            self._write_error(past_capacity())
+            self._write_error(past_capacity(), keep_alive=True)
             self.on_response_complete()
         else:
             super().on_headers_complete()
@@ -110,6 +111,44 @@ class HttpProtocol(HttpToolsProtocol):
         super().resume_writing()
         self._wait_for_caller()
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        task = self.loop.create_task(self._serve(cycle))
+        task.add_done_callback(self.tasks.discard)
+        self.tasks.add(task)
+
+    async def _serve(self, cycle: RequestResponseCycle) -> None:
+        """Sends the reply in one write. uvicorn takes two, and the second costs a tenth of a small score.
+
+        The application answers every error itself, and sends each body whole, with its length.
+        """
+        messages: list[Message] = []
+
+        async def send(message: Message) -> None:
+            messages.append(message)
+
+        try:
+            await self._app(cycle.scope, cycle.receive, send)  # type: ignore[arg-type]
+            if self.flow.write_paused:
+                await self.flow.drain()
+        except BaseException:
+            self.transport.close()
+            raise
+        if cycle.disconnected or self.transport.is_closing():
+            return
+        start, end = messages
+        body = b"" if cycle.scope["method"] == "HEAD" else end["body"]
+        self._write(start["status"], start["headers"], body, cycle.keep_alive)
+        cycle.response_started = cycle.response_complete = True
+        if cycle.keep_alive:
+            self.on_response_complete()
+        else:
+            self.transport.close()
+
+    def _write(self, status: int, headers: Headers, body: bytes, keep_alive: bool) -> None:
+        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
+        end = b"\r\n\r\n" if keep_alive else b"\r\nconnection: close\r\n\r\n"
+        self.transport.write(b"".join((STATUS_LINE[status], lines, end, body)))
+
     def _decline_upgrade(self) -> bytes:
         """The parser skips the body of a request that offers an upgrade, so a new one reads it without the offer."""
         start = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
@@ -134,14 +173,12 @@ class HttpProtocol(HttpToolsProtocol):
             and not self.flow.write_paused
         )
 
-    def _write_error(self, error: HTTPError, *more_headers: tuple[bytes, bytes]) -> None:
+    def _write_error(self, error: HTTPError, keep_alive: bool) -> None:
         reply = self._app.report(error)
         path = self.url.decode("latin-1") if self.scope else ""
         method = self.parser.get_method().decode() if path else ""
         self._app.conclude(reply, method, path, trace_of(dict(self.headers or ())), time.time_ns())
-        headers = (*self.server_state.default_headers, *reply.headers, *more_headers)
-        lines = [b"%b: %b\r\n" % header for header in headers]
-        self.transport.write(b"".join((STATUS_LINE[reply.status], *lines, b"\r\n", reply.body)))
+        self._write(reply.status, reply.headers, reply.body, keep_alive)
 
     def _refuse(self, error: HTTPError) -> None:
         """Ends the connection. Until its deadline what arrives is dropped: closing now could destroy the reply."""
@@ -153,7 +190,7 @@ class HttpProtocol(HttpToolsProtocol):
             if self.pipeline or not self.cycle.more_body:
                 self.transport.close()
                 return
-        self._write_error(error, (b"connection", b"close"))
+        self._write_error(error, keep_alive=False)
         self.transport.write_eof()
         self.flow.resume_reading()
         self._expires = self.loop.time() + CHECK_EVERY_S
