@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from marsrank.ranker.routes import Route
 
@@ -13,10 +13,10 @@ Status = Literal["better", "level", "worse", "too_little"]
 
 
 class Difference(BaseModel):
-    """A mean of paired differences, with its 95% interval. Above zero is better, for log loss too."""
+    """A mean of paired differences, with its 95% interval."""
 
-    mean: float
-    margin: float | None  # None when the rows are too few to give one
+    mean: float = Field(description="The mean difference on the same rows. Above zero is better, for log loss too.")
+    margin: float | None = Field(description="Half the width of its 95% interval. Null with fewer than two users.")
 
     @property
     def clearly_below(self) -> bool:
@@ -31,54 +31,58 @@ class Difference(BaseModel):
 
 
 class TopQuality(BaseModel):
-    ndcg: float
-    hit_rate: float
-    coverage: float  # the share of the catalogue that was in some list
+    ndcg: float = Field(
+        description="NDCG@10: 1 if the chosen item came first, less further down, and 0 if it was absent."
+    )
+    hit_rate: float = Field(description="The share of lists that held the chosen item.")
+    coverage: float = Field(description="The share of the catalogue that was in some list.")
 
 
 class TopRow(BaseModel):
     """The ten best of the whole catalogue, for one group of requests."""
 
-    group: str  # ALL, WARM, a history tier, "repeats", "first times", or a route
-    requests: int
-    users: int
-    model: TopQuality
-    lists: dict[str, TopQuality]  # trending, neighbours, and buy again if the log has repeats
-    best_list: str
-    lead: Difference  # in NDCG, over the best list
+    group: str = Field(description="`all`, `with a history`, a route, a length of history, `repeats` or `first times`.")
+    requests: int = Field(description="How many rows of the log were measured.")
+    users: int = Field(description="How many users those rows came from.")
+    model: TopQuality = Field(description="The version's figures.")
+    lists: dict[str, TopQuality] = Field(
+        description="Those of `trending`, `neighbours` and, with repeats, `buy again`."
+    )
+    best_list: str = Field(description="The list with the highest NDCG@10 in this group.")
+    lead: Difference = Field(description="The lead in NDCG@10 over the best list.")
 
 
 class ClickQuality(BaseModel):
-    log_loss: float | None  # None, like the calibration error, if scores are no click probabilities
-    auc: float | None
-    calibration_error: float | None
-    slate_ndcg: float | None  # over slates that have both labels
+    log_loss: float | None = Field(description="Lower is better. Null if scores are no click probabilities.")
+    auc: float | None = Field(description="The chance that a clicked row outscores another. Null with one label only.")
+    calibration_error: float | None = Field(description="The mean gap between scores and clicks, in ten bins.")
+    slate_ndcg: float | None = Field(description="NDCG@10 within the slates that have both labels, if any has.")
 
 
 class ClickRow(BaseModel):
     """Labelled rows of one group."""
 
-    group: str
-    rows: int
-    users: int
-    model: ClickQuality
-    click_rates: ClickQuality  # each item's live click rate
-    lead: Difference | None  # in log loss, over the click rates
+    group: str = Field(description="`all`, `with a history`, a route, a length of history, `repeats` or `first times`.")
+    rows: int = Field(description="How many labelled rows were measured.")
+    users: int = Field(description="How many users those rows came from.")
+    model: ClickQuality = Field(description="The version's figures.")
+    click_rates: ClickQuality = Field(description="Those of scoring each item by its live click rate.")
+    lead: Difference | None = Field(description="The lead in log loss over the click rates.")
 
 
 class Verdict(BaseModel):
-    route: Route
-    status: Status
-    text: str
+    route: Route = Field(description="The route that is judged.")
+    status: Status = Field(description="How it compares with the best plain list, or that it had too few rows.")
+    text: str = Field(description="The same as a sentence, with the figures.")
 
 
 class Quality(BaseModel):
-    from_ms: int
-    top: list[TopRow]  # ALL comes first
-    clicks: list[ClickRow]  # empty without labelled rows
-    verdicts: list[Verdict]
-    warnings: list[str]
-    refusal: str | None  # why the version should not be promoted: it is clearly worse than the plain lists
+    from_ms: int = Field(description="Rows from this time on were measured, in unix milliseconds.")
+    top: list[TopRow] = Field(description="The ten best of the whole catalogue, by group. `all` comes first.")
+    clicks: list[ClickRow] = Field(description="Labelled rows, by group. Empty if the log has none.")
+    verdicts: list[Verdict] = Field(description="One for each route.")
+    warnings: list[str] = Field(description="Reasons to distrust the figures.")
+    refusal: str | None = Field(description="Why promoting the version needs `--force`, if it does.")
 
     @property
     def headline(self) -> str:
