@@ -1,13 +1,21 @@
 """Runs async tests on uvloop, and gives them stores over real backends."""
 
+import asyncio
 import inspect
 import uuid
 
 import pytest
 import uvloop
 
+from marsrank.cli.importing import import_log
+from marsrank.logs.options import ReadOptions
+from marsrank.logs.reader import open_log
+from marsrank.store import follower
+from marsrank.store.bulk import batches
+from marsrank.store.settings import StoreSettings
 from marsrank.store.store import Store
 from tests.redis_servers import RedisCluster, RedisServer
+from tests.store.samples import write_log
 
 
 class Workers:
@@ -20,6 +28,7 @@ class Workers:
     def __call__(self, url: str = "", **settings) -> Store:
         # A busy test machine must not look like a slow store.
         self.opened.append(Store(url or self.url, **{"namespace": self.namespace, "deadline_ms": 2000, **settings}))
+        self.opened[-1].follower.has_started = True  # it keeps a catalogue, as a worker does from its start
         return self.opened[-1]
 
 
@@ -56,6 +65,25 @@ def own_redis(open_store):
     with RedisServer() as server:
         open_store.url = server.url
         yield server
+
+
+@pytest.fixture
+def eager_compaction(monkeypatch):
+    monkeypatch.setattr(follower, "COMPACT_FROM_BYTES", 0)
+
+
+@pytest.fixture
+def run_import(open_store, tmp_path, monkeypatch):
+    """Imports rows, and the text of an items file, in small batches."""
+    monkeypatch.setattr(batches, "BATCH_ROWS", 100)
+
+    def run(rows, items, max_events):
+        path = write_log(tmp_path / f"{uuid.uuid4().hex}.csv", rows)
+        (tmp_path / "items.csv").write_text(items)
+        with open_log(path, tmp_path / "items.csv" if items else None, ReadOptions()) as log:
+            import_log(log, StoreSettings(open_store.url, open_store.namespace, max_events))
+
+    return lambda rows, items="", max_events=200: asyncio.to_thread(run, rows, items, max_events)
 
 
 @pytest.fixture

@@ -1,13 +1,19 @@
 """Events to write, and ways to read back what a store made of them."""
 
 import asyncio
+import csv
+import random
 import time
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 
+from marsrank.events import DAY_MS
+from marsrank.ranker.activity import Activity
 from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.trend import RATES, decay
+from marsrank.ranker.links import KINDS, links_left
+from marsrank.ranker.trend import decay
 from marsrank.store.store import Store, StoreError
 
 T0 = 1_700_000_000_000
@@ -23,26 +29,81 @@ async def stored(store: Store, user_id: str) -> list[tuple[int, str, str]]:
 
 async def counted(store: Store) -> int:
     await store.refresh()
-    return round(store.catalog.totals[-1])
-
-
-def attributes(catalog: Catalog, item: str) -> str:
-    return catalog.attribute_texts[catalog.attribute_codes[catalog.rows.get(item, 0)]]
+    return round(store.catalog.trend.totals[-1])
 
 
 def assert_trend(catalog: Catalog, counted_events) -> None:
-    """The catalogue holds exactly these events, each decayed on its own."""
+    """The trend holds exactly these events, each in full and decayed on its own."""
+    trend = catalog.trend
     newest_ms = max((event[0] for event in counted_events), default=0)
-    assert catalog.newest_ms == newest_ms
-    expected = np.zeros_like(catalog.trend)
+    assert trend.newest_ms == newest_ms
+    counts, first_ms = np.zeros_like(trend.counts), np.zeros_like(trend.first_ms)
     for time_ms, item, _ in sorted(counted_events, reverse=True):
-        row = expected[catalog.rows[item]]
-        row[:RATES] += decay(newest_ms - time_ms)
-        row[RATES:] = time_ms, 1
-    scale = decay(newest_ms - catalog.reference_ms)
-    np.testing.assert_allclose(catalog.trend[:, :RATES] * scale, expected[:, :RATES], rtol=1e-9, atol=1e-100)
-    np.testing.assert_array_equal(catalog.trend[:, RATES:], expected[:, RATES:])
-    np.testing.assert_allclose(catalog.totals * scale, expected[:, :RATES].sum(axis=0), rtol=1e-9)
+        counts[catalog.items.rows[item]] += decay(newest_ms - time_ms)
+        first_ms[catalog.items.rows[item]] = time_ms
+    np.testing.assert_allclose(trend.counts * trend.left(), counts, rtol=1e-9, atol=1e-100)
+    np.testing.assert_array_equal(trend.first_ms, first_ms)
+    np.testing.assert_allclose(trend.totals * trend.left(), counts.sum(axis=0), rtol=1e-9)
+
+
+def as_trained(by_user, skips=()) -> Catalog:
+    """The catalogue that training counts from these users' whole histories, with no store."""
+    catalog = Catalog()
+    log = [(user, *event) for user, events in enumerate(by_user.values()) for event in sorted(set(events))]
+    users, times_ms, items, _ = zip(*log, strict=True)
+    rows = catalog.add(items)
+    catalog.count(Activity.of_log(catalog.items.ids[1:], np.array(users), rows - 1, np.array(times_ms)))
+    if skips:
+        times_ms, items, _ = zip(*skips, strict=True)
+        catalog.skips.count_events(catalog.add(items), np.array(times_ms), np.ones(len(skips)))
+    return catalog
+
+
+def counts_of(catalog: Catalog, ids: list[str]) -> dict:
+    """The trend, the skips and the links of some items, as of the newest event and whatever their rows."""
+    rows, table, newest_ms = catalog.items.find(ids), catalog.links.table, catalog.trend.newest_ms
+    links = np.zeros((len(ids), len(catalog.items.ids), KINDS))
+    for place, row in enumerate(rows):
+        left = [links_left(table, row, newest_ms, kind) for kind in range(KINDS)]
+        links[place, table.neighbours[row]] = table.counts[row] * left
+    return {
+        "newest": newest_ms - T0,
+        "trend": catalog.trend.counts[rows] * catalog.trend.left(),
+        "skips": catalog.skips.counts[rows, -1],
+        "links": links[:, rows],
+    }
+
+
+def assert_same_counts(catalog: Catalog, expected: Catalog, tolerance: float = 1e-4, names=None) -> None:
+    ids = sorted({*catalog.items.rows, *expected.items.rows})
+    found, wanted = counts_of(catalog, ids), counts_of(expected, ids)
+    for name in names or wanted:
+        np.testing.assert_allclose(found[name], wanted[name], rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def random_log(seed: int, users: int = 30, items: int = 25, most: int = 12) -> dict[str, list[tuple[int, str, str]]]:
+    """With repeats and baskets, and too few items for a row of links to fill."""
+    chance = random.Random(seed)
+    return {
+        f"u{user}": sorted(
+            {
+                (T0 + chance.randrange(60) * DAY_MS // 2, f"i{chance.randrange(items)}", chance.choice(["", "buy"]))
+                for _ in range(chance.randint(1, most))
+            }
+        )
+        for user in range(users)
+    }
+
+
+def rows_of(by_user) -> list[tuple]:
+    return [(user, *event, 1) for user, events in by_user.items() for event in events]
+
+
+def write_log(path: Path, rows) -> Path:
+    header = ("user_id", "timestamp", "item_id", "action", "label", "category")[: len(rows[0])]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
 
 
 async def eventually(attempt, seconds: float = 20.0):

@@ -1,20 +1,26 @@
 import numpy as np
 
 from marsrank.events import DAY_MS
+from marsrank.ranker.activity import Activity
 from marsrank.ranker.catalog import Catalog
-from marsrank.store.changes import count_events
+from marsrank.ranker.history import History
 from tests.store.samples import T0, assert_trend
 
 
-def test_rows_are_never_renumbered_and_row_zero_stays_empty():
+def of_one_user(*events) -> Activity:
+    return Activity.of_users([(History.of([]), events)])
+
+
+def test_all_tables_share_rows_that_are_never_renumbered_and_row_zero_stays_empty():
     catalog = Catalog()
     assert catalog.add(["a", "b", "a"]).tolist() == [1, 2, 1]
     assert catalog.add([str(number) for number in range(1000)] + ["b"])[-1] == 2
     assert catalog.add([]).tolist() == []
-    catalog.apply_counts(count_events([(T0, "999", "")]))
-    assert catalog.ids[catalog.rows["999"]] == "999"
-    assert catalog.trend.flags.c_contiguous and len(catalog.attribute_codes) >= len(catalog.ids)
-    assert not catalog.trend[0].any()
+    catalog.count(of_one_user((T0, "999", ""), (T0 + 1, "new", "")))
+    row = catalog.items.rows["999"]
+    assert catalog.trend.size == catalog.skips.size == catalog.links.size == len(catalog.items.ids) == 1004
+    assert catalog.trend.counts[row, -1] == 1 and catalog.items.rows["new"] in catalog.links.table.neighbours[row]
+    assert not catalog.trend.counts[0].any() and not catalog.links.table.neighbours[0].any()
 
 
 def test_years_of_events_in_any_order_do_not_overflow():
@@ -23,17 +29,5 @@ def test_years_of_events_in_any_order_do_not_overflow():
         catalog = Catalog()
         with np.errstate(over="raise"):
             for event in order:
-                catalog.apply_counts(count_events([event]))
+                catalog.count(of_one_user(event))
         assert_trend(catalog, log)
-
-
-def test_every_change_bumps_the_revision():
-    catalog = Catalog()
-    for change in (
-        lambda: catalog.add(["a"]),
-        lambda: catalog.apply_counts(count_events([(T0, "a", "")])),
-        lambda: catalog.set_attributes(["a"], ['{"n":1}']),
-    ):
-        before = catalog.revision
-        change()
-        assert catalog.revision > before

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from marsrank.store.store import StoreError
-from tests.store.samples import T0, assert_trend, attributes, events, stored
+from tests.store.samples import T0, assert_trend, events, stored
 
 LATE = [(T0 + 9000, "é\0", "buy"), (T0 + 9000, "é\0", "view")]
 
@@ -44,19 +44,19 @@ async def test_format_1_opens(install, open_store):
     assert await stored(store, "bea") == [(T0 + 1, "a", ""), (T0 + 1000, "b", "buy")]
     assert await store.deleted_until(["ada", "gone"]) == [0, T0 + 999_999]
     assert_trend(store.catalog, events(6) + LATE)
-    assert attributes(store.catalog, "00000001") == '{"category":"a|b"}'
-    assert attributes(store.catalog, "é\0") == '{"category":"c"}'
+    assert store.catalog.items.get("00000001") == {"category": "a|b"}
+    assert store.catalog.items.get("é\0") == {"category": "c"}
     assert await store.add_events({"ada": events(12), "gone": events(12)}) == 6
 
 
 async def test_a_newer_format_is_refused_and_left_alone(database, install, open_store):
     for key, value in database.execute("SELECT key, value FROM records").fetchall():
-        database.execute("UPDATE records SET value = ? WHERE key = ?", (b"\2" + value[1:], key))
+        database.execute("UPDATE records SET value = ? WHERE key = ?", (b"\3" + value[1:], key))
     install()
     store = open_store()
-    writes = store.add_events({"ada": events(1, 99)}), store.delete_user("ada"), store.set_items({"a": "{}"})
-    for attempt in *writes, store.check(), store.refresh(), store.history("ada"):
-        with pytest.raises(StoreError, match=r"format 2.*reads format 1.*upgrade"):
+    writes = store.add_events({"ada": events(1, 99)}), store.delete_user("ada"), store.set_items(["a"], [{}])
+    for attempt in *writes, store.merge_user("ada", "bea"), store.check(), store.refresh(), store.history("ada"):
+        with pytest.raises(StoreError, match=r"format 3.*reads formats 1 to 2.*upgrade"):
             await attempt
 
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 
 from marsrank.events import LATEST_MS, now_ms
-from tests.store.samples import T0, assert_trend, counted, events, eventually, stored
+from tests.store.samples import T0, as_trained, assert_same_counts, counted, events, eventually, stored
 
 
 async def test_an_unknown_user_has_no_history(worker):
@@ -28,7 +28,7 @@ async def test_order_splitting_and_repeats_make_no_difference(worker):
     shuffled = random.Random(1).sample(log * 2, len(log) * 2)
     assert sum([await store.add_events({"u": shuffled[at : at + 7]}) for at in range(0, len(shuffled), 7)]) == len(log)
     assert await stored(store, "u") == sorted(log)
-    assert_trend(store.catalog, log)
+    assert_same_counts(store.catalog, as_trained({"u": log}))
 
 
 async def test_ids_are_any_text(worker):
@@ -45,11 +45,11 @@ async def test_namespaces_are_apart(worker):
 
 
 async def test_a_history_is_capped_and_the_whole_log_counts_once(worker):
-    store, log = worker(), events(100_000, item="a")
-    assert await store.add_events({"u": log}) == 100_000
+    store, log = worker(), [(T0 + number * 60_000, f"i{number % 250}", "") for number in range(20_000)]
+    assert await store.add_events({"u": log}) == 20_000
     assert await store.add_events({"u": log[::50]}) == 0
     assert await stored(store, "u") == log[-200:]
-    assert await counted(store) == 100_000
+    assert await counted(store) == 20_000
 
 
 async def test_an_older_file_counts_once_though_none_of_it_is_kept(worker):

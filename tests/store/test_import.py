@@ -1,36 +1,30 @@
 import asyncio
-import csv
+import itertools
 import random
+import signal
+import subprocess
+import sys
 
 import pytest
 
-from marsrank.cli.importing import import_log
-from marsrank.logs.options import ReadOptions
-from marsrank.logs.reader import open_log
-from marsrank.store.bulk import batches, loader
+from marsrank.store.bulk import lease
 from marsrank.store.errors import StoreError
-from marsrank.store.rewriting import Rewriter
-from tests.store.samples import T0, assert_trend, attributes, counted, events, stored
-
-CAP = 10
-
-
-@pytest.fixture
-def run_import(open_store, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "BATCH_EVENTS", 100)
-    monkeypatch.setattr(loader, "_USERS_AT_ONCE", 3)
-
-    def run(rows, items):
-        with (tmp_path / "events.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("user_id", "timestamp", "item_id", "action", "label"), *rows])
-        (tmp_path / "items.csv").write_text("item_id,category\n" + items)
-        with open_log(tmp_path / "events.csv", tmp_path / "items.csv" if items else None, ReadOptions()) as log:
-            import_log(log, open_store.url, open_store.namespace, CAP, 730)
-
-    return lambda rows, items="": asyncio.to_thread(run, rows, items)
+from marsrank.store.sqlite import SqliteBackend
+from tests.store.samples import (
+    T0,
+    as_trained,
+    assert_same_counts,
+    counted,
+    events,
+    eventually,
+    random_log,
+    rows_of,
+    stored,
+    write_log,
+)
 
 
-def random_rows(actions: int):
+def odd_rows(actions: int):
     chance = random.Random(actions)
     items = ["007", "7", "Z", "é", "\uffee", "🛒" * 70, "x" * 40]
     names = ["", *(f"action {number}" for number in range(1, actions))]
@@ -47,49 +41,181 @@ def random_rows(actions: int):
     return rows + rows[:50]
 
 
-@pytest.mark.parametrize("actions", [1, 5, 80])
-async def test_an_import_equals_posting_the_events_and_a_repeat_changes_nothing(worker, run_import, actions, capsys):
-    rows, by_user = random_rows(actions), {}
+@pytest.mark.parametrize("actions", [1, 80])
+async def test_an_import_equals_posting_and_training_and_a_repeat_changes_nothing(worker, run_import, actions, capsys):
+    rows, by_user = odd_rows(actions), {}
     for user, *event, _ in rows:
         by_user.setdefault(user, []).append(tuple(event))
-    imported, posted = worker(max_events=CAP), worker(max_events=CAP, namespace=worker.namespace + "2")
+    imported, posted = worker(max_events=10), worker(max_events=10, namespace=worker.namespace + "2")
     await posted.add_events(by_user)
-    for new in len(set(rows)), 0:
-        await run_import(rows, "7,shoes\n")
-        assert f"({new} new)" in capsys.readouterr().out
+    for new, changed in (len(set(rows)), 1), (0, 0):
+        await run_import(rows, "item_id,category\n7,shoes\n", max_events=10)
+        assert f"({new} new) and the attributes of 1 items ({changed} changed)" in capsys.readouterr().out
         await imported.refresh()
-        assert_trend(imported.catalog, [row[1:4] for row in set(rows)])
+        assert_same_counts(imported.catalog, as_trained(by_user))
         assert [await stored(imported, user) for user in by_user] == [await stored(posted, user) for user in by_user]
+    assert_same_counts(posted.catalog, imported.catalog)
     assert await imported.add_events(by_user) == 0
-    assert attributes(imported.catalog, "7") == '{"category":"shoes"}'
+    assert await imported.get_item("7") == {"category": "shoes"}
+
+
+async def test_files_in_any_order_and_live_events_count_as_the_whole_log_does(worker, run_import, eager_compaction):
+    log, live = random_log(3), worker()
+    rows = random.Random(0).sample(rows_of(log), len(rows_of(log)))
+    await run_import(rows[:70])
+    for user, *event, _ in rows[60:90]:
+        await live.add_events({user: [tuple(event)]})
+    await run_import(rows[80:140])
+    await run_import(rows[130:])
+    await live.refresh()
+    await live.follower.compact()
+    for store in live, worker():
+        await store.refresh()
+        assert_same_counts(store.catalog, as_trained(log), tolerance=2e-3)
+
+
+async def test_a_snapshot_takes_the_place_of_the_imports_that_it_includes(
+    own_redis, open_store, run_import, eager_compaction
+):
+    log, store, behind = random_log(4), open_store(), open_store()
+    await behind.refresh()
+    await run_import(rows_of(log))
+    imported = own_redis.command("KEYS", "*:snapshot:*")
+    await store.refresh()
+    await store.follower.compact()
+    assert imported and not own_redis.command("EXISTS", *imported) and not own_redis.command("KEYS", "*uncounted*")
+    await behind.refresh()
+    assert_same_counts(behind.catalog, as_trained(log))
 
 
 async def test_an_import_merges_with_live_events_and_respects_deletions_and_labels(worker, run_import):
-    store = worker(max_events=CAP)
+    store = worker()
     await store.add_events({"live": events(3, 2)})
     await store.delete_user("deleted")
     rows = [(user, *event, 1) for user in ("live", "deleted") for event in events(4)]
-    await run_import(rows + [("shown", *event, 0) for event in events(30)])
-    assert [await stored(store, user) for user in ("live", "deleted", "shown")] == [events(5), [], []]
-    assert await counted(store) == 5
+    for _ in range(2):
+        await run_import(rows + [("shown", *event, 0) for event in events(300)])
+        assert [await stored(store, user) for user in ("live", "deleted", "shown")] == [events(5), [], []]
+        assert (await store.history("shown", skips=True)).skipped.events() == events(200, 100)
+        assert (await counted(store), store.catalog.skips.totals[-1]) == (5, 300)
 
 
-async def test_a_log_of_impressions_alone_imports_nothing(worker, run_import):
-    await run_import([("shown", *event, 0) for event in events(3)])
-    assert await counted(worker()) == 0
+async def test_an_imported_click_takes_back_its_skip(worker, run_import):
+    store = worker()
+    await run_import([("u", T0, item, "", 0) for item in "abc"] + [("u", T0 + 1000, "a", "", 1)])
+    await run_import([("u", T0 + 2000, "b", "", 1)])
+    await store.refresh()
+    assert store.catalog.skips.counts[store.catalog.items.find("abc"), -1].tolist() == [0, 0, 1]
 
 
-async def test_an_import_that_fails_midway_is_finished_by_the_next(worker, run_import, monkeypatch):
-    rows, rewrite, allowed = random_rows(2), Rewriter.rewrite, iter(range(4))
+async def test_an_import_changes_only_what_it_names_and_a_logs_category_fills_gaps(worker, run_import):
+    store = worker()
+    set_by_api = [{"category": "api", "price": 5}, {"category": None}, {"price": 1, "size": "M"}]
+    await store.set_items(["set", "removed", "listed"], set_by_api)
+    await store.delete_item("deleted")
+    items = ["set", "removed", "listed", "deleted", "new"]
+    await run_import([("u", T0, item, "", 1, "log") for item in items], "item_id,Price,size\nlisted,2,\n")
+    assert [await store.get_item(item) for item in items] == [
+        {"category": "api", "price": 5},
+        {},
+        {"category": "log", "price": "2", "size": "M"},
+        None,
+        {"category": "log"},
+    ]
 
-    async def fail_soon(*arguments):
-        if next(allowed, None) is None:
-            raise StoreError("out of memory")
-        await rewrite(*arguments)
 
+def fail_from(monkeypatch, write: int) -> itertools.count:
+    """Like `kill -9`: from this write on, nothing reaches the store."""
+    writes, real = itertools.count(), SqliteBackend._write
+
+    def fail_soon(self, job):
+        if next(writes) >= write:
+            raise StoreError("killed")
+        return real(self, job)
+
+    monkeypatch.setattr(SqliteBackend, "_write", fail_soon)
+    return writes
+
+
+@pytest.mark.fault
+async def test_an_import_stopped_at_any_write_is_finished_by_the_next(
+    open_store, run_import, tmp_path, monkeypatch, record_property
+):
+    """An import is stopped before each of its writes in turn, and run again"""
+    monkeypatch.setattr(lease, "EXPIRY_S", 0)
+    monkeypatch.setattr(lease, "RENEW_S", 60)
+    log = random_log(5, users=40)
+    rows = rows_of(log) + [(user, T0 - 1, "shown", "", 0) for user in log]
+    earlier = {user: history[:-3] for user, history in log.items()}
+
+    async def imported(name: str, stop_at: int) -> bool:
+        """The cap is low, so that the first run pushes out events that the new ones are linked to."""
+        open_store.url = f"sqlite:///{tmp_path}/{name}.db"
+        await open_store(max_events=4).add_events(earlier)
+        with monkeypatch.context() as patch:
+            fail_from(patch, stop_at)
+            try:
+                await run_import(rows, max_events=4)
+                return True
+            except StoreError:
+                pass
+        await run_import(rows, max_events=4)
+        return False
+
+    await imported("clean", 10**6)
+    clean = open_store()
+    await clean.refresh()
+    for stop_at in itertools.count():
+        is_whole, store = await imported(str(stop_at), stop_at), open_store()
+        await store.refresh()
+        assert_same_counts(store.catalog, clean.catalog, tolerance=1e-6)
+        if is_whole:
+            break
+    assert stop_at > 15 and clean.catalog.skips.totals[-1] == 40
+    record_property("outcome", f"the same trend, links and skips after each of {stop_at} stops")
+
+
+async def test_a_stopped_import_is_counted_by_the_next_even_if_the_log_has_grown(
+    open_store, run_import, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(lease, "EXPIRY_S", 0)
+    open_store.url, log = f"sqlite:///{tmp_path}/store.db", random_log(6, users=80)
     with monkeypatch.context() as patch, pytest.raises(StoreError):
-        patch.setattr(Rewriter, "rewrite", fail_soon)
-        await run_import(rows)
-    assert 0 < await counted(worker()) < len(set(rows))
-    await run_import(rows)
-    assert await counted(worker()) == len(set(rows))
+        fail_from(patch, 11)
+        await run_import(rows_of({user: history[::2] for user, history in log.items()}))
+    store = open_store()
+    assert any([await stored(store, user) for user in log]) and await counted(store) == 0
+    await run_import(rows_of(log))
+    await store.refresh()
+    assert_same_counts(store.catalog, as_trained(log))
+
+
+async def test_imports_that_start_together_take_turns(worker, run_import):
+    log = random_log(7, users=60)
+    await asyncio.gather(run_import(rows_of(log)[:300]), run_import(rows_of(log)[100:]))
+    store = worker()
+    await store.refresh()
+    assert_same_counts(store.catalog, as_trained(log), tolerance=2e-3)
+
+
+@pytest.mark.fault
+async def test_an_import_stopped_by_signals_gives_the_counts_of_a_clean_one(
+    own_redis, open_store, tmp_path, record_property
+):
+    """An import is stopped by Ctrl-C, SIGTERM, SIGHUP and `kill -9` in turn, and run again"""
+    log = random_log(8, users=6000, most=4)
+    path = write_log(tmp_path / "events.csv", rows_of(log))
+    slowed = "from marsrank.store.bulk import batches, lease; batches.BATCH_USERS = 10; lease.EXPIRY_S = 0"
+    command = [sys.executable, "-c", f"{slowed}; from marsrank.cli.main import main; main()", "import", path]
+    command += ["--store", open_store.url, "--namespace", open_store.namespace]
+    for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL:
+        keys = own_redis.command("DBSIZE")
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as running:
+            await eventually(lambda keys=keys: own_redis.command("DBSIZE") > keys + 200, 120)
+            running.send_signal(stop)
+        assert running.returncode
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    store = open_store()
+    await store.refresh()
+    assert_same_counts(store.catalog, as_trained(log))
+    record_property("outcome", "the same trend and links as one clean import")

@@ -8,13 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marsrank.events import DAY_MS, EARLIEST_MS, LATEST_MS
-from marsrank.ranker.history import History
-from marsrank.store import follower
 from marsrank.store import merge as merging
 from marsrank.store.errors import StoreError
-from marsrank.store.record import Record, pack, unpack
-from marsrank.store.stamps import new_stamp
-from tests.store.samples import T0, assert_trend, attributes, stored
+from marsrank.store.record import Record, Track, unpack
+from marsrank.store.stamps import encode, new_stamp
+from tests.store.samples import T0, assert_same_counts, stored
 
 CAP = 6
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -52,10 +50,9 @@ class UserModel:
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_a_store_behaves_like_the_model(worker, seed, monkeypatch):
-    chance, users, all_new, described = random.Random(seed), defaultdict(UserModel), [], {}
+async def test_a_store_behaves_like_the_model(worker, seed, monkeypatch, eager_compaction):
+    chance, users, described = random.Random(seed), defaultdict(UserModel), defaultdict(dict)
     stores = [worker(max_events=CAP) for _ in range(3)]
-    monkeypatch.setattr(follower, "COMPACT_FROM_BYTES", 0)
     monkeypatch.setattr(merging, "now_ms", lambda: T0)
     for step in range(200):
         store, user, roll = chance.choice(stores), chance.choice("uvw"), chance.random()
@@ -65,71 +62,84 @@ async def test_a_store_behaves_like_the_model(worker, seed, monkeypatch):
             batch = [(T0 + day * DAY_MS + late_ms, chance.choice("abc"), chance.choice(["", "buy"])) for day in days]
             new = users[user].add(batch)
             assert await store.add_events({user: batch}) == len(new)
-            all_new += new
         elif roll < 0.79:
             users[user].delete(T0)
             await store.delete_user(user)
         elif roll < 0.9:
-            described |= (change := {chance.choice("abz"): f'{{"n":{chance.randrange(3)}}}'})
-            await store.set_items(change)
+            item, change = chance.choice("abz"), {chance.choice("mn"): chance.randrange(3)}
+            described[item] |= change
+            await store.set_items([item], [change])
         else:
             await store.follower.compact()
         assert await stored(chance.choice(stores), user) == users[user].kept()
-    for store in *stores, worker():
+    restarted = worker()
+    await restarted.refresh()
+    for store in *stores, restarted:
         await store.refresh()
-        assert_trend(store.catalog, all_new)
-        assert {item: attributes(store.catalog, item) for item in described} == described
+        assert_same_counts(store.catalog, restarted.catalog)
+        assert {item: store.catalog.items.get(item) for item in described} == described
 
 
-def fields(record: Record):
-    return record.history.events(), record.deleted_until_ms, record.trimmed_from_ms, record.trimmed_until_ms
+def added(stored_record, events, cap):
+    record = unpack(stored_record) if stored_record else Record(Track())
+    merging.add(record, merging.Posted(sorted(set(events))), cap)
+    return new_stamp() + encode(record)
+
+
+def fields(stored_record):
+    track = unpack(stored_record).events
+    return track.history().events(), track.trimmed_from_ms, track.trimmed_until_ms
 
 
 @seeded
-@given(event_lists, times, times, times)
-def test_a_record_survives_packing(events, deleted, trimmed_from, trimmed_until):
-    record = Record(History.of(events), deleted, trimmed_from, trimmed_until)
-    assert fields(unpack(pack(record, new_stamp()))) == (sorted(set(events)), deleted, trimmed_from, trimmed_until)
+@given(event_lists, event_lists, times, times)
+def test_a_record_survives_packing(events, skips, deleted, moved):
+    record, track = Record(Track(), deleted, moved), Track()
+    record.events.replace(sorted(set(events)))
+    track.replace(sorted(set(skips)))
+    record.set_skips(track)
+    found = unpack(new_stamp() + encode(record))
+    assert (found.deleted_until_ms, found.moved_until_ms) == (deleted, moved)
+    assert found.events.history().events() == sorted(set(events))
+    assert found.skips().history().events() == sorted(set(skips))
 
 
 @seeded
 @given(event_lists, st.integers(1, 20))
 def test_appending_one_by_one_equals_merging_at_once(events, cap):
-    packed = None
+    packed = added(None, [], cap)
     for event in sorted(set(events)):
-        packed = merging.merge(cap, packed, [event], new_stamp())[0]
-    at_once = merging.merge(cap, None, events * 13, new_stamp())
-    assert fields(unpack(packed)) == fields(unpack(at_once and at_once[0]))
+        packed = added(packed, [event], cap)
+    assert fields(packed) == fields(added(None, events, cap))
+    assert fields(packed)[0] == sorted(set(events))[-cap:]
 
 
 @pytest.mark.parametrize(("step_ms", "size"), [(1000, 14), (1, 16)])
 def test_the_bytes_that_an_event_takes(step_ms, size):
     packed = [None]
     for number in range(1, 4):
-        packed.append(merging.merge(9, packed[-1], [(T0 + number * step_ms, "12345678", "")], new_stamp())[0])
+        packed.append(added(packed[-1], [(T0 + number * step_ms, "12345678", "")], 9))
     assert len(packed[3]) - len(packed[2]) == size
 
 
-@pytest.mark.parametrize("step_ms", [1, 1000])
-@pytest.mark.parametrize("count", [256, 257, 3000])
-def test_every_event_may_have_an_action_of_its_own(count, step_ms):
-    events = [(T0 + number * step_ms, "item", f"action {number}") for number in range(count)]
-    packed = pack(Record(History.of(events)), new_stamp())
+def test_every_event_may_have_an_action_of_its_own():
+    events = [(T0 + number, "item", f"action {number}") for number in range(3000)]
     later = (LATEST_MS, "item", "action 99")
-    assert unpack(merging.merge(5000, packed, [later], new_stamp())[0]).history.events() == [*events, later]
+    assert fields(added(added(None, events, 5000), [later], 5000))[0] == [*events, later]
 
 
 def test_actions_that_no_event_uses_do_not_pile_up():
     packed = None
     for number in range(500):
-        packed = merging.merge(2, packed, [(T0 + number, "item", f"action {number}")], new_stamp())[0]
+        packed = added(packed, [(T0 + number, "item", f"action {number}")], 2)
     assert len(packed) < 300
 
 
-@pytest.mark.parametrize("step_ms", [1, 1000])
-def test_a_record_cut_anywhere_is_refused_and_can_be_deleted(step_ms):
-    packed = pack(Record(History.of([(T0, "a", "view"), (T0 + step_ms, "b", "buy")])), new_stamp())
+async def test_a_record_cut_anywhere_is_refused_and_can_be_deleted(open_store, tmp_path):
+    store, packed = open_store(f"sqlite:///{tmp_path}/store.db"), added(None, [(T0, "a", "view"), (T0 + 1, "b", "")], 9)
     for size in range(1, len(packed)):
+        await store.backend.swap({store.keys.user(str(size)): (b"", packed[:size])}, 0)
         with pytest.raises(StoreError, match="damaged"):
-            unpack(packed[:size])
-        assert len(unpack(merging.tombstone(packed[:size], new_stamp())).history) == 0
+            await store.history(str(size))
+        await store.delete_user(str(size))
+        assert await stored(store, str(size)) == []

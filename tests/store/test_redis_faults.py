@@ -19,7 +19,7 @@ async def test_a_store_starts_while_redis_is_down_and_recovers_by_itself(own_red
                 await attempt
         own_redis.start()
         await open_store().add_events({"u": events(2)})
-        await eventually(lambda: store.catalog.newest_ms)
+        await eventually(lambda: store.catalog.trend.newest_ms)
     assert await stored(store, "u") == events(2)
 
 
@@ -27,11 +27,11 @@ async def test_after_a_restart_that_lost_everything_the_first_calls_work(own_red
     store = open_store()
     await store.add_events({"u": events(5, 900_000)})
     assert await stored(store, "u")
-    catalog, rows = store.catalog, dict(store.catalog.rows)
+    catalog, rows = store.catalog, dict(store.catalog.items.rows)
     own_redis.restart()  # the event loop is held, so the store has not seen its connections close
     assert await stored(store, "u") == []
     await store.add_events({"u": events(9)})
-    assert store.catalog is catalog and rows.items() <= catalog.rows.items()
+    assert store.catalog is catalog and rows.items() <= catalog.items.rows.items()
     assert_trend(catalog, events(9))
 
 
@@ -105,7 +105,7 @@ async def test_a_full_redis_refuses_writes_with_the_cause_and_still_reads(own_re
     store = open_store()
     await store.add_events({"u": events(1)})
     mend = fault(own_redis)
-    for write in store.add_events({"u": events(2)}), store.set_items({"a": "{}"}), store.delete_user("u"):
+    for write in store.add_events({"u": events(2)}), store.set_items(["a"], [{}]), store.delete_user("u"):
         with pytest.raises(StoreError, match=cause):
             await write
     started_meanwhile = open_store()

@@ -61,11 +61,11 @@ async def test_what_several_processes_acknowledged_survives_kill_9(path, open_st
 async def test_a_full_disk_refuses_writes_with_the_cause_and_still_reads(path, open_store):
     store = open_store()
     await store.add_events({"u": events(1)})
-    store._backend._file.writer().execute("PRAGMA max_page_count = 1")
+    store.backend._file.writer().execute("PRAGMA max_page_count = 1")
     with pytest.raises(StoreError, match="disk full"):
         await store.add_events({f"u{number}": events(100) for number in range(50)})
     assert (await stored(store, "u"), await counted(store)) == (events(1), 1)
-    store._backend._file.writer().execute("PRAGMA max_page_count = 100000")
+    store.backend._file.writer().execute("PRAGMA max_page_count = 100000")
     assert await store.add_events({"u0": events(100)}) == 100
 
 

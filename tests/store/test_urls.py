@@ -2,7 +2,8 @@ import pytest
 
 from marsrank.errors import MarsrankError
 from marsrank.store.redis.url import parse
-from marsrank.store.store import DEFAULT_URL, Store
+from marsrank.store.settings import DEFAULT_URL
+from marsrank.store.store import Store
 
 
 @pytest.mark.parametrize(

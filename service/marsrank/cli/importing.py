@@ -1,52 +1,34 @@
-"""`marsrank import`: loads a log's histories and items into the store."""
+"""Runs an import under a progress bar, and prints what it did."""
 
 import uvloop
-from duckdb import DuckDBPyConnection
 from rich.console import Console
 from rich.progress import Progress
 
 from marsrank.logs.reader import Log
 from marsrank.store.bulk.batches import sorted_log
-from marsrank.store.bulk.loader import Loader
-from marsrank.store.changes import ROWS_AT_ONCE
-from marsrank.store.store import Store
+from marsrank.store.bulk.loader import Loader, OnProgress, Totals
+from marsrank.store.settings import StoreSettings
 
 
-def import_log(log: Log, store_url: str, namespace: str, max_events: int, retention_days: float) -> None:
-    store = Store(store_url, namespace, max_events, retention_days)
-    print(f"Store: {store.description} (namespace {namespace})", flush=True)
-    print(uvloop.run(_import(log.db, store)), flush=True)
-
-
-async def _import(db: DuckDBPyConnection, store: Store) -> str:
+def import_log(log: Log, settings: StoreSettings) -> None:
+    print(f"Store: {settings.check_store()} (namespace {settings.namespace})", flush=True)
     console = Console(stderr=True)
-    try:
-        await store.check()
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            bar = progress.add_task("Sorting", total=None)
-            await store.refresh()
-            with sorted_log(db) as log:
-                loader = Loader(store, log)
-                progress.update(bar, description="Importing items")
-                listed = await _import_items(db, loader)
-                progress.update(bar, description="Importing events", total=log.rows)
-                try:
-                    await loader.add_events(log.batches(), lambda batch: progress.advance(bar, batch.rows))
-                    await loader.publish()
-                finally:
-                    loader.hand_over_counts()
-    finally:
-        await store.close()
-    return (
-        f"Imported {loader.events:,} events of {log.users:,} users ({loader.new_events:,} new)"
-        f" and the attributes of {listed:,} items ({loader.changed_items:,} changed)"
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Sorting", total=1)
+        totals = uvloop.run(
+            _import(log, settings, lambda step, done: progress.update(bar, description=step, completed=done))
+        )
+    if totals.linked_old_events:
+        print("Upgraded the store: its earlier events now have their links")
+    skips = f", {totals.skips:,} rows with label 0 ({totals.new_skips:,} new)" if totals.skips else ""
+    print(
+        f"Imported {totals.events:,} events of {totals.users:,} users ({totals.new_events:,} new){skips}"
+        f" and the attributes of {totals.items:,} items ({totals.changed_items:,} changed)",
+        flush=True,
     )
 
 
-async def _import_items(db: DuckDBPyConnection, loader: Loader) -> int:
-    listed = 0
-    db.execute("SELECT item_id, attributes FROM items WHERE attributes NOTNULL")
-    while rows := db.fetchmany(ROWS_AT_ONCE):
-        await loader.add_items(dict(rows))
-        listed += len(rows)
-    return listed
+async def _import(log: Log, settings: StoreSettings, on_progress: OnProgress) -> Totals:
+    async with settings.open_store() as store:
+        with sorted_log(log.db) as ordered:
+            return await Loader(store, log.db, ordered, on_progress).run()

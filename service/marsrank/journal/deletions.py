@@ -1,41 +1,63 @@
-"""Which of the journal's records belong to deleted users."""
+"""Whose the journal's records are, now that users have been deleted and merged."""
 
 import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
-from marsrank.journal.format import DeletedRecord, EventsRecord, hash_user, read_journal
+from marsrank.deletions import Deletions, hash_user, note_deletion
+from marsrank.journal.format import DeletedRecord, EventsRecord, MergedRecord, read_journal
 from marsrank.store.settings import StoreSettings
 
 USERS_A_READ = 2000
+SLACK_MS = 1000  # the store's time of a deletion is up to a second before the deletion
 
 
-def deleted_until(journal: Path, settings: StoreSettings) -> dict[str, int]:
-    """For each deleted user, the time up to which nothing may be used.
+@dataclass(frozen=True)
+class Owners:
+    deleted_until: dict[str, int]  # the time up to which nothing of a user may be used
+    merges: dict[str, list[tuple[int, str]]]  # in order: the time up to which a user's events went to another
 
-    The store knows of deletions on other replicas. The journal knows of its own, even if the wrong store is named.
-    """
+    def owner(self, user_id: str, time_ms: int) -> str | None:
+        """Who has what this user did at this time. None if it is deleted."""
+        merged_ms, followed = time_ms, set[tuple[int, str]]()
+        while time_ms > self.deleted_until.get(user_id, 0):
+            later = (merge for merge in self.merges.get(user_id, ()) if merge[0] >= merged_ms and merge not in followed)
+            if not (merge := next(later, None)):
+                return user_id
+            followed.add(merge)
+            merged_ms, user_id = merge
+        return None
+
+
+def read_owners(journal: Path, settings: StoreSettings) -> Owners:
+    """The store knows what happened on other replicas. The journal knows its own, even if the wrong store is named."""
     users: set[str] = set()
-    journalled: dict[bytes, int] = {}
+    deletions: Deletions = {}
+    merges: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for record in read_journal(journal):
         if isinstance(record, DeletedRecord):
-            journalled[record.user_hash] = max(record.at_ms, journalled.get(record.user_hash, 0))
+            note_deletion(deletions, record.user_hash, record.at_ms)
         elif isinstance(record, EventsRecord):
-            users.update(event[0] for event in record.events)
+            users.update(event.user_id for event in record.events)
         elif record.user_id is not None:
             users.add(record.user_id)
-    listed = list(users)
-    stored = asyncio.run(_tombstones(listed, settings))
-    # A tombstone is up to a second older than the deletion.
-    until = (
-        max(ms + 1000 if ms else 0, journalled.get(hash_user(user), 0)) for user, ms in zip(listed, stored, strict=True)
-    )
-    return {user: ms for user, ms in zip(listed, until, strict=True) if ms}
+            if isinstance(record, MergedRecord):
+                merges[record.from_id].append((record.arrived_ms, record.user_id))
 
+    listed, ids = list(users), {hash_user(user_id): user_id for user_id in users}
 
-async def _tombstones(users: list[str], settings: StoreSettings) -> list[int]:
-    store = settings.open_store()
-    try:
-        parts = [await store.deleted_until(users[at : at + USERS_A_READ]) for at in range(0, len(users), USERS_A_READ)]
-    finally:
-        await store.close()
-    return [ms for part in parts for ms in part]
+    async def ask_store() -> None:
+        async with settings.open_store() as store:
+            for start in range(0, len(listed), USERS_A_READ):
+                part = listed[start : start + USERS_A_READ]
+                stored = zip(part, await store.deleted_until(part), await store.merges(part), strict=True)
+                for user_id, until_ms, merged_into in stored:
+                    if until_ms:
+                        note_deletion(deletions, hash_user(user_id), until_ms + SLACK_MS)
+                    if known := [(ms, ids[user_hash]) for ms, user_hash in merged_into if user_hash in ids]:
+                        merges[user_id] = known
+
+    asyncio.run(ask_store())
+    deleted_until = {ids[user_hash]: until_ms for user_hash, until_ms in deletions.items() if user_hash in ids}
+    return Owners(deleted_until, {user_id: sorted(found) for user_id, found in merges.items()})

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from marsrank.deletions import hash_user
 from marsrank.errors import MarsrankError
 from marsrank.files import locked, replacing
 from marsrank.journal.format import (
@@ -25,7 +26,6 @@ from marsrank.journal.format import (
     ScoredHead,
     ScoredRecord,
     frame,
-    hash_user,
     journal_files,
     read_bodies,
     read_header,

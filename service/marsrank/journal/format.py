@@ -3,7 +3,6 @@
 A record is an array. Format 2 adds fields at the end, with defaults, so the same classes read both formats.
 """
 
-import hashlib
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from marsrank.deletions import hash_user
 from marsrank.errors import MarsrankError
 from marsrank.events import Event
 from marsrank.ranker.routes import Route
@@ -85,10 +85,6 @@ class DeletedRecord(Struct, tag="deleted", array_like=True):
 
 
 Record = ScoredRecord | EventsRecord | MergedRecord | DeletedRecord
-
-
-def hash_user(user_id: str) -> bytes:
-    return hashlib.blake2b(user_id.encode(), digest_size=16).digest()
 
 
 def pack_array(array: NDArray[Any]) -> PackedArray:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from marsrank.events import Event
-from marsrank.journal.deletions import deleted_until
+from marsrank.journal.deletions import read_owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
 from marsrank.ranker.features import by_feature_name
 from marsrank.ranker.history import History
@@ -32,7 +32,7 @@ class Skew:
 
 
 def measure_skew(journal: Path, settings: StoreSettings, models: Path) -> dict[str, Skew]:
-    deleted, posted = deleted_until(journal, settings), _posted_events(journal)
+    deleted, posted = read_owners(journal, settings).deleted_until, _posted_events(journal)
     ranker_of = lru_cache(maxsize=4)(lambda version: load_ranker(Versions(models).path(version)))
     found: dict[str, Skew] = defaultdict(Skew)
     for record in read_journal(journal):

@@ -1,4 +1,4 @@
-"""The journal as DuckDB tables, with deleted users left out."""
+"""The journal as DuckDB tables, with deleted users left out and merged ones under their new id."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -7,8 +7,10 @@ from typing import Any
 
 import orjson
 
+from marsrank.journal.deletions import Owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
 from marsrank.logs.sql import Database
+from marsrank.ranker.features import by_feature_name, value_text
 
 TEXT = "VARCHAR"
 COLUMNS = {
@@ -19,6 +21,7 @@ COLUMNS = {
         "action": TEXT,
         "label": "TINYINT",
         "request_id": TEXT,
+        "position": "INTEGER",
     },
     "scored": {
         "request_id": TEXT,
@@ -33,40 +36,42 @@ COLUMNS = {
 }
 
 
-def load_tables(db: Database, scratch: Path, journal: Path, deleted: dict[str, int]) -> None:
+def load_tables(db: Database, scratch: Path, journal: Path, owners: Owners) -> None:
     """`events` has what was posted and the histories that were served. `scored` has the candidates that events cite."""
     with ExitStack() as stack:
         files = {table: stack.enter_context((scratch / f"{table}.jsonl").open("wb")) for table in COLUMNS}
-        for table, row in _rows(journal, deleted):
+        for table, row in _rows(journal, owners):
             files[table].write(orjson.dumps(dict(zip(COLUMNS[table], row, strict=True))) + b"\n")
     for table, columns in COLUMNS.items():
         source = "read_json(?, format = 'newline_delimited', columns = ?)"
         db.execute(f"CREATE TABLE {table} AS FROM {source}", [str(scratch / f"{table}.jsonl"), columns])
 
 
-def _rows(journal: Path, deleted: dict[str, int]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _rows(journal: Path, owners: Owners) -> Iterator[tuple[str, tuple[Any, ...]]]:
     cited: dict[str, set[str]] = {}
     for record in read_journal(journal):
         for event in record.events if isinstance(record, EventsRecord) else ():
-            user_id, time_ms, item_id, _, _, request_id, _ = event
-            if time_ms > deleted.get(user_id, 0):
-                yield "events", event[:6]
-                if request_id:
-                    cited.setdefault(request_id, set()).add(item_id)
+            if user_id := owners.owner(event.user_id, event.time_ms):
+                yield "events", (user_id, *event[1:])
+                if event.request_id:
+                    cited.setdefault(event.request_id, set()).add(event.item_id)
 
     for record in read_journal(journal):
-        if not isinstance(record, ScoredRecord) or record.request_id not in cited or record.user_id is None:
-            continue
-        until_ms = deleted.get(record.user_id, 0)
-        if record.t_now_ms <= until_ms:
-            continue
-        if not record.is_shadow:
-            yield from (
-                ("events", (record.user_id, *past, None, None)) for past in record.history if past[0] > until_ms
-            )
-        scores = unpack_array(record.scores).tolist()
-        for place, item_id in enumerate(record.items):
-            if item_id in cited[record.request_id]:
-                own = record.item_features[place] if record.item_features else {}
-                request = record.request_id, record.user_id, item_id, record.t_now_ms, record.version, record.is_shadow
-                yield "scored", (*request, scores[place], record.user_features | record.context | own)
+        if isinstance(record, ScoredRecord) and record.request_id in cited and record.user_id is not None:
+            yield from _served_rows(record, record.user_id, cited[record.request_id], owners)
+
+
+def _served_rows(
+    record: ScoredRecord, asked_for: str, cited: set[str], owners: Owners
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    if not (user_id := owners.owner(asked_for, record.t_now_ms)):
+        return
+    for past in () if record.is_shadow else record.history:
+        if owner := owners.owner(asked_for, past[0]):
+            yield "events", (owner, *past, None, None, None)
+    for place, (item_id, score) in enumerate(zip(record.items, unpack_array(record.scores).tolist(), strict=True)):
+        if item_id in cited:
+            own = record.item_features[place] if record.item_features else {}
+            features = by_feature_name(record.user_features) | by_feature_name(record.context) | by_feature_name(own)
+            request = record.request_id, user_id, item_id, record.t_now_ms, record.version, record.is_shadow
+            yield "scored", (*request, score, {name: value_text(value) for name, value in features.items()})

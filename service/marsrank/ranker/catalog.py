@@ -16,8 +16,8 @@ class Catalog:
     The new trend has a higher revision than the old one.
     """
 
-    def __init__(self) -> None:
-        self.items = ItemTable()
+    def __init__(self, items: ItemTable | None = None) -> None:
+        self.items = items or ItemTable()
         self.trend = Trend()
         self.skips = Trend()  # rows that were shown and not chosen
         self.links = Links()
@@ -25,11 +25,15 @@ class Catalog:
     def add(self, ids: Sequence[str]) -> Ints:
         """The items' rows; an item that has none gets an empty one. Call it before `items.merge` or `items.delete`."""
         rows = self.items.add(ids)
-        if new_ids := self.items.ids[self.links.size :]:
+        self.cover(len(self.items.ids))
+        return rows
+
+    def cover(self, size: int) -> None:
+        """Gives the first `size` of the items' rows their empty counts, if they lack them."""
+        if new_ids := self.items.ids[self.links.size : size]:
             self.trend.add_items(len(new_ids))
             self.skips.add_items(len(new_ids))
             self.links.add_items(new_ids)
-        return rows
 
     def count(self, activity: Activity, rows: Ints | None = None) -> None:
         """Adds events to the trend and the links. `rows` are those of the activity's ids, if they are at hand."""

@@ -50,8 +50,7 @@ async def get_user(user_id: str, service: Running) -> Response:
 
 async def delete_user(user_id: str, service: Running) -> Response:
     """Removes the history at once, and the journal's records within ten minutes. No import brings them back."""
-    await service.writer.delete_user(id_text("user_id", user_id))
-    return _json(Deleted(True))
+    return _json(await service.writer.delete_user(id_text("user_id", user_id)))
 
 
 async def get_item(item_id: str, service: Running) -> Response:

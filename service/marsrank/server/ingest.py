@@ -1,51 +1,172 @@
-"""Events, items and deletions on their way to the store. A batch is checked whole before any of it is written."""
+"""Events, items, merges and deletions on their way to the store, from HTTP or from Kafka."""
 
 from collections import defaultdict
+from typing import Any
 
-import orjson
+import msgspec
 
 from marsrank.events import Event, now_ms
-from marsrank.journal.format import DeletedRecord
-from marsrank.journal.records import as_text, events_record
+from marsrank.journal.format import DeletedRecord, EventsRecord, MergedRecord, PostedEvent
 from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
-from marsrank.ranker.features import CATEGORY
-from marsrank.ranker.messages import Item, NewEvent
+from marsrank.ranker.features import CATEGORY, feature_name
+from marsrank.ranker.items import AVAILABLE
+from marsrank.ranker.messages import BadRequestError, Message, bad_request
 from marsrank.ranker.query import check_count, id_text, to_events
+from marsrank.server.ingest_schemas import (
+    Accepted,
+    Deleted,
+    EventsRequest,
+    Item,
+    ItemsRequest,
+    Merged,
+    MergeRequest,
+    NewEvent,
+    Rejected,
+    StoredItem,
+)
+from marsrank.store.publisher import TooManyAttributes
 from marsrank.store.store import Store
+from marsrank.store.users import TooManyMerges
+
+
+class _UnreadEvents(Message):
+    events: list[msgspec.Raw]
+    skip_bad: bool = False
+    probe: bool = False
+
+
+_decode_request = msgspec.json.Decoder(EventsRequest).decode
+_decode_event = msgspec.json.Decoder(NewEvent).decode
+
+
+def decode_events(body: bytes | bytearray) -> EventsRequest:
+    """With `skip_bad`, a request in which an event breaks the schema keeps its events as JSON, for `Writer` to read
+    and reject one by one."""
+    try:
+        return _decode_request(body)
+    except (msgspec.ValidationError, UnicodeDecodeError):
+        unread = msgspec.json.decode(body, type=_UnreadEvents)
+        if not unread.skip_bad:
+            raise
+    events: list[Any] = unread.events
+    return EventsRequest(events, unread.skip_bad, unread.probe)
 
 
 class Writer:
-    def __init__(self, store: Store, monitor: Monitor, journal: Journal | None, max_batch: int) -> None:
+    """A batch is checked whole before any of it is written."""
+
+    def __init__(self, store: Store, monitor: Monitor | None, journal: Journal | None, max_batch: int) -> None:
         self._store, self._monitor, self._journal, self._max_batch = store, monitor, journal, max_batch
 
-    async def add_events(self, given: list[NewEvent], arrived_ms: int) -> None:
+    async def add_events(self, request: EventsRequest, arrived_ms: int, trace_id: str | None = None) -> Accepted:
+        check_count("events", request.events, self._max_batch)
+        given, rejected = _good_events(request.events, arrived_ms) if request.skip_bad else (request.events, None)
         events = to_events("events", given, arrived_ms, self._max_batch)
-        by_user: dict[str, list[Event]] = defaultdict(list)
-        for message, event in zip(given, events, strict=True):
-            user_id = message.user_id
-            if not isinstance(user_id, str):
-                user_id = id_text("events[].user_id", user_id)
-            if message.label != 0:
-                by_user[user_id].append(event)
-        if by_user:
-            await self._store.add_events(by_user)
-        self._monitor.count("events", len(events))
-        if self._journal and events:
-            self._journal.add(len(events), events_record, given, events)
+        await self._store.add_events(*_by_user(given, events), probe=request.probe)
+        if self._monitor:
+            self._monitor.count("events", len(events))
+        if self._journal and events and not request.probe:
+            self._journal.add(len(events), _events_record, given, events, trace_id, arrived_ms)
+        return Accepted(len(events), rejected)
 
-    async def set_items(self, items: list[Item]) -> None:
-        check_count("items", items, self._max_batch)
-        attributes = {
-            id_text(f"items[{index}].item_id", item.item_id): orjson.dumps(
-                as_text(item.features) | as_text({CATEGORY: item.category})
-            ).decode()
-            for index, item in enumerate(items)
-        }
-        if attributes:
-            await self._store.set_items(attributes)
+    async def set_items(self, request: ItemsRequest) -> Accepted:
+        check_count("items", request.items, self._max_batch)
+        ids = [id_text(f"items[{index}].item_id", item.item_id) for index, item in enumerate(request.items)]
+        try:
+            await self._store.set_items(ids, [_attributes(index, item) for index, item in enumerate(request.items)])
+        except TooManyAttributes as error:
+            raise BadRequestError("items[].features", str(error)) from None
+        return Accepted(len(ids))
 
-    async def delete_user(self, user_id: str) -> None:
-        await self._store.delete_user(user_id)
+    async def get_item(self, item_id: str) -> StoredItem | None:
+        attributes = await self._store.get_item(id_text("item_id", item_id))
+        if attributes is None:
+            return None
+        items = self._store.catalog.items
+        features = {name: value for name, value in attributes.items() if name not in (CATEGORY, AVAILABLE)}
+        return StoredItem(item_id, attributes.get(CATEGORY), features, bool(items.listed[items.rows[item_id]]))
+
+    async def delete_item(self, item_id: str) -> Deleted:
+        await self._store.delete_item(id_text("item_id", item_id))
+        return Deleted(True)
+
+    async def merge_user(
+        self, user_id: str, request: MergeRequest, arrived_ms: int, trace_id: str | None = None
+    ) -> Merged:
+        user_id, from_id = id_text("user_id", user_id), id_text("from", request.from_)
+        if from_id == user_id:
+            return Merged(0)
+        try:
+            moved = await self._store.merge_user(user_id, from_id)
+        except TooManyMerges as error:
+            raise BadRequestError("from", str(error)) from None
         if self._journal:
-            self._journal.add(1, DeletedRecord.of, user_id, now_ms())
+            self._journal.add(1, MergedRecord, user_id, from_id, arrived_ms, trace_id)
+        return Merged(moved)
+
+    async def delete_user(self, user_id: str) -> Deleted:
+        for user_hash, until_ms in (await self._store.delete_user(id_text("user_id", user_id))).items():
+            if self._journal:
+                self._journal.add(1, DeletedRecord, user_hash, max(until_ms, now_ms()))
+        return Deleted(True)
+
+
+def _by_user(given: list[NewEvent], events: list[Event]) -> tuple[dict[str, list[Event]], dict[str, list[Event]]]:
+    """The events that were chosen, and those that were only shown."""
+    chosen: dict[str, list[Event]] = defaultdict(list)
+    skipped: dict[str, list[Event]] = defaultdict(list)
+    for index, (message, event) in enumerate(zip(given, events, strict=True)):
+        if not isinstance(user_id := message.user_id, str):
+            user_id = id_text(f"events[{index}].user_id", user_id)
+        (skipped if message.label == 0 else chosen)[user_id].append(event)
+    return chosen, skipped
+
+
+def _good_events(given: list[Any], arrived_ms: int) -> tuple[list[NewEvent], list[Rejected]]:
+    good, rejected = [], []
+    for index, unchecked in enumerate(given):
+        try:
+            good.append(_checked(unchecked, arrived_ms))
+        except BadRequestError as error:
+            name = error.field.removeprefix("events[0].")
+            field = f"events[{index}]" if name == "body" else f"events[{index}].{name}"
+            rejected.append(Rejected(index, field, f"{field}: {error.cause}"))
+    return good, rejected
+
+
+def _checked(given: NewEvent | msgspec.Raw, arrived_ms: int) -> NewEvent:
+    try:
+        event = _decode_event(given) if isinstance(given, msgspec.Raw) else given
+    except msgspec.ValidationError as error:
+        raise bad_request(error) from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise BadRequestError("body", "is not JSON in UTF-8") from None
+    to_events("events", [event], arrived_ms, 1)
+    id_text("user_id", event.user_id)
+    return event
+
+
+def _attributes(index: int, item: Item) -> dict[str, Any]:
+    named = {CATEGORY: item.category, AVAILABLE: item.available}
+    record = (item.features or {}) | {name: value for name, value in named.items() if value is not msgspec.UNSET}
+    if not all(map(feature_name, record)):
+        raise BadRequestError(f"items[{index}].features", "a name must not be blank")
+    return {name: _within_64_bits(value) for name, value in record.items()}
+
+
+def _within_64_bits(value: Any) -> Any:
+    """A larger integer is an id or a code, and is kept as text."""
+    if isinstance(value, list):
+        return list(map(_within_64_bits, value))
+    return str(value) if isinstance(value, int) and value.bit_length() > 63 else value
+
+
+def _events_record(given: list[NewEvent], events: list[Event], trace_id: str | None, arrived_ms: int) -> EventsRecord:
+    posted = [
+        PostedEvent(
+            str(one.user_id), *event, None if one.label is None else int(one.label), one.request_id, one.position
+        )
+        for one, event in zip(given, events, strict=True)
+    ]
+    return EventsRecord(posted, trace_id, arrived_ms)

@@ -13,7 +13,7 @@ Attribute = Scalar | Annotated[list[Scalar], Meta(max_length=MAX_LIST_VALUES)] |
 
 
 class NewEvent(PastEvent, kw_only=True):
-    """Something that a user did or was shown. The same user, item, time and action are one event, however often sent."""
+    """What a user did or was shown. The same user, item, time and action are one event, however often it is sent."""
 
     user_id: Id
 

@@ -8,7 +8,6 @@ from msgspec.json import Decoder, encode
 
 from marsrank.ranker.messages import (
     AnyRequest,
-    ItemsRequest,
     RankAnswer,
     RankRequest,
     RecommendRequest,
@@ -17,7 +16,8 @@ from marsrank.ranker.messages import (
     SimilarRequest,
 )
 from marsrank.ranker.query import id_text
-from marsrank.server.ingest_schemas import Accepted, EventsRequest, Merged, MergeRequest
+from marsrank.server.ingest import decode_events
+from marsrank.server.ingest_schemas import Accepted, EventsRequest, ItemsRequest, Merged, MergeRequest
 from marsrank.server.service import Service
 
 USERS, MERGE = "/v1/users/", "/merge"
@@ -48,13 +48,11 @@ def _answer(call: Call, request: AnyRequest) -> Awaitable[bytes]:
 
 
 async def _add_events(call: Call, request: EventsRequest) -> bytes:
-    await call.service.writer.add_events(request.events, call.arrived_ms)
-    return encode(Accepted(len(request.events)))
+    return encode(await call.service.writer.add_events(request, call.arrived_ms, call.trace_id))
 
 
 async def _set_items(call: Call, request: ItemsRequest) -> bytes:
-    await call.service.writer.set_items(request.items)
-    return encode(Accepted(len(request.items)))
+    return encode(await call.service.writer.set_items(request))
 
 
 async def _merge_user(call: Call, request: MergeRequest) -> bytes:
@@ -71,7 +69,7 @@ POSTS = {
     "/v1/similar": _scoring(SimilarRequest, RankAnswer),
     "/v1/rank": _scoring(RankRequest, RankAnswer),
     "/v1/score": _scoring(ScoreRequest, ScoreAnswer),
-    "/v1/events": Post(EventsRequest, Accepted, _add_events, Decoder(EventsRequest).decode, scores=False),
+    "/v1/events": Post(EventsRequest, Accepted, _add_events, decode_events, scores=False),
     "/v1/items": Post(ItemsRequest, Accepted, _set_items, Decoder(ItemsRequest).decode, scores=False),
     MERGE_PATH: Post(MergeRequest, Merged, _merge_user, Decoder(MergeRequest).decode, scores=False),
 }

@@ -28,7 +28,6 @@ class Service:
         """All workers of one service get the same `shared_folder`, for their counts and their copies of versions."""
         self.settings = settings
         self.store = settings.open_store()
-        vars(self.store).update(reachable=True, flushes=0, deletions=lambda: asyncio.sleep(0, {}))
         self.monitor = Monitor(shared_folder, settings.drift_window_s)
         self.versions = LoadedVersions(settings, SharedCopies(shared_folder), self.store.catalog, self.monitor)
         dropped = partial(self.monitor.count, "journal_dropped")

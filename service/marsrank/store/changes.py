@@ -1,64 +1,63 @@
-"""What the change log's entries hold: the format byte, then a msgpack array of changes to the catalogue."""
+"""What the change log's entries hold: the format's byte, then a MessagePack array of changes to the catalogue."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from msgspec import Struct, json, msgpack
+from msgspec import Struct
 
-from marsrank.events import Event
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.trend import RATES, Counts
-from marsrank.store.errors import StoreError
-from marsrank.store.stamps import FORMAT, require_format
-
-ROWS_AT_ONCE = 4096  # a few milliseconds of work, so that requests are served in between
+from marsrank.arrays import Floats, Ints
+from marsrank.events import now_ms
+from marsrank.ranker.activity import Activity
+from marsrank.store.merge import Added, context_of
+from marsrank.store.tables import Table
 
 
 class Counted(Struct, array_like=True, tag=0):
-    items: list[str]
-    newest_ms: int
-    decayed: bytes  # float64 [items, RATES]
-    first_ms: bytes  # int64 [items]
+    """New events, each with its user's events before it."""
 
-    def apply(self, catalog: Catalog) -> None:
-        decayed = np.frombuffer(self.decayed, "<f8").reshape(-1, RATES)
-        first_ms = np.frombuffer(self.first_ms, "<i8")
-        catalog.trend.merge(catalog.add(self.items), decayed, first_ms, self.newest_ms, self.newest_ms)
+    clock_ms: int  # the writer's
+    activity: Activity
 
 
-class Described(Struct, array_like=True, tag=1):
-    items: list[str]
-    attribute_texts: list[str]
-
-    def apply(self, catalog: Catalog) -> None:
-        catalog.add(self.items)
-        catalog.items.merge(self.items, list(map(json.decode, self.attribute_texts)))
+class Skipped(Struct, array_like=True, tag=1):
+    ids: list[str]
+    times_ms: Ints
+    weights: Floats  # 1, or -1 for a skip that a click takes back
 
 
-Change = Counted | Described
-_decode = msgpack.Decoder(list[Change]).decode
+class Described(Struct, array_like=True, tag=2):
+    ids: list[str]
+    records: list[dict[str, Any]]
+    only_gaps: bool = False
 
 
-def count_events(events: Sequence[Event]) -> Counts:
-    times_ms, items, _ = zip(*events, strict=True)
-    places = dict(zip(dict.fromkeys(items), range(len(items)), strict=False))
-    return Counts.of(list(places), np.fromiter(map(places.__getitem__, items), np.int64), np.array(times_ms))
+class Deleted(Struct, array_like=True, tag=3):
+    ids: list[str]
 
 
-def in_pieces(counts: Counts) -> Iterator[Counted]:
-    for start in range(0, len(counts.items), ROWS_AT_ONCE):
-        piece = slice(start, start + ROWS_AT_ONCE)
-        decayed, first_ms = np.asarray(counts.decayed[piece], "<f8"), np.asarray(counts.first_ms[piece], "<i8")
-        yield Counted(list(counts.items[piece]), counts.newest_ms, decayed.tobytes(), first_ms.tobytes())
+class Imported(Struct, array_like=True, tag=4):
+    """All that an import counted. One entry names it, so it is in the catalogue whole or not at all."""
+
+    clock_ms: int
+    table: Table
 
 
-def encode(changes: Sequence[Change]) -> bytes:
-    return bytes([FORMAT]) + msgpack.encode(changes)
+class LinksCleared(Struct, array_like=True, tag=5):
+    pass
 
 
-def decode(body: bytes) -> list[Change]:
-    require_format(body[0])
-    try:
-        return _decode(memoryview(body)[1:])
-    except ValueError:
-        raise StoreError("an entry of the store's change log is damaged") from None
+Change = Counted | Skipped | Described | Deleted | Imported | LinksCleared
+
+
+def to_changes(writes: Sequence[Added]) -> list[Change]:
+    changes: list[Change] = []
+    if users := [(context_of(added.history), added.events) for added in writes if added.events]:
+        changes.append(Counted(now_ms(), Activity.of_users(users)))
+    skips = [skip for added in writes for skip in added.skips]
+    withdrawn = [skip for added in writes for skip in added.withdrawn_skips]
+    if skips or withdrawn:
+        times_ms, ids, _ = zip(*skips, *withdrawn, strict=True)
+        weights = np.array([1] * len(skips) + [-1] * len(withdrawn), np.float32)
+        changes.append(Skipped(list(ids), np.array(times_ms), weights))
+    return changes

@@ -1,74 +1,158 @@
-"""How events and deletions change a user's record, whatever the backend."""
+"""How events, deletions and merges change a user's record, whatever the backend."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from marsrank.events import Event, now_ms
+from marsrank.events import CLOCK_SLACK_MS, HOUR_MS, Event, now_ms
 from marsrank.ranker.history import History
-from marsrank.store.errors import StoreError
-from marsrank.store.record import Record, append, pack, unpack
-from marsrank.store.stamps import require_format
+from marsrank.store.record import Record, Track
 
-_MOST_APPENDS = 12  # beyond this, one repacking is cheaper
-
-
-def merge(
-    max_events: int, stored: bytes | None, events: Sequence[Event], stamp: bytes
-) -> tuple[bytes, Sequence[Event]] | None:
-    """The new record and the events that it had never seen, or None if nothing changes."""
-    if len(events) <= _MOST_APPENDS:
-        packed = stored
-        for event in sorted(events) if len(events) > 1 else events:
-            if not (packed := append(packed, event, stamp, max_events)):
-                break
-        if packed and events:
-            return packed, events
-    return _merge_anywhere(max_events, unpack(stored), events, stamp)
+# Callers post label 0 when they show an item and label 1 on the click, where a log has one row for both.
+CLICK_FOLLOWS_WITHIN_MS = HOUR_MS
 
 
-def _merge_anywhere(
-    max_events: int, record: Record, events: Sequence[Event], stamp: bytes
-) -> tuple[bytes, Sequence[Event]] | None:
-    offered = {event for event in events if event[0] > record.deleted_until_ms}
-    if not offered:
-        return None
-    history = record.history
-    untouched = int(history.times_ms.searchsorted(min(offered)[0]))
-    held = history[untouched:].events()
-    added = offered.difference(held)
-    if not added:
-        return None
-    unseen = _outside_trimmed_range(record, added)
-    if not unseen and len(history) >= max_events and max(added) < history[:1].events()[0]:
-        return None
-    merged = history[:untouched] + History.of([*held, *added])
-    if len(merged) > max_events:
-        oldest_ms, newest_ms = int(merged.times_ms[0]), int(merged.times_ms[-max_events - 1])
-        record.trimmed_from_ms = min(record.trimmed_from_ms or oldest_ms, oldest_ms)
-        record.trimmed_until_ms = max(record.trimmed_until_ms, newest_ms)
-    record.history = merged[-max_events:]
-    return pack(record, stamp), unseen
+class Posted(NamedTuple):
+    """What arrives for one user. Each list is in order and has no event twice."""
+
+    events: Sequence[Event]
+    skips: Sequence[Event] = ()
 
 
-def _outside_trimmed_range(record: Record, events: set[Event]) -> list[Event]:
+class Added(NamedTuple):
+    """What a write leaves to be counted."""
+
+    history: History  # before the write
+    events: Sequence[Event]
+    skips: Sequence[Event] = ()
+    withdrawn_skips: Sequence[Event] = ()
+
+
+def add(record: Record, posted: Posted, max_events: int) -> Added:
+    events, skips = posted
+    if refused_until_ms := max(record.deleted_until_ms, record.moved_until_ms):
+        events, skips = _after(events, refused_until_ms), _after(skips, refused_until_ms)
+    history = record.events.history()
+    new_events = _insert(record.events, events, max_events)
+    if not skips and not record.has_skips():
+        return Added(history, new_events)
+
+    track = record.skips()
+    was_chosen = _chosen_test([*history.events(), *events] if skips else events)
+    withdrawn: list[Event] = []
+    if not {item for _, item, _ in events}.isdisjoint(track.items):
+        withdrawn = _remove(track, was_chosen)
+    new_skips = _insert(track, [skip for skip in skips if not was_chosen(skip)], max_events)
+    record.set_skips(track)
+    return Added(history, new_events, new_skips, withdrawn)
+
+
+def context_of(history: History) -> History:
+    """The history that new events are counted against. An event from a clock that was ahead is left out: counting it
+    again would take the trend back into the future."""
+    latest_ms = now_ms() + CLOCK_SLACK_MS
+    return history.before(latest_ms + 1) if history.items and history.times_ms[-1] > latest_ms else history
+
+
+def counted_events(record: Record, logged: Sequence[Event], until_ms: int) -> list[Event]:
+    """The events before a time that the record has had: those that it holds, and a log's that it has pushed out."""
+    track = record.events
+    start_ms = max(track.trimmed_from_ms, record.deleted_until_ms + 1)
+    pushed_out = [event for event in logged if start_ms <= event[0] <= track.trimmed_until_ms]
+    return sorted({*pushed_out, *track.history().before(until_ms).events()})
+
+
+def erase(record: Record, until_ms: int | None) -> int:
+    """Deletes the user's events up to a time, or with None all of them, and returns the time."""
+    if until_ms is None:
+        # An event that is stamped in whole seconds, just after the deletion, is still taken.
+        until_ms = max(now_ms() // 1000 * 1000 - 1, newest_ms(record), record.moved_until_ms)
+    record.deleted_until_ms = deleted_until_ms = max(record.deleted_until_ms, until_ms)
+    skips = record.skips()
+    for track in record.events, skips:
+        _remove(track, lambda event: event[0] <= deleted_until_ms)
+        if track.trimmed_until_ms <= deleted_until_ms:
+            track.trimmed_from_ms = track.trimmed_until_ms = 0
+    record.set_skips(skips)
+    return deleted_until_ms
+
+
+def take_over(record: Record, source: Record, max_events: int) -> None:
+    """Copies in another user's events and skips. They have been counted already."""
+    skips = record.skips()
+    for track, theirs in (record.events, source.events), (skips, source.skips()):
+        _insert(track, _after(theirs.history().events(), record.deleted_until_ms), max_events)
+        if theirs.trimmed_from_ms:
+            track.note_trimmed(theirs.trimmed_from_ms, theirs.trimmed_until_ms)
+    record.set_skips(skips)
+
+
+def give_up(record: Record, moved: Record) -> None:
+    """Removes what another user has taken over. Events that have arrived since stay."""
+    record.moved_until_ms = max(record.moved_until_ms, newest_ms(moved))
+    skips = record.skips()
+    for track, gone in (record.events, moved.events), (skips, moved.skips()):
+        _remove(track, set(gone.history().events()).__contains__)
+        track.trimmed_from_ms = track.trimmed_until_ms = 0
+    record.set_skips(skips)
+
+
+def newest_ms(record: Record) -> int:
+    return max(record.events.newest_ms(), record.skips().newest_ms())
+
+
+def _after(events: Sequence[Event], time_ms: int) -> Sequence[Event]:
+    return events[bisect_left(events, (time_ms + 1,)) :]
+
+
+def _insert(track: Track, events: Sequence[Event], max_events: int) -> Sequence[Event]:
+    """Returns the events that the track has never had."""
+    if not events:
+        return events
+    if events[0][0] > max(track.newest_ms(), track.trimmed_until_ms):
+        unseen = events
+        track.extend(events)
+    else:
+        held = track.history().events()
+        known = set(held)
+        added = [event for event in events if event not in known]
+        unseen = _outside_trimmed_range(track, held, added)
+        if unseen or (added and (len(held) < max_events or added[-1] > held[0])):
+            track.replace(sorted(held + added))
+    track.trim(max_events)
+    return unseen
+
+
+def _outside_trimmed_range(track: Track, held: list[Event], events: list[Event]) -> list[Event]:
     """An event among those that were pushed out may have been counted, and a count must never double."""
-    if not record.trimmed_from_ms:
-        return list(events)
-    start = (record.trimmed_from_ms, "", "")
-    end = (record.trimmed_until_ms + 1, "", "")
-    oldest_kept = record.history[:1].events()[0]
-    if oldest_kept[0] == record.trimmed_until_ms:  # the cut fell between events of one instant
-        end = oldest_kept
+    if not track.trimmed_from_ms:
+        return events
+    start, end = (track.trimmed_from_ms, "", ""), (track.trimmed_until_ms + 1, "", "")
+    if held and held[0][0] == track.trimmed_until_ms:  # the cut fell between events of one instant
+        end = held[0]
     return [event for event in events if not start <= event < end]
 
 
-def tombstone(stored: bytes | None, stamp: bytes) -> bytes:
-    """A record that refuses every event so far, and takes one stamped in whole seconds just after the deletion."""
-    until_ms = now_ms() // 1000 * 1000 - 1
-    if stored:
-        require_format(stored[0])
-    try:
-        record = unpack(stored)
-        until_ms = max(until_ms, record.deleted_until_ms, *record.history.times_ms[-1:].tolist())
-    except StoreError:
-        pass  # a damaged record can be deleted too
-    return pack(Record(History.of(()), until_ms), stamp)
+def _remove(track: Track, is_removed: Callable[[Event], bool]) -> list[Event]:
+    kept: list[Event] = []
+    removed: list[Event] = []
+    for event in track.history().events():
+        (removed if is_removed(event) else kept).append(event)
+    if removed:
+        track.replace(kept)
+    return removed
+
+
+def _chosen_test(events: Iterable[Event]) -> Callable[[Event], bool]:
+    """Says of a shown row whether one of these events is its click."""
+    times_ms: dict[str, list[int]] = defaultdict(list)
+    for time_ms, item, _ in sorted(events):
+        times_ms[item].append(time_ms)
+
+    def was_chosen(shown: Event) -> bool:
+        chosen_ms = times_ms.get(shown[1], ())
+        place = bisect_left(chosen_ms, shown[0])
+        return place < len(chosen_ms) and chosen_ms[place] - shown[0] <= CLICK_FOLLOWS_WITHIN_MS
+
+    return was_chosen

@@ -1,1 +1,1 @@
-"""Loads a whole log into the store, with no Python step for each event of a new user."""
+"""Loads a whole log into the store, so that an import that is stopped and run again equals one that was not."""

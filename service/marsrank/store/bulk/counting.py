@@ -1,0 +1,41 @@
+"""Counts an import's events in order of time, as training does, into a table that every worker then merges."""
+
+import asyncio
+from collections.abc import Callable
+
+import numpy as np
+
+from marsrank.ranker.catalog import Catalog
+from marsrank.store import tables
+from marsrank.store.bulk.uncounted import SKIP, WITHDRAWN_SKIP, UncountedRows, activities
+from marsrank.store.tables import ChunkMaker, IdsChunk
+
+_EVENTS_IN_STEP = 200_000
+
+
+async def count_table(
+    uncounted: UncountedRows, on_progress: Callable[[float], None], only_links: bool = False
+) -> list[ChunkMaker]:
+    """The long steps run on a thread, so that the import's lease is renewed meanwhile."""
+    ids = uncounted.items.ids
+    if len(ids) == 1:
+        return []
+    numbers = np.arange(len(ids), dtype=np.int32)
+    chunks = tables.in_chunks(lambda rows: IdsChunk(ids[rows[0] : rows[-1] + 1]), numbers[1:], tables.ITEMS_IN_CHUNK)
+    rows = await asyncio.to_thread(uncounted.take)
+    taken_back, counted = await asyncio.to_thread(activities, rows, ids)
+    for sign, activity, skips in (-1, taken_back, WITHDRAWN_SKIP), (1, counted, SKIP):
+        skipped = rows.take(rows.kinds == skips)
+        if not len(activity.counted) + len(skipped.items):
+            continue
+        catalog = Catalog(uncounted.items)
+        catalog.cover(len(ids))
+        catalog.skips.count_events(skipped.items, skipped.times_ms, np.ones(len(skipped.items)))
+        for start in range(0, len(activity.counted), _EVENTS_IN_STEP):
+            on_progress(start / len(activity.counted))
+            await asyncio.to_thread(catalog.count, activity.part(start, start + _EVENTS_IN_STEP), numbers)
+        chunks += tables.link_chunks(catalog.links, numbers, sign)
+        if not only_links:
+            chunks += tables.trend_chunks(catalog.trend, False, numbers, sign)
+            chunks += tables.trend_chunks(catalog.skips, True, numbers, sign)
+    return chunks
