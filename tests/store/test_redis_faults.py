@@ -133,4 +133,5 @@ async def test_only_user_keys_expire_counted_from_their_last_write(own_redis, op
     lifetimes = {name: own_redis.command("TTL", name) for name in own_redis.command("KEYS", "*")}
     assert all(name.startswith(open_store.namespace.encode()) and b"secret" not in name for name in lifetimes)
     assert 86_400 < lifetimes.pop(key) <= 2 * 86_400
+    assert lifetimes.pop(store.keys.user("deleted")) > 0  # its marks stay
     assert set(lifetimes.values()) == {-1}

@@ -18,7 +18,7 @@ from marsrank.store.store import Store
 async def write(url, namespace, item):
     store = Store(url, namespace, max_events=10_000)
     for number in range(3000):
-        await store.add_events({{"u": [({T0} + number, item, "")]}})
+        await store.add_events({{"u": [({T0} + number, item + str(number), "")]}})
         print(number, flush=True)
 
 asyncio.run(write(*sys.argv[1:]))
@@ -52,7 +52,7 @@ async def test_what_several_processes_acknowledged_survives_kill_9(path, open_st
         with writer:
             lines = [writer.stdout.readline() for _ in range(20)]
             writer.kill()
-            acknowledged |= {(T0 + int(line), item, "") for line in lines + writer.stdout.readlines()}
+            acknowledged |= {(T0 + int(line), item + str(int(line)), "") for line in lines + writer.stdout.readlines()}
     history = await stored(open_store(), "u")
     assert acknowledged <= set(history)
     assert len(acknowledged) <= await counted(open_store()) <= len(history)

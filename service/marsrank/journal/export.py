@@ -4,15 +4,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from marsrank.errors import MarsrankError
-from marsrank.files import replacing
 from marsrank.journal.deletions import read_owners
 from marsrank.journal.results import VersionResult, results_by_version
 from marsrank.journal.tables import load_tables
-from marsrank.logs.sql import Database, connect, identifier
+from marsrank.logs.sql import Database, connect, identifier, scalar
+from marsrank.logs.writing import output_format, write_rows
 from marsrank.store.settings import StoreSettings
 
-FORMATS = {".parquet": "parquet", ".jsonl": "json", ".csv": "csv"}
 OWN_COLUMNS = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "position")
 
 # An event that cites a request and has no label is a click: it entered the history.
@@ -48,21 +46,14 @@ class Exported:
 
 
 def export_log(journal: Path, settings: StoreSettings, out: Path) -> Exported:
-    kind = FORMATS.get(Path(out.name.lower().removesuffix(".gz")).suffix)
-    if kind is None:
-        raise MarsrankError(f"--out {out}: the name must end in one of {', '.join(FORMATS)}")
+    output_format(out)  # a bad name is refused before the work
     owners = read_owners(journal, settings)
     with tempfile.TemporaryDirectory(prefix="marsrank-") as scratch, connect(Path(scratch)) as db:
         load_tables(db, Path(scratch), journal, owners)
         db.execute(JOIN)
         _make_log(db)
-        if kind == "csv":
-            _refuse_formulas(db)
-        with replacing(out) as partial:
-            db.execute(f"COPY (FROM log ORDER BY timestamp, user_id, item_id) TO ? (FORMAT {kind})", [str(partial)])
-        [(rows, unmatched)] = db.sql(
-            "SELECT (SELECT count(*) FROM log), (SELECT count(request_id) FROM uncited)"
-        ).fetchall()
+        rows = write_rows(db, "FROM log ORDER BY timestamp, user_id, item_id", out)
+        unmatched = scalar(db, "SELECT count(request_id) FROM uncited")
         return Exported(rows, unmatched, results_by_version(db))
 
 
@@ -73,13 +64,3 @@ def _make_log(db: Database) -> None:
     features = "".join(f", features[?] AS {identifier(name)}" for name in names)
     own = "user_id, item_id, time_ms AS timestamp, nullif(action, '') AS action, label, request_id, position"
     db.execute(f"CREATE TABLE log AS SELECT {own} {features} FROM joined", names)
-
-
-def _refuse_formulas(db: Database) -> None:
-    """Escaping would change an id, and leaving it would let a spreadsheet run it."""
-    cells = "SELECT unnest([*COLUMNS(*)]) AS cell FROM (SELECT COLUMNS(*)::VARCHAR FROM log) UNION ALL SELECT unnest(?)"
-    risky = (
-        rf"SELECT cell FROM ({cells}) WHERE regexp_matches(cell, '^[=+\-@\t\r]') AND try_cast(cell AS DOUBLE) IS NULL"
-    )
-    if found := db.execute(f"{risky} LIMIT 1", [db.table("log").columns]).fetchall():
-        raise MarsrankError(f"a spreadsheet would run {found[0][0]!r} as a formula; export to .parquet or .jsonl")

@@ -1,7 +1,8 @@
 """Events, items, merges and deletions on their way to the store, from HTTP or from Kafka."""
 
 from collections import defaultdict
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -26,7 +27,7 @@ from marsrank.server.ingest_schemas import (
     StoredItem,
 )
 from marsrank.store.publisher import TooManyAttributes
-from marsrank.store.store import Store
+from marsrank.store.store import ByUser, Store
 from marsrank.store.users import TooManyMerges
 
 
@@ -53,17 +54,30 @@ def decode_events(body: bytes | bytearray) -> EventsRequest:
     return EventsRequest(events, unread.skip_bad, unread.probe)
 
 
+class EventSink(Protocol):
+    async def add_events(self, events: ByUser, skips: ByUser, probe: bool) -> int: ...
+
+
+class _Batch(NamedTuple):
+    given: list[NewEvent]
+    events: list[Event]
+    chosen: ByUser
+    skipped: ByUser  # only shown
+
+
 class Writer:
     """A batch is checked whole before any of it is written."""
 
     def __init__(self, store: Store, monitor: Monitor | None, journal: Journal | None, max_batch: int) -> None:
         self._store, self._monitor, self._journal, self._max_batch = store, monitor, journal, max_batch
 
-    async def add_events(self, request: EventsRequest, arrived_ms: int, trace_id: str | None = None) -> Accepted:
+    async def add_events(
+        self, request: EventsRequest, arrived_ms: int, trace_id: str | None = None, into: EventSink | None = None
+    ) -> Accepted:
         check_count("events", request.events, self._max_batch)
-        given, rejected = _good_events(request.events, arrived_ms) if request.skip_bad else (request.events, None)
-        events = to_events("events", given, arrived_ms, self._max_batch)
-        await self._store.add_events(*_by_user(given, events), probe=request.probe)
+        batch, rejected = _good_events(request.events, arrived_ms) if request.skip_bad else (None, None)
+        given, events, chosen, skipped = batch or _batch(request.events, arrived_ms)
+        await (into or self._store).add_events(chosen, skipped, probe=request.probe)
         if self._monitor:
             self._monitor.count("events", len(events))
         if self._journal and events and not request.probe:
@@ -112,18 +126,21 @@ class Writer:
         return Deleted(True)
 
 
-def _by_user(given: list[NewEvent], events: list[Event]) -> tuple[dict[str, list[Event]], dict[str, list[Event]]]:
-    """The events that were chosen, and those that were only shown."""
+def _batch(given: list[NewEvent], arrived_ms: int) -> _Batch:
+    events = to_events("events", given, arrived_ms, len(given))
     chosen: dict[str, list[Event]] = defaultdict(list)
     skipped: dict[str, list[Event]] = defaultdict(list)
     for index, (message, event) in enumerate(zip(given, events, strict=True)):
         if not isinstance(user_id := message.user_id, str):
             user_id = id_text(f"events[{index}].user_id", user_id)
         (skipped if message.label == 0 else chosen)[user_id].append(event)
-    return chosen, skipped
+    return _Batch(given, events, chosen, skipped)
 
 
-def _good_events(given: list[Any], arrived_ms: int) -> tuple[list[NewEvent], list[Rejected]]:
+def _good_events(given: list[Any], arrived_ms: int) -> tuple[_Batch, list[Rejected]]:
+    if msgspec.Raw not in map(type, given):
+        with suppress(BadRequestError):  # nearly always all are good, and checking them together is quicker
+            return _batch(given, arrived_ms), []
     good, rejected = [], []
     for index, unchecked in enumerate(given):
         try:
@@ -132,7 +149,7 @@ def _good_events(given: list[Any], arrived_ms: int) -> tuple[list[NewEvent], lis
             name = error.field.removeprefix("events[0].")
             field = f"events[{index}]" if name == "body" else f"events[{index}].{name}"
             rejected.append(Rejected(index, field, f"{field}: {error.cause}"))
-    return good, rejected
+    return _batch(good, arrived_ms), rejected
 
 
 def _checked(given: NewEvent | msgspec.Raw, arrived_ms: int) -> NewEvent:
@@ -142,8 +159,7 @@ def _checked(given: NewEvent | msgspec.Raw, arrived_ms: int) -> NewEvent:
         raise bad_request(error) from None
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise BadRequestError("body", "is not JSON in UTF-8") from None
-    to_events("events", [event], arrived_ms, 1)
-    id_text("user_id", event.user_id)
+    _batch([event], arrived_ms)
     return event
 
 

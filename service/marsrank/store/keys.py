@@ -40,5 +40,8 @@ class Keys:
     def chunks(self, table: str, count: int) -> list[bytes]:
         return [self._catalog + f"snapshot:{table}:{number}".encode() for number in range(count)]
 
+    def stream(self, name: str) -> bytes:
+        return self._catalog + f"stream:{name}".encode()
+
     def uncounted(self, number: int) -> bytes:
         return self._catalog + b"uncounted:%d" % number

@@ -99,6 +99,7 @@ class Store:
             new_events += sum([len(added.events) for added in writes])
             if not probe:
                 self.publisher.count(writes)
+                self._start(self.flush())  # the request may have timed out by now
 
         posted = [
             (self.keys.user(user), Posted(_in_order(events.get(user, ())), _in_order(skips.get(user, ()))))
