@@ -8,7 +8,10 @@ from pathlib import Path
 
 import duckdb
 import pytest
+import typer
+from typer.testing import CliRunner
 
+from marsrank.cli.validate import COMMANDS
 from marsrank.errors import MarsrankError
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
@@ -17,6 +20,16 @@ from marsrank.logs.summary import Summary
 HEADER = "user_id,item_id,timestamp"
 T = 1_710_498_600  # 2024-03-15 10:30:00 UTC
 T_MS = T * 1000
+
+
+def run(command, *arguments):
+    app = typer.Typer()
+    app.command()(command)
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def validate(*arguments):
+    return run(COMMANDS["validate"], *arguments)
 
 
 def parquet(path, query):

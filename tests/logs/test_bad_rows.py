@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from marsrank.deletions import hash_user, write_deletions
 from tests.logs.reading import HEADER, T
 
 # A line of the file -> what becomes of it.
@@ -98,3 +99,10 @@ def test_positions(read):
     assert "--column placement=position (3 bad rows" in read.error(other)
     assert read(other, column={"placement": "position"}).column("position") == [None] * 3
     assert read(other, features={"position": "categorical"}).column("f:position") == ["sidebar", "1.5", "-1"]
+
+
+def test_deleted_users_are_left_out_up_to_their_deletion(read, tmp_path):
+    write_deletions(tmp_path / "deletions.csv", {hash_user("gone"): T * 1000})
+    result = read(f"{HEADER}\ngone,a,{T}\ngone,b,{T + 1}\nu,c,{T}\n", deletions=tmp_path / "deletions.csv")
+    assert result.column("item_id") == ["b", "c"]
+    assert str(result.summary).endswith("2 kept, 1 of deleted users")

@@ -1,28 +1,20 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
 from marsrank.cli.log_options import reads_log
-from marsrank.cli.validate import validate
 from marsrank.logs.options import ReadOptions
-from tests.logs.reading import HEADER, T
-
-
-def run(command, *arguments):
-    app = typer.Typer()
-    app.command()(command)
-    return CliRunner().invoke(app, list(map(str, arguments)))
+from tests.logs.reading import HEADER, T, run, validate
 
 
 @pytest.fixture
 def check(tmp_path):
     def check(rows, *arguments, header=HEADER):
         (tmp_path / "log.csv").write_text("\n".join([header, *rows]))
-        return run(validate, tmp_path / "log.csv", *arguments)
+        return validate(tmp_path / "log.csv", *arguments)
 
     return check
 
@@ -57,6 +49,34 @@ def test_coarse_times(check):
     assert "cannot be learned" in check([f"u,a,{T}", f"u,b,{T}", f"v,a,{T + 1}"]).output
     for zone in ("UTC", "Europe/Paris"):
         assert "whole days" in check(["u,a,2024-01-15", "u,b,2024-07-15"], "--timezone", zone).output
+
+
+def test_it_fails_wherever_training_would(check, tmp_path):
+    rows = [f"u,i,{T + at},BUY,{{0}}," for at in range(5)]
+
+    def refusal(*arguments, label=1, rows=rows):
+        result = check([row.format(label) for row in rows], *arguments, header=f"{HEADER},action,label,price")
+        assert result.output.startswith("Read ")
+        return str(result.exception) if result.exit_code else None
+
+    (tmp_path / "price.toml").write_text('[features.item]\nprice = "numeric"')
+    assert refusal("--positive-actions", "BUY") is None
+    assert "names 'buy', but the log's actions are 'BUY'" in refusal("--positive-actions", "buy")
+    assert "every row has label 0" in refusal(label=0)
+    assert "too short" in refusal(rows=rows[:2])
+    assert "no row has a value" in refusal("--config", tmp_path / "price.toml")
+
+
+def test_progress_shows_on_a_terminal_only(tmp_path):
+    (tmp_path / "log.csv").write_text(HEADER + "".join(f"\nu,i,{T + at}" for at in range(5)))
+    command = [sys.executable, "-m", "marsrank", "validate", tmp_path / "log.csv"]
+    assert not subprocess.run(command, capture_output=True, check=True).stderr
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        subprocess.run(
+            command, stdout=subprocess.DEVNULL, stderr=stderr, env=os.environ | {"TERM": "xterm"}, check=True
+        )
+        assert b"Checking" in shown.read(4096)
 
 
 def test_options_reach_the_command():

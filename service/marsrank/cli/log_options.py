@@ -1,5 +1,6 @@
 """The options that say how to read a user's files, written once for every command that reads some."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -32,6 +33,9 @@ def _read_options(
     positive_actions: Annotated[
         str | None, _option("--positive-actions", "A,B", "The actions to predict. All of them enter histories.")
     ] = None,
+    deletions: Annotated[
+        Path | None, _option("--deletions", "FILE", "Leave out deleted users, as `marsrank save-deletions` lists them.")
+    ] = None,
     skip_bad_rows: Annotated[bool, _option("--skip-bad-rows", None, "Count bad rows and go on without them.")] = False,
     trust_ids: Annotated[
         bool, _option("--trust-ids", None, "Take ids as they are, even if they look like an export's mistake.")
@@ -57,6 +61,7 @@ def _read_options(
         where=where,
         label=label,
         positive_actions=_names(positive_actions),
+        deletions=deletions,
         skip_bad_rows=skip_bad_rows,
         timezone=timezone,
         date_order=date_order,

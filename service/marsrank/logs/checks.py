@@ -11,7 +11,7 @@ from marsrank.ranker.features import feature_name
 
 # NA is not among them: it is Namibia, and somebody's initials.
 WORDS_FOR_NOTHING = [
-    *("null", "(null)", "<null>", "\\n", "none", "(none)", "nil", "nan", "<na>", "n/a", "#n/a", "undefined"),
+    *("null", "(null)", "<null>", "\\n", "none", "(none)", "nil", "nan", "NaN", "<na>", "n/a", "#n/a", "undefined"),
     *("unknown", "anonymous", "guest", "(not set)", "-", "00000000-0000-0000-0000-000000000000"),
 ]
 TRUST = "If the ids are right as they are, give --trust-ids"
@@ -53,10 +53,10 @@ def _refuse_float_ids(db: Database, summary: Summary, options: ReadOptions) -> N
 
 
 def _refuse_words_for_nothing(db: Database, summary: Summary, options: ReadOptions) -> None:
-    words = ", ".join(map(literal, WORDS_FOR_NOTHING))
+    words = ", ".join(literal(spelled) for word in WORDS_FOR_NOTHING for spelled in {word, word.upper(), word.title()})
     found, tests = [], [f"({options.where})"] if options.where else []
     for name in ("user_id", "item_id"):
-        is_word = f"lower(trim({name})) IN ({words})"
+        is_word = f"{name} IN ({words})"
         # Outsize is 1% of the rows, and three times as many as the other ids have on average.
         frequent = db.execute(f"""SELECT {name}, count(*) FROM events WHERE {is_word}
             GROUP BY 1 HAVING count(*) >= greatest(5, {summary.kept} / 100) ORDER BY 2 DESC, 1""").fetchall()

@@ -1,7 +1,9 @@
 """Fills the table `events`."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from marsrank.deletions import drop_deleted
 from marsrank.errors import MarsrankError
 from marsrank.events import CLOCK_SLACK_MS, now_ms
 from marsrank.logs.expressions import compile_flag
@@ -48,7 +50,11 @@ def read_events(db: Database, sources: list[Source], options: ReadOptions, featu
     # To skip these rows would leave a log with holes in it.
     if unsettled := rows.bad_rows(f"verdict = {rows.code(UNSETTLED)}"):
         raise MarsrankError(str(unsettled[0]))
-    return rows.keep_good()
+    summary = rows.keep_good()
+    if options.deletions:
+        summary.deleted = drop_deleted(db, Path(options.deletions))
+        summary.kept -= summary.deleted
+    return summary
 
 
 def _values_and_checks(

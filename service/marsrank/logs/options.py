@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 DateOrder = Literal["dmy", "mdy"]
@@ -22,6 +23,7 @@ class ReadOptions:
     where: str | None = None
     label: str | None = None
     positive_actions: tuple[str, ...] = ()  # for training; reading keeps every action
+    deletions: Path | str | None = None  # a file of `marsrank save-deletions`
     skip_bad_rows: bool = False
     trust_ids: bool = False
     delimiter: str | None = None

@@ -57,6 +57,7 @@ class Summary:
     read: int = 0
     kept: int = 0
     filtered: int = 0
+    deleted: int = 0
     empty: int = 0
     bad_by_cause: Counter[str] = field(default_factory=Counter)
     first_bad: list[BadRow] = field(default_factory=list)
@@ -79,7 +80,12 @@ class Summary:
 
     def own_line(self) -> str:
         source = Path(self.files[0]).name if len(self.files) == 1 else counted(len(self.files), "file")
-        dropped = {"filtered by --where": self.filtered, "empty": self.empty, "bad": self.bad}
+        dropped = {
+            "filtered by --where": self.filtered,
+            "of deleted users": self.deleted,
+            "empty": self.empty,
+            "bad": self.bad,
+        }
         counts = [f"{self.kept:,} kept", *(f"{count:,} {name}" for name, count in dropped.items() if count)]
         causes = ", ".join(f"{cause}: {count:,}" for cause, count in self.bad_by_cause.most_common(3))
         line = f"{counted(self.read, 'row')} of {source}: {', '.join(counts)}"

@@ -57,11 +57,13 @@ class Times:
         if self.time_format:
             moment = f"try_strptime({text}, {literal(self.time_format)})"
             return _utc_ms(moment) if "%z" in self.time_format.lower() else self._local_ms(moment)
-        moment = f"TRY_CAST({text} AS TIMESTAMP)"  # this cast applies an offset
+        moment = f"TRY_CAST({text} AS TIMESTAMP)"
         parts = rf"regexp_extract(lower(trim(regexp_replace({text}, '[\s\pZ]+', ' ', 'g'))), '{DATE}', {PARTS})"
-        return rf"""CASE WHEN TRY_CAST({text} AS DOUBLE) NOTNULL THEN {_unix_ms(text)}
+        return rf"""CASE WHEN NOT contains({text}, '-') AND TRY_CAST({text} AS DOUBLE) NOTNULL THEN {_unix_ms(text)}
             WHEN regexp_full_match({text}, '{ISO}') THEN {self._local_ms(moment)}
             WHEN regexp_full_match({text}, '{ISO}(Z| UTC|[+-]00(:00)?)') THEN {_utc_ms(moment)}
+            WHEN regexp_full_match({text}, '{ISO}[+-][01]\d(:[0-5]\d)?')
+                THEN {_utc_ms(f"TRY_CAST({text} AS TIMESTAMPTZ)")}
             WHEN regexp_full_match({text}, '\d{{9,}},\d+') THEN {_unix_ms(f"replace({text}, ',', '.')")}
             WHEN regexp_full_match({text}, '\d{{1,3}}([\pP\pZ]\d{{3}}){{3,}}')
                 THEN {_unix_ms(f"regexp_replace({text}, '[^0-9]', '', 'g')")}
@@ -93,16 +95,16 @@ class Times:
         if self.time_format:
             return [(faults[0][0], Fault("timestamp", f"does not fit --time-format {self.time_format!r}")), *faults[1:]]
         other_order = Fault("timestamp", f"is no date in the order {self.order}", "check --date-order")
-        readable = [
-            f"try_strptime({_year_last(text)}, {days}) NOTNULL" for days in map(ORDERED_DAYS.get, ("dmy", "mdy"))
-        ]
-        is_unread = f"({' OR '.join(readable)})" if not self.order else f"({' <> '.join(f'({r})' for r in readable)})"
-        return [(f"{ms} IS NULL AND {is_unread}", other_order if self.order else UNSETTLED), *faults]
+        day = _words(f"regexp_extract({text}, '{YEAR_LAST}', 1)")
+        reads = {order: f"try_strptime({day}, {formats}) NOTNULL" for order, formats in ORDERED_DAYS.items()}
+        needs_other = f"({reads['dmy']} OR {reads['mdy']}) AND NOT {reads[self.order] if self.order else 'false'}"
+        return [(f"CASE WHEN {ms} ISNULL THEN {needs_other} END", other_order if self.order else UNSETTLED), *faults]
 
 
 def proven_order(db: Database, texts: str) -> DateOrder | None:
     """The order that some days need and none contradicts. `texts` is a query for a column `text`."""
-    days = f"SELECT DISTINCT {_year_last('text')} AS day FROM ({texts}) WHERE regexp_matches(text, '{YEAR_LAST}')"
+    found = f"SELECT list(DISTINCT regexp_extract(text, '{YEAR_LAST}', 1)) FROM ({texts}) WHERE text ~ '{YEAR_LAST}.*'"
+    days = f"SELECT {_words('text')} AS day FROM unnest(({found})) AS days(text)"
     # 24-03-15 proves nothing while every day could also start with its year.
     day_first, month_first, maybe_year_first, same = db.execute(rf"""
         SELECT bool_or(mdy ISNULL), bool_or(dmy ISNULL), bool_and(coalesce(ymd <= now()::DATE + 1, false)),
@@ -113,10 +115,6 @@ def proven_order(db: Database, texts: str) -> DateOrder | None:
     if maybe_year_first or (day_first == month_first and not same):
         return None
     return "mdy" if month_first else "dmy"
-
-
-def _year_last(text: str) -> str:
-    return _words(f"regexp_extract({text}, '{YEAR_LAST}', 1)")
 
 
 def _words(day: str) -> str:
