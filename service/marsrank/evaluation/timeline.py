@@ -16,9 +16,8 @@ from marsrank.logs.sql import identifier, literal
 from marsrank.ranker.features import is_missing
 from marsrank.ranker.history import History
 from marsrank.ranker.routes import STORED_EVENTS
+from marsrank.store.merge import CLICK_FOLLOWS_WITHIN_MS
 
-# Choosing an item within this time of being shown it takes the skip back, as it does in the store.
-CHOSEN_WITHIN_MS = 3_600_000
 # A log has repeats when more than this share of its events name an item that the user had before.
 LEAST_REPEAT_SHARE = 0.01
 NO_POSITION = -1
@@ -165,7 +164,7 @@ def load_timeline(
             db,
             f"""WITH rows AS (SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, label FROM {coded})
             SELECT DISTINCT shown.user, shown.time_ms, shown.item,
-                if(chosen.time_ms - shown.time_ms <= {CHOSEN_WITHIN_MS}, chosen.time_ms, {LATEST_MS}) AS until_ms
+                if(chosen.time_ms - shown.time_ms <= {CLICK_FOLLOWS_WITHIN_MS}, chosen.time_ms, {LATEST_MS}) AS until_ms
             FROM (FROM rows WHERE label = 0) shown ASOF LEFT JOIN (FROM rows WHERE label IS DISTINCT FROM 0) chosen
                 ON chosen.user = shown.user AND chosen.item = shown.item AND shown.time_ms <= chosen.time_ms
             ORDER BY 1, 2, 3""",
