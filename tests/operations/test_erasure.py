@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from marsrank.deletions import hash_user
 from marsrank.errors import MarsrankError
 from marsrank.journal.erasure import Eraser
 from marsrank.journal.format import (
@@ -17,7 +18,6 @@ from marsrank.journal.format import (
     PostedEvent,
     ScoredRecord,
     frame,
-    hash_user,
     read_journal,
 )
 from tests.redis_servers import RedisServer, wait_until
@@ -74,7 +74,7 @@ def test_what_came_before_a_deletion_goes_and_what_follows_a_return_stays(tmp_pa
 
 def test_a_deletion_in_the_files_reaches_newer_files_cut_off_records_and_half_done_sweeps(tmp_path):
     (tmp_path / "replica").mkdir()
-    write(tmp_path / "1.journal", DeletedRecord.of("gone", NOW))
+    write(tmp_path / "1.journal", DeletedRecord(hash_user("gone"), NOW))
     write(tmp_path / "replica" / "2.journal", scored("gone", NOW), scored("kept", NOW))
     write(tmp_path / ".77-2.journal", scored("gone", NOW))
     (tmp_path / "3.journal").write_bytes(HEADER + frame(scored("gone", NOW))[:-3])

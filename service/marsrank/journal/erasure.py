@@ -7,14 +7,14 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from marsrank.deletions import hash_user
+from marsrank.deletions import Deletions, hash_user
 from marsrank.errors import MarsrankError
 from marsrank.files import locked, replacing
 from marsrank.journal.format import (
@@ -30,8 +30,6 @@ from marsrank.journal.format import (
     read_bodies,
     read_header,
 )
-
-Deletions = Mapping[bytes, int]  # by a user's hash, the time up to which their events are deleted
 
 LOCK = ".erasure.lock"
 SWEEP_EVERY_S = 5.0
@@ -55,7 +53,7 @@ class Eraser:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._deleted: dict[bytes, int] = {}
+        self._deleted: Deletions = {}
         self._clean_bytes: dict[Path, int] = {}
         self._has_news = False
         self._sweeping = threading.Lock()

@@ -13,7 +13,6 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from marsrank.deletions import hash_user
 from marsrank.errors import MarsrankError
 from marsrank.events import Event
 from marsrank.ranker.routes import Route
@@ -78,10 +77,6 @@ class MergedRecord(Struct, tag="merged", array_like=True):
 class DeletedRecord(Struct, tag="deleted", array_like=True):
     user_hash: bytes
     at_ms: int
-
-    @classmethod
-    def of(cls, user_id: str, at_ms: int) -> "DeletedRecord":
-        return cls(hash_user(user_id), at_ms)
 
 
 Record = ScoredRecord | EventsRecord | MergedRecord | DeletedRecord

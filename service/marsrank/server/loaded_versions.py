@@ -6,13 +6,11 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from marsrank.monitoring.monitor import Monitor
 from marsrank.monitoring.version_monitor import VersionMonitor
-from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.ranker import Ranker
 from marsrank.server.settings import Settings
+from marsrank.store.store import Store
 from marsrank.versions.bundle import verify_files
 from marsrank.versions.card import ModelCard
 from marsrank.versions.copies import SharedCopies, digest_of
@@ -21,8 +19,6 @@ from marsrank.versions.pointer import Pointer, Versions
 
 POLL_S = 0.5
 LONGEST_RETRY_POLLS = 16
-# About a millisecond of work, after which requests get their turn.
-ITEMS_A_TURN = 1000
 
 log = logging.getLogger("marsrank")
 
@@ -56,9 +52,9 @@ def verify_pointer(folder: Path) -> str:
 class LoadedVersions:
     active: Serving
 
-    def __init__(self, settings: Settings, copies: SharedCopies, catalog: Catalog, monitor: Monitor) -> None:
+    def __init__(self, settings: Settings, copies: SharedCopies, store: Store, monitor: Monitor) -> None:
         self._versions, self._dense_from = Versions(settings.models), settings.dense_from
-        self._copies, self._catalog, self._monitor = copies, catalog, monitor
+        self._copies, self._store, self._monitor = copies, store, monitor
         self._state: FolderState | None = None
         self._loaded: dict[str, Serving] = {}
         self.canary: Serving | None = None
@@ -128,11 +124,8 @@ class LoadedVersions:
 
     async def _load(self, name: str, digest: str) -> Serving:
         version = await asyncio.to_thread(self._open, name, digest)
-        rows = np.empty(len(version.item_ids), np.int64)
-        for start in range(0, len(rows), ITEMS_A_TURN):
-            rows[start : start + ITEMS_A_TURN] = self._catalog.add(version.item_ids[start : start + ITEMS_A_TURN])
-            await asyncio.sleep(0)
-        ranker = version.ranker(self._catalog, rows, self._dense_from)
+        rows = await self._store.add_items(version.item_ids)
+        ranker = version.ranker(self._store.catalog, rows, self._dense_from)
         try:
             for _ in ranker.warm_up():
                 await asyncio.sleep(0)

@@ -29,7 +29,7 @@ class Service:
         self.settings = settings
         self.store = settings.open_store()
         self.monitor = Monitor(shared_folder, settings.drift_window_s)
-        self.versions = LoadedVersions(settings, SharedCopies(shared_folder), self.store.catalog, self.monitor)
+        self.versions = LoadedVersions(settings, SharedCopies(shared_folder), self.store, self.monitor)
         dropped = partial(self.monitor.count, "journal_dropped")
         self.journal = Journal(settings.journal, settings.journal_max_mb, dropped) if settings.journal else None
         self.access_log = AccessLog(self.monitor) if settings.access_log else None
