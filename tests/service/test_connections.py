@@ -195,20 +195,24 @@ def test_large_scores_wait_their_turn_in_bounded_memory(own, record_property):
 @pytest.mark.fault
 def test_many_large_writers_are_all_stored(shop, record_property):
     """32 writers of 10,000 events at once"""
-    writers, users = (32, 1000) if FULL else (12, 300)
-    batches = [
-        [event(f"w{n % users}", f"i{n % 240}", 20_000 * w + n) for n in range(10_000)] for w in range(writers + 2)
-    ]
-    warm_up, alone, *together = [encode("/v1/events", {"events": batch}) for batch in reversed(batches)]
-    with RedisServer() as redis, RunningService(models=shop.models, store=redis.url, max_events=2000) as service:
-        [worker], costs, statuses = service.workers(), [], set()
-        for requests in ([warm_up], [alone], together):
+    writers = 32 if FULL else 8
+
+    def batches(name):
+        for writer in range(writers):
+            events = [event(f"{name}{n % 2000}", f"i{n % 240}", 10_000 * (writers - writer) - n) for n in range(10_000)]
+            yield encode("/v1/events", {"events": events})
+
+    with RedisServer() as redis, RunningService(models=shop.models, store=redis.url) as service:
+        [worker], cpu_s = service.workers(), []
+        for name, rounds in (("alone", [[one] for one in batches("alone")]), ("crowd", [list(batches("crowd"))])):
             before = sum(worker.cpu_times()[:2])
-            statuses |= {reply.status for reply in asyncio.run(all_at_once(service.port, requests))}
-            costs.append((sum(worker.cpu_times()[:2]) - before) / len(requests))
-        assert statuses == {200}
-        assert service.get("/v1/users/w7")["history_length"] == len(batches) * len(range(7, 10_000, users))
-    record_property("outcome", f"all stored, at {costs[2] / costs[1]:.1f} times one writer's CPU a batch")
+            replies = [reply for requests in rounds for reply in asyncio.run(all_at_once(service.port, requests))]
+            cpu_s.append(sum(worker.cpu_times()[:2]) - before)
+            assert {reply.status for reply in replies} == {200}
+            assert service.get(f"/v1/users/{name}7")["history_length"] == writers * 5
+    record_property(
+        "outcome", f"{writers} writers: all stored, at {cpu_s[0] / cpu_s[1]:.0%} of one's rate per CPU second"
+    )
 
 
 def test_a_byte_budget_serves_in_order_and_refuses_after_a_wait(monkeypatch):

@@ -14,7 +14,7 @@ from prometheus_client import Counter, Histogram, values
 from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from marsrank.files import make_private_folder, replacing
+from marsrank.files import locked, make_private_folder, replacing
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.ranker.routes import ROUTES, Route
 from marsrank.versions.card import ModelCard
@@ -124,40 +124,28 @@ class Monitor:
 
     def _restore_files(self) -> None:
         """A cleaner may remove temporary files at any time. An open file can still be read, so each is kept open."""
-        lost = [path for path in self._held if not path.exists()]
+        lost = [path for path, file in self._held.items() if not os.fstat(file.fileno()).st_nlink]
         tallies = [tally for monitor in self._versions.values() for tally in monitor.tallies if tally.is_lost]
         if lost or tallies:
             make_private_folder(self._folder)
             self._restored_at = time.monotonic()
         for tally in tallies:
             tally.reopen()
-        for path in lost:
-            if _pid_of(path) == os.getpid() or not _is_running(_pid_of(path)):
-                with replacing(path) as partial:
-                    self._held[path].seek(0)
-                    partial.write_bytes(self._held[path].read())
         if lost:
+            with locked(self._folder / "restoring.lock"):
+                # Another worker's file is restored too, in case it is dead. If it lives, it writes its own over this.
+                for path in lost:
+                    if path.stem.endswith(f"_{os.getpid()}") or not path.exists():
+                        with replacing(path) as partial:
+                            self._held[path].seek(0)
+                            partial.write_bytes(self._held[path].read())
             self.close()
             self._open()
         for path in self._folder.glob("[!.]*.db"):
-            if path in self._held and not os.fstat(self._held[path].fileno()).st_nlink:
-                self._held.pop(path).close()
             if path not in self._held:
-                self._held[path] = path.open("rb")
+                self._held[path] = path.open("rb", buffering=0)
 
     def _warn(self, text: str) -> None:
         if text != self._warned[0] or time.monotonic() > self._warned[1] + REPEAT_WARNING_AFTER_S:
             self._warned = text, time.monotonic()
             log.warning("%s", text)
-
-
-def _pid_of(path: Path) -> int:
-    return int(path.stem.rpartition("_")[2])
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
