@@ -80,7 +80,7 @@ class _Call:
     def pause_after(self, error: UnavailableError | httpx.RequestError) -> float:
         """How long to wait before the next attempt. Raises if there is to be none."""
         # The random part keeps callers that failed together from coming back together.
-        pause_s = self._retry_after_s + FIRST_PAUSE_S * 2 ** min(self._failures, 6) * random.uniform(0.5, 1)
+        pause_s = self._retry_after_s + FIRST_PAUSE_S * 2.0 ** min(self._failures, 6) * random.uniform(0.5, 1)
         self._failures += 1
         if self._failures <= self._retries and time.monotonic() + pause_s < self._deadline:
             return pause_s

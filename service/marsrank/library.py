@@ -22,7 +22,7 @@ from marsrank.questions import Id, ListFields, Questions, to_json
 from marsrank.ranker import ranker as core
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.messages import Kind, RankAnswer, ScoreAnswer, bad_request
-from marsrank.ranker.query import KINDS, Query, set_history, to_query
+from marsrank.ranker.query import MESSAGES, Query, decoder_of, set_history, to_query
 from marsrank.ranker.result import new_request_id, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.versions.bundle import MANIFEST
@@ -35,7 +35,7 @@ MOST_ENTRIES = 2**31 - 1
 USERS_AT_ONCE = 256
 
 Folder = str | os.PathLike[str]
-_DECODERS = {kind: msgspec.json.Decoder(message) for message, kind in KINDS.items()}
+_DECODERS = {kind: decoder_of(kind) for kind in MESSAGES}
 
 
 def train(
@@ -133,7 +133,7 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
     def _query(self, kind: Kind, fields: Mapping[str, Any], at_ms: int) -> Query:
         # Through the JSON that a client would send, so that every value means what it means over HTTP.
         try:
-            request = _DECODERS[kind].decode(to_json(fields))
+            request = _DECODERS[kind](to_json(fields))
         except msgspec.ValidationError as error:
             raise bad_request(error) from None
         query = to_query(request, at_ms, MOST_ENTRIES, MOST_ENTRIES)

@@ -14,7 +14,7 @@ from marsrank.events import DAY_MS
 from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.history import History
 from marsrank.ranker.messages import BadRequestError, ListRequest
-from marsrank.ranker.query import KINDS, Query
+from marsrank.ranker.query import MESSAGES, Query
 from marsrank.ranker.ranker import BATCH_ROWS, MOST_PADDING
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher
@@ -107,7 +107,7 @@ def assert_as_alone(job, shared):
 @pytest.mark.parametrize("seed", range(5))
 def test_requests_of_every_kind_size_route_and_version_score_as_they_do_alone(rankers, seed):
     chance = random.Random(seed)
-    jobs = [(chance.choice(rankers), any_query(chance, kinds=list(KINDS.values()))) for _ in range(80)]
+    jobs = [(chance.choice(rankers), any_query(chance, kinds=list(MESSAGES))) for _ in range(80)]
     runs = sum(ranker.runs for ranker in rankers)
     results = together(jobs)
     assert sum(ranker.runs for ranker in rankers) - runs < 50

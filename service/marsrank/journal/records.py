@@ -1,11 +1,9 @@
-"""Builds journal records. This runs on the journal's thread, off the request's path."""
+"""Builds the journal's record of an answer. This runs on the journal's thread, off the request's path."""
 
 from collections.abc import Mapping
 
-from marsrank.events import Event
-from marsrank.journal.format import EventsRecord, ScoredRecord, pack_array
+from marsrank.journal.format import ScoredRecord, pack_array
 from marsrank.ranker.features import value_text
-from marsrank.ranker.messages import NewEvent
 from marsrank.ranker.result import Result
 
 
@@ -22,28 +20,19 @@ def scored_record(
         user_id=query.user_id,
         t_now_ms=query.t_now_ms,
         history=history[len(history) - result.events_read :].events(),
-        items=result.scored_items,
-        item_features=[] if is_similar else [as_text(features) for features in query.item_features or []],
-        user_features=as_text(query.user_features),
-        context=as_text(query.context),
+        items=list(result.scored_items),
+        item_features=[] if is_similar else [_as_text(features) for features in query.item_features or []],
+        user_features=_as_text(query.user_features),
+        context=_as_text(query.context),
         inputs={name: pack_array(array) for name, array in result.served_inputs().items()},
         scores=pack_array(result.model_scores),
         kind=query.kind,
         trace_id=trace_id,
         arrived_ms=arrived_ms,
-        anchors=query.items if is_similar else [],
+        anchors=list(query.items) if is_similar else [],
         skipped=history.skipped.events() if history.skipped else [],
     )
 
 
-def events_record(given: list[NewEvent], events: list[Event]) -> EventsRecord:
-    return EventsRecord(
-        [
-            (str(message.user_id), *event, None if message.label is None else int(message.label), message.request_id)
-            for message, event in zip(given, events, strict=True)
-        ]
-    )
-
-
-def as_text(values: Mapping[str, object] | None) -> dict[str, str]:
+def _as_text(values: Mapping[str, object] | None) -> dict[str, str]:
     return {name: value_text(value) for name, value in (values or {}).items() if value is not None}

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from marsrank.arrays import Ints
 from marsrank.ranker.declared import encode_records
 from marsrank.ranker.features import Encoded, FeatureGroup
+from marsrank.ranker.ids import IdIndex, JsonIds, find_rows, hash_ids
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.query import Query
 
@@ -31,77 +32,73 @@ class Batch:
     """Padding is 0. Each id that the catalogue lacks has a negative row of its own, which holds for this batch."""
 
     queries: Sequence[Query]
+    user: Encoded | None  # [B, slots]; None if the version declares none
+    context: Encoded | None
+    rows: Ints  # of all events and items, with no padding
     t_now_ms: Ints  # int64 [B]
     event_counts: Ints  # int64 [B], how many events the model reads
     event_rows: Ints  # int32 [B, L], newest first; L is at least 1
     times_ms: Ints  # int64 [B, L]
     actions: Ints  # int32 [B, L]
     item_rows: Ints  # int32 [B, N], of the queries' items
-    user: Encoded | None  # [B, slots]; None if the version declares none
-    context: Encoded | None
-    # With no padding: for each query its events, oldest first, and then its items.
-    ids: list[str]
-    rows: Ints
-    ends: Ints  # [B, 2], where each query's events and its items end in `ids`
 
 
-def pack(queries: Sequence[Query], vocabulary: Vocabulary, row_of: Mapping[str, int]) -> Batch:
+def pack(queries: Sequence[Query], vocabulary: Vocabulary, index: IdIndex) -> Batch:
     newest = slice(-vocabulary.model_events, None)
     ids: list[str] = []
+    hashed: list[Ints] = []
     sizes: list[int] = []
     for query in queries:
-        past = query.history.items
+        past, items = query.history.items, query.items
         ids += past[newest]
-        ids += query.items
-        sizes += query.t_now_ms, len(past), len(query.items)
-    rows = np.fromiter(map(row_of.get, ids, repeat(0)), np.int32, len(ids))
-    if np.count_nonzero(rows) < len(ids):
-        _number_absent(ids, rows)
+        if type(items) is JsonIds:
+            hashed.append(items.hashes)
+            sizes += query.t_now_ms, len(past), 0, len(items.hashes)
+        else:
+            ids += items
+            sizes += query.t_now_ms, len(past), len(items), 0
+    hashes = hash_ids(ids)
+    rows = find_rows(index.slots, np.concatenate((hashes, *hashed)) if hashed else hashes)
     actions = _NO_ACTIONS
     if vocabulary.action_index:
         names = [action for query in queries for action in query.history.actions[newest]]
         actions = np.fromiter(map(vocabulary.action_index.get, names, repeat(UNKNOWN_ACTION)), np.int32, len(names))
     times_ms = np.concatenate([query.history.times_ms for query in queries], dtype=np.int64)
-    *padded, ends = _pad(np.array(sizes, np.int64), rows, times_ms, actions, vocabulary.model_events)
+    padded: Any = _pad(np.array(sizes, np.int64), rows, times_ms, actions, vocabulary.model_events)
 
     user = context = None
     if vocabulary.user.features:
         user = encode_records(vocabulary.user, [query.user_features for query in queries], "user_features")
     if vocabulary.context.features:
         context = encode_records(vocabulary.context, [query.context for query in queries], "context")
-    return Batch(queries, *padded, user, context, ids, rows, ends)  # type: ignore[call-arg, arg-type]
-
-
-def _number_absent(ids: list[str], rows: Ints) -> None:
-    numbers: dict[str, int] = {}
-    places = np.flatnonzero(rows == 0)
-    rows[places] = [numbers.setdefault(ids[place], ~len(numbers)) for place in places.tolist()]
+    return Batch(queries, user, context, rows, *padded)
 
 
 @kernel
 def _pad(sizes: Ints, rows: Ints, times_ms: Ints, actions: Ints, model_events: int) -> tuple[Ints, ...]:
-    t_now_ms, stored, item_counts = sizes[0::3].copy(), sizes[1::3], sizes[2::3]
-    event_counts = np.minimum(stored, model_events)
-    shape = len(stored), max(1, event_counts.max())
-    event_rows, event_times, event_actions = (
-        np.zeros(shape, np.int32),
-        np.zeros(shape, np.int64),
-        np.zeros(shape, np.int32),
-    )
-    item_rows, ends = np.zeros((len(stored), item_counts.max()), np.int32), np.empty((len(stored), 2), np.int64)
+    """`rows` has each query's events, oldest first, and its listed items. After all of those come the hashed items."""
+    t_now_ms, stored, listed, hashed = sizes[0::4].copy(), sizes[1::4], sizes[2::4], sizes[3::4]
+    users, event_counts = len(stored), np.empty(len(stored), np.int64)
+    length, width, hashed_at = 1, 0, len(rows)
+    for user in range(users):
+        event_counts[user] = min(stored[user], model_events)
+        length, width = max(length, event_counts[user]), max(width, listed[user] + hashed[user])
+        hashed_at -= hashed[user]
+    event_rows, event_times = np.zeros((users, length), np.int32), np.zeros((users, length), np.int64)
+    event_actions, item_rows = np.zeros((users, length), np.int32), np.zeros((users, width), np.int32)
     row_end = time_end = action_end = 0
-    for user, events in enumerate(event_counts):
-        row_end += events
+    for user in range(users):
+        row_end += event_counts[user]
         time_end += stored[user]
-        action_end += events
-        for back in range(events):
+        action_end += event_counts[user]
+        for back in range(event_counts[user]):
             event_rows[user, back] = rows[row_end - 1 - back]
             event_times[user, back] = times_ms[time_end - 1 - back]
             if len(actions):
                 event_actions[user, back] = actions[action_end - 1 - back]
-        for place in range(item_counts[user]):
-            item_rows[user, place] = rows[row_end + place]
-        ends[user, 0] = row_end
-        row_end += item_counts[user]
-        ends[user, 1] = row_end
-    return t_now_ms, event_counts, event_rows, event_times, event_actions, item_rows, ends
+        start = hashed_at if hashed[user] else row_end
+        for place in range(listed[user] + hashed[user]):
+            item_rows[user, place] = rows[start + place]
+        row_end += listed[user]
+        hashed_at += hashed[user]
+    return t_now_ms, event_counts, event_rows, event_times, event_actions, item_rows

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,6 +9,8 @@ from msgspec.structs import replace
 from marsrank.arrays import Floats
 from marsrank.ranker.batch import Batch
 from marsrank.ranker.declared import overrides_of
+from marsrank.ranker.explanation_schema import Explanation
+from marsrank.ranker.ids import ids_at
 from marsrank.ranker.model import Model
 from marsrank.ranker.query import Query
 from marsrank.ranker.result import Result
@@ -19,7 +20,7 @@ EVENTS_WITH_EFFECT = BASKET_ITEMS_EXPLAINED = 20
 SIMILAR_LOOKED_AT = 1000
 
 
-def explain(model: Model, pack: Callable[[Sequence[Query]], Batch], result: Result) -> dict[str, Any]:
+def explain(model: Model, pack: Callable[[Sequence[Query]], Batch], result: Result) -> Explanation:
     """Events come newest first. What the route's model does not have is null."""
     query, count = _top_candidates(result), result.events_read
     batch = pack([query])
@@ -40,7 +41,7 @@ def explain(model: Model, pack: Callable[[Sequence[Query]], Batch], result: Resu
         "lambda": None if result.rates is None else result.rates.tolist(),
         "half_lives_days": None if result.rates is None else (math.log(2) / result.rates).tolist(),
         "alpha": None if result.mixing is None else result.mixing.tolist(),
-        "top_candidates": query.items,
+        "top_candidates": list(query.items),
         "events": [
             {
                 "item_id": history.items[-1 - back],
@@ -56,9 +57,9 @@ def explain(model: Model, pack: Callable[[Sequence[Query]], Batch], result: Resu
     }
 
 
-def explain_similar(answer: Callable[[Sequence[Query]], list[Result]], result: Result) -> dict[str, Any]:
+def explain_similar(answer: Callable[[Sequence[Query]], list[Result]], result: Result) -> Explanation:
     """What each of the best items scores beside each item of the basket alone, with no user and no rules."""
-    query, top = result.query, result.items[:TOP_CANDIDATES]
+    query, top = result.query, list(result.items[:TOP_CANDIDATES])
     basket = query.items[:BASKET_ITEMS_EXPLAINED]
     features = [[one] for one in query.item_features] if query.item_features else [None] * len(basket)
     alone = [
@@ -70,7 +71,10 @@ def explain_similar(answer: Callable[[Sequence[Query]], list[Result]], result: R
     return {
         "route": result.route,
         "reason": reason + ("; those near the user's history gain" if query.history.items else ""),
-        **dict.fromkeys(("model", "lambda", "half_lives_days", "alpha")),
+        "model": None,
+        "lambda": None,
+        "half_lives_days": None,
+        "alpha": None,
         "top_candidates": top,
         "events": [],
         "basket": [
@@ -83,10 +87,10 @@ def explain_similar(answer: Callable[[Sequence[Query]], list[Result]], result: R
 def _top_candidates(result: Result) -> Query:
     """The same query, with only its best few as candidates."""
     query = result.query
-    top = np.argsort(-result.scores, kind="stable")[:TOP_CANDIDATES].tolist()
-    items, features = [result.items[place] for place in top], None
+    top = np.argsort(-result.scores, kind="stable")[:TOP_CANDIDATES]
+    items, features = ids_at(result.items, top), None
     if query.item_features and query.kind in ("score", "rank"):
-        sent = top if query.kind == "score" else list(map(query.items.index, items))
+        sent = top.tolist() if query.kind == "score" else list(map(query.items.index, items))
         features = [query.item_features[place] for place in sent]
     return replace(query, items=items, item_features=features)
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, ValidationError
 
 from marsrank.errors import MarsrankError
 from marsrank.events import MAX_ID_LENGTH
+from marsrank.ranker.explanation_schema import Explanation
 from marsrank.ranker.routes import Route
 
 MAX_FEATURES = 256
@@ -74,13 +75,9 @@ class PastEvent(Message):
     timestamp: Time
     action: Annotated[Action | None, Meta(description="What the user did, such as `view` or `buy`.")] = None
     label: Annotated[Literal[0, 1] | bool | None, Meta(description="0: shown and not chosen. 1: chosen.")] = None
-    user_id: Id | None = None
+    user_id: Annotated[Text | int | None, Meta(description="Whose event it is. A `history` may leave it out.")] = None
     request_id: Annotated[Action | None, Meta(description="The answer in which the item was shown.")] = None
     position: Annotated[Position | None, Meta(description="Where the item was shown. Scores do not use it.")] = None
-
-
-class NewEvent(PastEvent, kw_only=True):
-    user_id: Id
 
 
 class Request(Message, kw_only=True):
@@ -155,24 +152,6 @@ class SimilarRequest(ListRequest, kw_only=True):
 AnyRequest = ScoreRequest | RankRequest | RecommendRequest | SimilarRequest
 
 
-class EventsRequest(Message):
-    events: list[NewEvent]
-
-
-class Item(Message):
-    item_id: Id
-    category: Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | None = None
-    features: Values | None = None
-
-
-class ItemsRequest(Message):
-    items: list[Item]
-
-
-class Accepted(Struct):
-    accepted: int
-
-
 class Answer(Struct, kw_only=True, omit_defaults=True, gc=False):
     request_id: Annotated[str, Meta(description="Cite it in the events that follow from this answer.")]
     model_version: Annotated[str, Meta(description="The version that answered.")]
@@ -183,7 +162,7 @@ class Answer(Struct, kw_only=True, omit_defaults=True, gc=False):
     degraded: Annotated[bool, Meta(description="The store failed, and the fallback answered.")]
     missing_features: Annotated[list[str] | None, Meta(description="Declared features that had no value.")] = None
     explanation: Annotated[
-        dict[str, Any] | None, Meta(description="The route's reason, the user's decay rates and each event's effect.")
+        Explanation | None, Meta(description="The route's reason, the user's decay rates and each event's effect.")
     ] = None
 
 

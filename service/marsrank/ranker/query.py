@@ -1,13 +1,15 @@
 """Checks a request's meaning, and puts it in the form that scoring uses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
 
 from marsrank.events import AHEAD, CLOCK_SLACK_MS, MAX_ID_LENGTH, Event, parse_time_ms
 from marsrank.ranker.features import by_feature_name
 from marsrank.ranker.history import History
+from marsrank.ranker.ids import JsonIds
 from marsrank.ranker.messages import (
     DEFAULT_TOP_K,
     AnyRequest,
@@ -23,12 +25,26 @@ from marsrank.ranker.messages import (
 )
 
 Record = dict[str, Any]
-KINDS: dict[type, Kind] = {
-    ScoreRequest: "score",
-    RankRequest: "rank",
-    RecommendRequest: "recommend",
-    SimilarRequest: "similar",
+# In a shorter body there are too few ids to gain by leaving them as JSON.
+UNREAD_IDS_FROM_BYTES = 400
+
+
+class _UnreadScoreRequest(ScoreRequest, kw_only=True):
+    items: Raw  # type: ignore[assignment]
+
+
+class _UnreadRankRequest(RankRequest, kw_only=True):
+    items: Raw  # type: ignore[assignment]
+
+
+MESSAGES: dict[Kind, type] = {
+    "score": ScoreRequest,
+    "rank": RankRequest,
+    "recommend": RecommendRequest,
+    "similar": SimilarRequest,
 }
+_UNREAD: dict[Kind, type] = {"score": _UnreadScoreRequest, "rank": _UnreadRankRequest}
+_KINDS = {message: kind for kind, message in (*MESSAGES.items(), *_UNREAD.items())}
 NO_HISTORY = History.of([])
 
 
@@ -36,7 +52,7 @@ class Query(Struct, gc=False):
     """Features are under the one spelling of their names, which `by_feature_name` gives."""
 
     user_id: str | None
-    items: list[str]  # the candidates; for `similar` the basket; for `recommend` none
+    items: Sequence[str]  # the candidates; for `similar` the basket; for `recommend` none
     t_now_ms: int
     item_features: list[Record] | None = None
     user_features: Record | None = None
@@ -49,9 +65,29 @@ class Query(Struct, gc=False):
     degraded: bool = False  # the store failed, so the history is empty
 
 
+def decoder_of(kind: Kind) -> Callable[[bytes | bytearray], AnyRequest]:
+    """Parses and checks a request's JSON, and raises msgspec's errors. It leaves many plain ids as `JsonIds`."""
+    decode: Callable[[bytes | bytearray], AnyRequest] = Decoder(MESSAGES[kind]).decode
+    if kind not in _UNREAD:
+        return decode
+    decode_all_but_items: Callable[[bytes | bytearray], Any] = Decoder(_UNREAD[kind]).decode
+
+    def decode_request(body: bytes | bytearray) -> AnyRequest:
+        if len(body) < UNREAD_IDS_FROM_BYTES:
+            return decode(body)
+        try:
+            request = decode_all_but_items(body)
+        except (ValueError, RecursionError):
+            return decode(body)  # which names the first fault
+        request.items = JsonIds.of(bytes(request.items))
+        return decode(body) if request.items is None else request
+
+    return decode_request
+
+
 def to_query(request: AnyRequest, arrived_ms: int, max_candidates: int, max_events: int) -> Query:
     """The query has the request's own `history`, if any. The caller gives it the stored one otherwise."""
-    kind, user_id = KINDS[type(request)], request.user_id
+    kind, user_id = _KINDS[type(request)], request.user_id
     if user_id is None:
         if request.history is None and kind != "similar":
             raise BadRequestError("user_id", "is required, unless `history` is given")
@@ -89,7 +125,9 @@ def _inline_history(events: list[Event], given: list[PastEvent]) -> History:
     return history
 
 
-def _candidates(items: list[Any]) -> tuple[list[str], list[Record] | None]:
+def _candidates(items: Sequence[Any]) -> tuple[Sequence[str], list[Record] | None]:
+    if type(items) is JsonIds:
+        return items, None
     try:
         # The quickest test that all are plain strings, as they nearly always are.
         "".join(items)

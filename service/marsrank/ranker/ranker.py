@@ -12,11 +12,13 @@ from marsrank.ranker.batch import Batch, pack
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.declared import Overrides, missing_features, overrides_of
 from marsrank.ranker.explanation import explain, explain_similar
+from marsrank.ranker.explanation_schema import Explanation
 from marsrank.ranker.history import History
+from marsrank.ranker.ids import IdIndex, JsonIds, ids_at
 from marsrank.ranker.messages import DEFAULT_TOP_K, Kind
 from marsrank.ranker.model import Model
 from marsrank.ranker.query import Query
-from marsrank.ranker.result import Result, new_results
+from marsrank.ranker.result import Result, new_results, unknown_places
 from marsrank.ranker.routes import ROUTES, Route, route_for
 from marsrank.ranker.rules import Rules
 from marsrank.ranker.shortlist import Shortlister
@@ -37,12 +39,12 @@ class Ranker:
         self._ready = 0  # the model has seen the catalogue's rows below this one
         vocabulary = model.vocabulary
         self._declares = bool(vocabulary.user.features or vocabulary.context.features or model.item_features.expected)
+        self._index = IdIndex(len(catalog.items.ids))
         self._shortlister = Shortlister(catalog, model)
         catalog.items.watchers.append(self._items_changed)
 
     def answer(self, queries: Sequence[Query]) -> list[Result]:
         """Takes any mix of kinds, routes and sizes. Each query gets what it would get alone."""
-        self._take_new_items()
         results: list[Any] = [None] * len(queries)
         for kind, route, places in self._batches(queries):
             batch = self.pack([queries[place] for place in places])
@@ -55,7 +57,6 @@ class Ranker:
 
     def score_rows(self, queries: Sequence[Query], rows: Ints) -> Floats:
         """Scores catalogue rows in place of the queries' items: [B, N] for each query its own, or [N] for all."""
-        self._take_new_items()
         rows = np.broadcast_to(rows, (len(queries), rows.shape[-1]))
         scores = np.empty(rows.shape, np.float32)
         for _, route, places in self._batches(queries, rows.shape[1]):
@@ -67,7 +68,8 @@ class Ranker:
         return route_for(len(history.items), self.model.dense_from)
 
     def pack(self, queries: Sequence[Query]) -> Batch:
-        return pack(queries, self.model.vocabulary, self.catalog.items.rows)
+        self._take_new_items()
+        return pack(queries, self.model.vocabulary, self._index)
 
     def warm_up(self) -> Iterator[None]:
         """Reads the catalogue and tries each route, in short steps between which the caller may do other work."""
@@ -78,8 +80,8 @@ class Ranker:
         histories = [
             History.of((now_ms - 1 - back, item, "") for back, item in enumerate(items[:n])) for n in (0, 2, 20)
         ]
-        for route, history in zip(ROUTES, histories, strict=True):
-            self._try(route, Query(None, items, now_ms, history=history, kind="rank"))
+        for route, history, sent in zip(ROUTES, histories, (items, JsonIds.of(b'["a"]') or items, items), strict=True):
+            self._try(route, Query(None, sent, now_ms, history=history, kind="rank"))
             yield
         yield from self._shortlister.warm_up()
         for history in histories:
@@ -102,7 +104,7 @@ class Ranker:
         for user, result in enumerate(results):
             if result.query.kind == "rank":
                 places, result.scores = self._rules(result.query).pick(rows[user], scores.values[user])
-                result.items = list(map(result.items.__getitem__, places.tolist()))
+                result.items = ids_at(result.items, places)
         return results
 
     def _recommend(self, route: Route, batch: Batch) -> list[Result]:
@@ -129,11 +131,10 @@ class Ranker:
         for result, own_rules, own_listed, (rows, scores) in zip(results, rules, listed, scored, strict=True):
             places, result.scores = own_rules.pick(rows, scores)
             own_listed[: len(places)] = best = rows[places]
-            result.items = result.scored_items = list(map(ids.__getitem__, best.tolist()))
+            result.items = result.scored_items = ids_at(ids, best)
             result.places, result.model_scores = places, scores[places]
-        users, places = np.nonzero((listed != 0) & ~self.model.known(listed))
-        for user, place in zip(users.tolist(), places.tolist(), strict=True):
-            results[user].unknown_candidates.append(results[user].items[place])
+        for user, places in unknown_places(self.model, listed):
+            results[user].unknown_candidates += ids_at(results[user].items, places)
         return listed
 
     def _rules(self, query: Query) -> Rules:
@@ -148,13 +149,12 @@ class Ranker:
             for result, names in zip(results, missing, strict=True):
                 result.missing_features = names
 
-    def _explain(self, result: Result) -> dict[str, Any]:
+    def _explain(self, result: Result) -> Explanation:
         if result.query.kind == "similar":
             return explain_similar(self.answer, result)
         return explain(self.model, self.pack, result)
 
     def _try(self, route: Route, query: Query) -> None:
-        self._take_new_items()
         name = f"the {route} graph of {self.model.version}"
         try:
             [result] = self._score(route, self.pack([query]))
@@ -187,6 +187,7 @@ class Ranker:
     def _take_some_items(self) -> None:
         stop = min(self._ready + ITEMS_A_STEP, len(self.catalog.items.ids))
         self._refresh(np.arange(self._ready, stop))
+        self._index.add(self.catalog.items.ids[self._ready or 1 : stop], self._ready or 1)
         self._ready = stop
 
     def _items_changed(self, rows: Ints) -> None:

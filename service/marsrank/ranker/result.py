@@ -1,7 +1,7 @@
 """What the ranker gives for a query, and the answer that callers get from it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, repeat
 from typing import Any
 
@@ -11,6 +11,8 @@ from msgspec import Raw, Struct
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.batch import Batch
+from marsrank.ranker.explanation_schema import Explanation
+from marsrank.ranker.ids import ids_at
 from marsrank.ranker.messages import RankAnswer, Ranked, ScoreAnswer
 from marsrank.ranker.model import Inputs, Model, Scores, Users
 from marsrank.ranker.query import Query
@@ -20,10 +22,10 @@ from marsrank.ranker.routes import Route
 class Result(Struct, gc=False):
     query: Query
     route: Route
-    items: list[str]  # for `score` the query's; for a list, the best first
+    items: Sequence[str]  # for `score` the query's; for a list, the best first
     scores: Floats  # float32, times any boost
     # What the model scored, for drift and the journal: all that was sent, or else the list. No boost is in these.
-    scored_items: list[str]
+    scored_items: Sequence[str]
     model_scores: Floats
     events_read: int
     idle_days: float  # since the newest event
@@ -37,7 +39,7 @@ class Result(Struct, gc=False):
     unknown_events: list[str] = []  # newest first
     unknown_candidates: list[str] = []
     missing_features: list[str] | None = None  # None if the version declares none
-    explanation: dict[str, Any] | None = None
+    explanation: Explanation | None = None
 
     @property
     def unknown_items(self) -> list[str]:
@@ -67,16 +69,19 @@ def new_results(
         map(Result, queries, repeat(route), items, values, items, values, events, idle_days, *mars, inputs, count())
     )
 
-    known = model.known(batch.rows)
-    if np.count_nonzero(known) < len(known):
-        places = np.flatnonzero(~known)
-        parts = batch.ends.ravel().searchsorted(places, side="right")
-        for place, part in zip(places.tolist(), parts.tolist(), strict=True):
-            if part % 2:
-                results[part // 2].unknown_candidates.append(batch.ids[place])
-            else:
-                results[part // 2].unknown_events.insert(0, batch.ids[place])
+    if np.count_nonzero(model.known(batch.rows)) < len(batch.rows):
+        for user, places in unknown_places(model, batch.event_rows):
+            results[user].unknown_events = ids_at(queries[user].history.items, ~places)
+        for user, places in unknown_places(model, batch.item_rows):
+            results[user].unknown_candidates = ids_at(items[user], places)
     return results
+
+
+def unknown_places(model: Model, rows: Ints) -> Iterator[tuple[int, Ints]]:
+    """For each user who has some, the places of the items that training never saw."""
+    unknown = ~model.known(rows) & (rows != 0)
+    for user in unknown.any(axis=1).nonzero()[0].tolist():
+        yield user, unknown[user].nonzero()[0]
 
 
 def new_request_id() -> str:

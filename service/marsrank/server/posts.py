@@ -6,16 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec.json import Decoder, encode
 
-from marsrank.ranker.messages import (
-    AnyRequest,
-    RankAnswer,
-    RankRequest,
-    RecommendRequest,
-    ScoreAnswer,
-    ScoreRequest,
-    SimilarRequest,
-)
-from marsrank.ranker.query import id_text
+from marsrank.ranker.messages import AnyRequest, Kind, RankAnswer, ScoreAnswer
+from marsrank.ranker.query import MESSAGES, decoder_of, id_text
 from marsrank.server.ingest import decode_events
 from marsrank.server.ingest_schemas import Accepted, EventsRequest, ItemsRequest, Merged, MergeRequest
 from marsrank.server.service import Service
@@ -60,15 +52,15 @@ async def _merge_user(call: Call, request: MergeRequest) -> bytes:
     return encode(await call.service.writer.merge_user(user_id, request, call.arrived_ms, call.trace_id))
 
 
-def _scoring(request: type, answer: type) -> Post:
-    return Post(request, answer, _answer, Decoder(request).decode, scores=True)
+def _scoring(kind: Kind, answer: type) -> Post:
+    return Post(MESSAGES[kind], answer, _answer, decoder_of(kind), scores=True)
 
 
 POSTS = {
-    "/v1/recommend": _scoring(RecommendRequest, RankAnswer),
-    "/v1/similar": _scoring(SimilarRequest, RankAnswer),
-    "/v1/rank": _scoring(RankRequest, RankAnswer),
-    "/v1/score": _scoring(ScoreRequest, ScoreAnswer),
+    "/v1/recommend": _scoring("recommend", RankAnswer),
+    "/v1/similar": _scoring("similar", RankAnswer),
+    "/v1/rank": _scoring("rank", RankAnswer),
+    "/v1/score": _scoring("score", ScoreAnswer),
     "/v1/events": Post(EventsRequest, Accepted, _add_events, decode_events, scores=False),
     "/v1/items": Post(ItemsRequest, Accepted, _set_items, Decoder(ItemsRequest).decode, scores=False),
     MERGE_PATH: Post(MergeRequest, Merged, _merge_user, Decoder(MergeRequest).decode, scores=False),

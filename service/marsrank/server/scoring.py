@@ -61,7 +61,7 @@ class Scorer:
             serving = self._versions.choose(query.user_id)
             if is_stored and query.user_id is not None:
                 try:
-                    set_history(query, request, await self._store.history(query.user_id))
+                    set_history(query, request, await self._store.history(query.user_id, self._reads_skips(serving)))
                 except StoreError as error:
                     self._monitor.store_failed(error)
                     query.degraded = True
@@ -79,6 +79,10 @@ class Scorer:
         if read_only and is_stored:
             result.unknown_events = []  # that key may not learn what is in a stored history
         return encode(to_answer(result, visit.request_id, serving.ranker.model.version, as_json=True))
+
+    def _reads_skips(self, serving: Serving) -> bool:
+        shadow = self._versions.shadow
+        return serving.ranker.model.reads_skips or (shadow is not None and shadow.ranker.model.reads_skips)
 
     def _is_live(self, request: AnyRequest, query: Query) -> bool:
         """Whether the request is a user's visit, and so comparable with the training log."""

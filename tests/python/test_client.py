@@ -1,0 +1,151 @@
+"""Both clients, against the service and against a proxy in front of it that fails on demand."""
+
+import asyncio
+import inspect
+import threading
+import time
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import marsrank
+from tests.redis_servers import free_port
+from tests.running import RunningService
+from tests.shops import event
+
+
+class Awaited:
+    """Lets one test drive either client."""
+
+    def __init__(self, *arguments, **keywords):
+        self._client, self._runner = marsrank.AsyncClient(*arguments, **keywords), asyncio.Runner()
+
+    def __getattr__(self, name):
+        return lambda *arguments, **keywords: self._runner.run(getattr(self._client, name)(*arguments, **keywords))
+
+    def close(self):
+        self._runner.run(self._client.close())
+        self._runner.close()
+
+
+@pytest.fixture(params=[marsrank.Client, Awaited], ids=["sync", "async"])
+def connect(request):
+    return lambda *arguments, **keywords: closing(request.param(*arguments, **keywords))
+
+
+@contextmanager
+def proxy(service, faults):
+    """Each request meets the next fault: a status, a lost reply or silence. Then requests pass."""
+    arrivals, ended = [], threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, fault = self.rfile.read(int(self.headers["content-length"])), faults.pop(0) if faults else None
+            arrivals.append(time.monotonic())
+            if fault == "silence":
+                ended.wait(30)
+            elif isinstance(fault, int):
+                self.reply(fault, b"<h1>trouble</h1>")
+            else:
+                passed = service.http.post(self.path, content=body)
+                if fault != "lost reply":
+                    self.reply(passed.status_code, passed.content)
+
+        def reply(self, status, body):
+            self.send_response_only(status)
+            if status == 429:
+                self.send_header("Retry-After", "1")
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", arrivals
+        finally:
+            ended.set()
+            server.shutdown()
+
+
+def test_both_clients_have_the_same_methods():
+    def methods(client):
+        return {name for name, _ in inspect.getmembers(client, inspect.isfunction) if not name.startswith("_")}
+
+    assert methods(marsrank.Client) == methods(marsrank.AsyncClient) - {"aclose"}
+
+
+@pytest.mark.parametrize("name", ["..", "a/b?c#d%2F", "x/merge", "é 😀"])
+def test_events_items_and_users_under_any_id(service, connect, name, request):
+    user, visitor = name, f"{request.node.name} visitor"
+    with connect(service.url + "/") as client:
+        accepted = client.add_events([event(visitor, name), {"user_id": visitor}], skip_bad=True)
+        assert (accepted.accepted, [one.index for one in accepted.rejected]) == (1, [1])
+        assert client.merge_user(user, from_=visitor).merged == 1
+        assert {one.item_id for one in client.get_user(user).events} == {name}
+
+        client.set_items([{"item_id": name, "category": "books", "features": {"price": 3, "brand": "a"}}])
+        client.set_items([{"item_id": name, "features": {"brand": None}}])
+        stored = client.get_item(name)
+        assert (stored.item_id, stored.category, stored.features) == (name, "books", {"price": 3})
+        client.delete_item(name)
+        assert client.get_item(name) is None
+
+        client.delete_user(visitor)
+        assert client.get_user(visitor).events == []
+
+
+def test_a_write_whose_reply_is_lost_is_sent_again_and_counts_once(service, connect, request):
+    with proxy(service, ["lost reply", 502]) as (url, arrivals), connect(url) as client:
+        assert client.add_events([event(request.node.name, "i1")]).accepted == 1
+    assert len(arrivals) == 3
+    assert service.score(request.node.name)["history_length"] == 1
+
+
+def test_retries_end_and_retry_after_is_obeyed(service, connect):
+    with proxy(service, [429, 503, 503]) as (url, arrivals), connect(url, retries=1) as client:
+        with pytest.raises(marsrank.UnavailableError) as raised:
+            client.recommend("u1")
+        assert (raised.value.status, len(arrivals)) == (503, 2)
+        assert arrivals[1] - arrivals[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (500, marsrank.ServiceError),
+        (404, marsrank.ServiceError),
+        (200, marsrank.ServiceError),
+        (403, marsrank.AccessError),
+    ],
+)
+def test_a_lasting_failure_is_not_tried_again(service, connect, status, error):
+    with proxy(service, [status]) as (url, arrivals), connect(url) as client, pytest.raises(error) as raised:
+        client.recommend("u1")
+    assert (type(raised.value), raised.value.status, len(arrivals)) == (error, status, 1)
+
+
+def test_the_timeout_covers_all_attempts(service, connect):
+    with proxy(service, ["silence"] * 4) as (url, arrivals), connect(url, timeout=0.5) as client:
+        with pytest.raises(marsrank.UnavailableError, match="did not answer in time"):
+            client.recommend("u1")
+        assert len(arrivals) == 1
+
+
+def test_a_service_that_is_not_there_is_named(connect):
+    url = f"http://127.0.0.1:{free_port()}"
+    with connect(url, retries=0) as client, pytest.raises(marsrank.UnavailableError, match=f"cannot reach {url}"):
+        client.recommend("u1")
+    with pytest.raises(marsrank.MarsrankError, match="must start with http"):
+        connect("127.0.0.1:8000")
+
+
+def test_keys(own):
+    with RunningService(**own, api_key="full", read_key="read") as service:
+        with marsrank.Client(service.url) as nobody, pytest.raises(marsrank.AccessError) as raised:
+            nobody.recommend("u1")
+        assert raised.value.status == 401
+        with marsrank.Client(service.url, "read") as reader:
+            assert len(reader.recommend("u1").ranked) == 10
+            with pytest.raises(marsrank.AccessError):
+                reader.get_user("u1")
