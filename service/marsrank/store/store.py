@@ -101,31 +101,35 @@ class Store:
                 self.publisher.count(writes)
                 self._start(self.flush())  # the request may have timed out by now
 
-        posted = [
-            (self.keys.user(user), Posted(_in_order(events.get(user, ())), _in_order(skips.get(user, ()))))
-            for user in dict.fromkeys(chain(events, skips))
-        ]
+        posted = self.posted(events, skips)
         for start in range(0, len(posted), USERS_AT_ONCE):
-            async with self._timeout():
+            async with self.timeout():
                 await self.users.add(dict(posted[start : start + USERS_AT_ONCE]), count)
         await self._refresh_briefly()
         return new_events
 
+    def posted(self, events: ByUser, skips: ByUser) -> list[tuple[bytes, Posted]]:
+        """Each user's key, and their rows in order."""
+        return [
+            (self.keys.user(user), Posted(_in_order(events.get(user, ())), _in_order(skips.get(user, ()))))
+            for user in dict.fromkeys(chain(events, skips))
+        ]
+
     async def set_items(self, ids: list[str], records: list[dict[str, Any]]) -> None:
         """Sets what each record names, and removes what it gives as None."""
         if ids:
-            async with self._timeout():
+            async with self.timeout():
                 await self.publisher.describe(ids, records)
             await self._refresh_briefly()
 
     async def get_item(self, item_id: str) -> dict[str, Any] | None:
         """An item's attributes, with what other workers have just written; None if it is unknown or deleted."""
-        async with self._timeout():
+        async with self.timeout():
             await asyncio.shield(self._start(self.follower.catch_up()))
         return self.catalog.items.get(item_id)
 
     async def delete_item(self, item_id: str) -> None:
-        async with self._timeout():
+        async with self.timeout():
             await self.publisher.publish([Deleted([item_id])])
         await self._refresh_briefly()
 
@@ -135,12 +139,12 @@ class Store:
 
     async def merge_user(self, user_id: str, from_id: str) -> int:
         """Returns how many events moved."""
-        async with self._timeout():
+        async with self.timeout():
             return await self.users.merge(self.keys.user(user_id), self.keys.user(from_id))
 
     async def delete_user(self, user_id: str) -> Deletions:
         """Returns the deletions: this user's, and those of the users who were merged into them."""
-        async with self._timeout():
+        async with self.timeout():
             return await self.users.delete(self.keys.user(user_id))
 
     async def deletions(self) -> Deletions:
@@ -204,7 +208,7 @@ class Store:
         """So that a worker sees its own writes at once. If it fails or is slow, `follow` makes up for it."""
         keeps_up = self.follower.has_started and not self.follower.is_loading
         with suppress(StoreError):
-            async with self._timeout():
+            async with self.timeout():
                 await asyncio.shield(self._start(self.refresh() if keeps_up else self.flush()))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -221,7 +225,7 @@ class Store:
         return task
 
     @asynccontextmanager
-    async def _timeout(self) -> AsyncIterator[None]:
+    async def timeout(self) -> AsyncIterator[None]:
         """Like `asyncio.timeout`, but the time in which this process is busy does not count."""
         is_done = False
         try:
