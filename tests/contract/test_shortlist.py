@@ -98,7 +98,8 @@ def test_an_empty_store_falls_back_on_the_training_log():
 
 def test_a_filter_taken_from_the_deep_list_agrees_with_a_scan():
     shelf = big_shelf(34_000)
-    shelf.buy(*[["i1400"]] * 5)
+    for step, _ in enumerate(shelf.lists.warm_up()):
+        shelf.buy(["i1400", f"new{step}"])
     assert shelf.recommend(filter={"number": {"gte": 5}})[:1] == ["i1400"]
     assert set(shelf.recommend(top_k=5, filter={"number": {"gte": 5, "not": 1400}})) == named(range(5, 10))
 

@@ -40,7 +40,7 @@ def value_text(value: object) -> str:
     Programs write 5 as `5.0` and true as `True` or `TRUE`, so those are one value. Any other text is left alone: `007`
     is not `7`, and `1.10` is not `1.1`.
     """
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return CATEGORY_SEPARATOR.join([value_text(part) for part in value if part is not None])
     text = str(value)
     if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text):
@@ -76,7 +76,7 @@ def value_parts(name: str, value: object) -> list[str]:
     """The spelled values that one value holds. A list holds several, and so does a category such as `a|b`."""
     if name == CATEGORY:
         return list(dict.fromkeys(map(value_text, split_categories(value_text(value)))))
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return list(dict.fromkeys(value_text(part) for part in value if part is not None))
     return [value_text(value)]
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.features import feature_name, number_or_none, value_parts, value_text
+from marsrank.ranker.features import CATEGORY, feature_name, number_or_none, value_parts, value_text
 
 AVAILABLE = "available"
 UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})
@@ -19,6 +19,8 @@ UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})
 NOT_GIVEN, REMOVED = 0, 1
 # Rows share the codes of a column's first values. A column with more, such as titles, would gain nothing by it.
 SHARED_VALUES = 1 << 16
+# What stands for a value's spelling in comparisons. It holds within one process only.
+key_of: Callable[[str], int] = hash
 
 
 def with_room(table: NDArray[Any], rows: int) -> NDArray[Any]:
@@ -28,11 +30,6 @@ def with_room(table: NDArray[Any], rows: int) -> NDArray[Any]:
     longer = np.zeros((max(rows, len(table) * 3 // 2), *table.shape[1:]), table.dtype)
     longer[: len(table)] = table
     return longer
-
-
-def key_of(text: str) -> int:
-    """What stands for a value's spelling in comparisons. It holds within one process only."""
-    return hash(text)
 
 
 class Column:
@@ -88,14 +85,18 @@ class Column:
 
     def _append(self, texts: list[str]) -> None:
         values = _from_json(texts)
-        parts = [value_parts(self.name, value) for value in values]
-        keys = np.fromiter(map(key_of, chain.from_iterable(parts)), np.int64)
+        if self.name == CATEGORY or list in set(map(type, values)):
+            parts = [value_parts(self.name, value) for value in values]
+            spelled, key_counts = list(chain.from_iterable(parts)), list(map(len, parts))
+        else:
+            spelled, key_counts = list(map(value_text, values)), [1] * len(values)
+        keys = np.fromiter(map(key_of, spelled), np.int64, len(spelled))
         start, stop, first_key = self.size, self.size + len(texts), int(self.key_starts[self.size])
         self.json, self.numbers = with_room(self.json, stop), with_room(self.numbers, stop)
         self.key_starts, self.keys = with_room(self.key_starts, stop + 1), with_room(self.keys, first_key + len(keys))
         self.json[start:stop] = texts
         self.numbers[start:stop] = np.array(list(map(number_or_none, values)), np.float64)
-        self.key_starts[start + 1 : stop + 1] = first_key + np.cumsum(list(map(len, parts)))
+        self.key_starts[start + 1 : stop + 1] = first_key + np.cumsum(key_counts)
         self.keys[first_key : first_key + len(keys)] = keys
         self.size = stop
 

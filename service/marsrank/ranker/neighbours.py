@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from usearch.index import Index
 
 from marsrank.arrays import Floats, Ints
+from marsrank.ranker.kernels import summing_kernel
 
 EXACT_UP_TO = 20_000
 SEARCH_BREADTH = 64
@@ -31,10 +31,9 @@ def build_index(vectors: Floats, threads: int = 0) -> Index | None:
     return index
 
 
-# BLAS would start a spinning thread for each of the host's cores. A sum is vectorised only if it may be reordered.
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+@summing_kernel
 def matches(vectors: Floats, rows: Ints, interest: Floats) -> Floats:
-    """`vectors[rows] @ interest`, in float32."""
+    """`vectors[rows] @ interest`, in float32. BLAS would start a spinning thread for each of the host's cores."""
     products = np.empty(len(rows), np.float32)
     for place, row in enumerate(rows):
         product = np.float32(0)

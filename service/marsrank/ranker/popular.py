@@ -5,6 +5,7 @@ when its filter is new.
 """
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +25,7 @@ DEEP, ENOUGH_FROM_DEEP = 8192, 256
 CATEGORY_DEPTH = 32
 MASK_BYTES, MOST_FILTERS = 64 << 20, 512
 REMEMBERED_CHANGES = 1 << 16
+ROWS_A_STEP = 1 << 15
 
 # Popularity sums an item's shares of the events at each of the trend's rates. One recent event is no trend, so the
 # fast rates discount it, and a rate with few events in all counts for less.
@@ -89,6 +91,17 @@ class Popular:
         self._items.watchers.remove(self._edited)
         self._trend.watchers.remove(self._changes.add)
 
+    def warm_up(self) -> Iterator[None]:
+        """Makes the whole catalogue's lists in short steps. The catalogue may change between them."""
+        selection, rows, size = self.select(NO_FILTER), np.zeros(0, np.int32), self._size
+        read_at = self._changes.count
+        for part in _steps(size):
+            rows, _ = self._most_popular(np.concatenate((rows, part)), self.select(NO_FILTER), DEEP, None)
+            yield
+        for depth in (DEEP, DEPTH):
+            selection.leaders[depth, None] = Leaders(rows[:depth], size <= depth, read_at, len(rows[:depth]))
+        yield from self._categories.build(self._changes.count, self._edits.count)
+
     def select(self, wanted: Filter) -> Selection:
         """The filter's selection, up to date. It holds until the catalogue next changes."""
         self._notice_growth()
@@ -151,7 +164,7 @@ class Popular:
     def _most_popular(self, rows: Ints, selection: Selection, depth: int, cap: int | None) -> tuple[Ints, bool]:
         rows = rows[selection.mask[rows]]
         count, costs = len(rows), -self.popularity(rows)
-        if cap is None and count > 2 * depth:
+        if cap is None and count > depth * 3 // 2:
             best = np.argpartition(costs, depth)[:depth]
             rows, costs = rows[best], costs[best]
         rows = rows[np.argsort(costs)]
@@ -184,22 +197,32 @@ class CategoryLeaders:
         self._read_at = self._built_at_edit = self._reference_ms = -1
 
     def of(self, rows: Ints, categories: int, changes: Changes, edits: int) -> Ints:
-        column = self._catalog.items.column_or_empty(CATEGORY)
-        values = column.codes, column.key_starts, column.keys
         if self._read_at != changes.count:
-            items, trend = self._catalog.items, self._catalog.trend
             changed = changes.since(self._read_at)
             # Edits leave rows in lists where they no longer belong, so the lists are made anew now and then.
-            is_worn = edits - self._built_at_edit > len(items.ids) // 8
-            state = items.listed, trend.counts, self._catalog.links.table.hashes
-            if changed is None or is_worn or self._reference_ms != trend.reference_ms:
-                changed = np.arange(len(items.ids), dtype=np.int32)
-                self._keys, self._rows, self._scores = self._keys[:0], self._rows[:0], self._scores[:0]
-                self._built_at_edit, self._reference_ms = edits, trend.reference_ms
-            while not _offer(self._keys, self._rows, self._scores, changed, *values, *state):
-                self._add_categories(column.keys[: column.key_starts[column.size]])
-            self._read_at = changes.count
-        return _of_categories(self._keys, self._rows, rows, categories, *values)
+            is_worn = edits - self._built_at_edit > len(self._catalog.items.ids) // 8
+            if changed is None or is_worn or self._reference_ms != self._catalog.trend.reference_ms:
+                for _ in self.build(changes.count, edits):
+                    pass
+            else:
+                self._offer(changed)
+                self._read_at = changes.count
+        column = self._catalog.items.column_or_empty(CATEGORY)
+        return _of_categories(self._keys, self._rows, rows, categories, column.codes, column.key_starts, column.keys)
+
+    def build(self, changes: int, edits: int) -> Iterator[None]:
+        self._keys, self._rows, self._scores = self._keys[:0], self._rows[:0], self._scores[:0]
+        self._read_at, self._built_at_edit, self._reference_ms = changes, edits, self._catalog.trend.reference_ms
+        for part in _steps(len(self._catalog.items.ids)):
+            self._offer(part)
+            yield
+
+    def _offer(self, rows: Ints) -> None:
+        catalog, column = self._catalog, self._catalog.items.column_or_empty(CATEGORY)
+        values = column.codes, column.key_starts, column.keys
+        state = catalog.items.listed, catalog.trend.counts, catalog.links.table.hashes
+        while not _offer(self._keys, self._rows, self._scores, rows, *values, *state):
+            self._add_categories(column.keys[: column.key_starts[column.size]])
 
     def _add_categories(self, keys: Ints) -> None:
         keys = np.union1d(self._keys, keys)
@@ -207,6 +230,10 @@ class CategoryLeaders:
         places = np.searchsorted(keys, self._keys)
         rows[places], scores[places] = self._rows, self._scores
         self._keys, self._rows, self._scores = keys, rows, scores
+
+
+def _steps(size: int) -> Iterator[Ints]:
+    return (np.arange(start, min(start + ROWS_A_STEP, size), dtype=np.int32) for start in range(0, size, ROWS_A_STEP))
 
 
 @kernel

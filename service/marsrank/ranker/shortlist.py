@@ -1,7 +1,7 @@
 """Chooses the few hundred items of the catalogue that a model scores for one user."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.features import CATEGORY
 from marsrank.ranker.filters import Filter
 from marsrank.ranker.history import History
+from marsrank.ranker.items import ItemTable
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.messages import DEFAULT_TOP_K, RecommendRequest
+from marsrank.ranker.messages import DEFAULT_TOP_K
 from marsrank.ranker.model import Model, Users
 from marsrank.ranker.neighbours import EXACT_UP_TO, matches
-from marsrank.ranker.popular import DEEP, Popular, Selection
+from marsrank.ranker.popular import Popular, Selection
 from marsrank.ranker.query import Query
-from marsrank.ranker.rules import NO_FILTER, Rules
+from marsrank.ranker.rules import NO_FILTER, Rules, within_cap
 from marsrank.ranker.similar import Scored, Similar
 from marsrank.ranker.titles import Titles
 
@@ -74,16 +75,14 @@ class Shortlister:
         """Makes the lists and compiles the kernels that a first request would wait for, in short steps."""
         items = self._catalog.items
         yield from self._titles.build()
-        self._popular.leaders(self._popular.select(NO_FILTER), DEEP)
-        yield
-        self._popular.leaders(self._popular.select(NO_FILTER))
-        yield
-        request = RecommendRequest(filter={CATEGORY: {"not": ""}}, max_per_category=1)
+        yield from self._popular.warm_up()
         history = History.of((0, item, "") for item in items.ids[1:3])
-        query = Query(None, items.ids[:2], 0, history=history, kind="similar", rules=request, degraded=True)
-        rules = Rules(query, items, repeats=False)
+        query = Query(None, [""], 0, history=history, kind="similar", top_k=1)
+        rules = Rules(query, items, repeats=True)
         rules.pick(*self.similar(query, rules))
         yield
+        empty, some = ItemTable(), Filter.parse("", {CATEGORY: ""})
+        within_cap(empty, np.flatnonzero(some.mask(empty)), 1, 1)
         rows = self._all_rows[:1]
         self._popular.of_categories(rows, CATEGORIES)
         _closeness(rows, np.zeros(1, np.float32), self._catalog.trend.counts)
@@ -161,8 +160,7 @@ class Shortlister:
         candidates.take(newest, round(NEWEST * scale), mask)
 
     def _matches(self, rows: Ints, interest: Floats) -> Floats:
-        products: Floats = matches(self._model.item_vectors, rows, interest)
-        return products
+        return matches(cast(Floats, self._model.item_vectors), rows, interest)
 
 
 def _favoured(wanted: Filter, boost: Filter, factor: float) -> Filter:

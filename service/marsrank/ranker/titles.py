@@ -15,7 +15,7 @@ from marsrank.ranker.items import REMOVED, ItemTable, with_room
 MOST_WORDS = 24
 # A word in more titles than this says little, and only the newest of them are read.
 MOST_ROWS_A_WORD = 2000
-ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE = 512
 
 
 class Titles:
@@ -31,7 +31,8 @@ class Titles:
         self._items.watchers.remove(self._changed)
 
     def build(self) -> Iterator[None]:
-        while self._next_row < len(self._items.ids):
+        size = len(self._items.ids)  # items may keep arriving between the steps
+        while self._next_row < size:
             start, self._next_row = self._next_row, min(self._next_row + ROWS_AT_ONCE, len(self._items.ids))
             self._index(np.arange(start, self._next_row))
             yield
