@@ -9,6 +9,7 @@ from tests.redis_servers import RedisServer
 from tests.running import RunningService, marsrank
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+pytest_plugins = ["tests.browser"]
 
 
 @pytest.fixture(scope="session")

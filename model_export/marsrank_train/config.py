@@ -36,7 +36,7 @@ class FeaturesConfig(Section):
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         names = [*self.item, *self.user, *self.context]
-        taken = {CATEGORY, "user_id", "item_id", "timestamp", "action", "label", "request_id"}
+        taken = {CATEGORY, "user_id", "item_id", "timestamp", "action", "label", "request_id", "position"}
         for name in names:
             if name.lower() in taken:
                 raise ValueError(f"{name!r} is declared twice, or is a column that marsrank reads by itself")
@@ -49,8 +49,8 @@ class FeaturesConfig(Section):
 
 
 class TrainConfig(Section):
-    sparse_model: str = "dnn+mars"
-    dense_model: str = "dnn"
+    sparse_model: str = "sasrec+mars"
+    dense_model: str = "sasrec+mars"
     dense_from: int = Field(DENSE_FROM, ge=1)
     stored_events: int = Field(STORED_EVENTS, ge=1, le=30_000)
     model_events: int = Field(MODEL_EVENTS, ge=1, le=1000)
@@ -68,11 +68,12 @@ class TrainConfig(Section):
     epochs: int = Field(10, ge=1)
     patience: int = Field(2, ge=1)
     batch_size: int | None = Field(None, ge=1)
+    max_steps: int | None = Field(None, ge=1)
     learning_rate: float = Field(0.003, gt=0)
-    embedding_decay: float = Field(2.5, ge=0)
+    embedding_decay: float = Field(0.3, ge=0)
     recency: float = Field(1.0, ge=0, le=20)
-    negatives: int = Field(8, ge=2)
-    id_dropout: float = Field(0.15, ge=0, lt=1)
+    negatives: int = Field(1024, ge=2)
+    id_dropout: float = Field(0.05, ge=0, lt=1)
     validation_share: float = Field(0.1, gt=0, lt=1)
     final_epochs: int = Field(3, ge=0)
     t_now: Literal["label", "last_event"] = "label"

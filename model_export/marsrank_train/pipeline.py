@@ -1,106 +1,126 @@
 """From a log to a published model version."""
 
-from collections.abc import Callable
+import logging
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from marsrank.events import format_time
-from marsrank.ranker.features import Encoded
-from marsrank.ranker.routes import ROUTES, Route
-from marsrank.ranker.trend import RATES, decay
-from marsrank.versions.bundle import REPORT, Items, graph_path, write_bundle
+from marsrank.evaluation.assessment import assess
+from marsrank.evaluation.correlation import Learned, heat_maps
+from marsrank.evaluation.timeline import Timeline, load_timeline
+from marsrank.logs.checks import check_trainable
+from marsrank.logs.options import LogInput, ReadOptions
+from marsrank.logs.reader import Log, open_log
+from marsrank.ranker.graph_model import RECENT_RATE
+from marsrank.ranker.neighbours import build_index
+from marsrank.ranker.routes import Route
+from marsrank.versions.bundle import ITEM_INDEX, REPORT, ItemArrays, write_card, write_items
 from marsrank.versions.card import ModelCard, RouteCard
 from marsrank.versions.pointer import Versions
 from marsrank_train.config import TrainConfig
-from marsrank_train.data.dataset import Dataset
-from marsrank_train.data.timeline import Timeline
-from marsrank_train.evaluation.correlation import find_pairs
-from marsrank_train.evaluation.findings import DecayFindings, Findings, heat_maps
-from marsrank_train.evaluation.routes import by_route, calibrated_scores, calibration_by_route
-from marsrank_train.evaluation.summary import metrics_by_tier, trending_list
-from marsrank_train.evaluation.users import decays_of, drift_reference
-from marsrank_train.export import export
-from marsrank_train.models.network import FALLBACK
-from marsrank_train.report.page import write_report
-from marsrank_train.training.team import join_team
-from marsrank_train.training.trainer import Fit
-from marsrank_train.training.workshop import TrainingRun
+from marsrank_train.export import export_graphs
+from marsrank_train.report.page import write_training_report
+from marsrank_train.training.heads import Fitted
+from marsrank_train.training.run import TrainingRun, training_setting
 
-ITEMS_AT_ONCE = 100_000
+# The index of nearest neighbours holds the most chosen of the items, so that it is built within a minute.
+MOST_INDEXED = 200_000
+
+log = logging.getLogger("marsrank_train")
+
+
+def train(events: LogInput, items: LogInput | None, out: Path, config: TrainConfig, options: ReadOptions) -> str | None:
+    return train_and_publish(lambda: read_timeline(events, items, options, config), config, Versions(out))
 
 
 def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, versions: Versions) -> str | None:
     """Returns the new version's name; under torchrun, only in the first process."""
     # Staged first, so that a folder that cannot be written fails now and not after the training.
-    with join_team(config.device) as team, versions.staging() as folder:
-        workshop = TrainingRun(Dataset(read(), config), config, team)
-        names: dict[Route, str] = {"sparse": config.sparse_model, "dense": config.dense_model, "cold": FALLBACK}
-        distinct = list(dict.fromkeys(names.values()))
-        fits = dict(workshop.fit([(name, config) for name in distinct]))
-        if team.rank > 0:
-            return None
-        write_version(folder, workshop, {route: fits[distinct.index(names[route])] for route in ROUTES}, config)
+    with versions.staging() as folder, tempfile.TemporaryDirectory(dir=folder.parent, prefix=".staging-") as checked:
+        timeline = read()
+        with training_setting(config) as setting:
+            run, is_first = TrainingRun(timeline, setting), setting.team.rank == 0
+            routes = run.fit()
+            if is_first:
+                write_version(Path(checked), run, routes, is_final=False)
+                maps = heat_maps(timeline, run.validation_ms, run.learned_correlations())
+            routes = run.finish() if config.final_epochs else routes
+            if not is_first:
+                return None
+            card, validation_ms = write_version(folder, run, routes, is_final=True), run.validation_ms
+        del run, routes  # the assessment needs their memory
+        assessment = assess(Path(checked), timeline, validation_ms, final=folder)
+        card.quality, card.reference = assessment.quality, assessment.reference
+        write_training_report(folder / REPORT, card, assessment.findings, maps)
+        write_card(folder, card)
         return versions.add(folder)
 
 
-def write_version(folder: Path, workshop: TrainingRun, fits: dict[Route, Fit], config: TrainConfig) -> None:
-    dataset, validation, dense_from = workshop.dataset, workshop.validation, config.dense_from
-    # Without a final fit, items that came after the split have no trained vector, and stay unknown.
-    horizon = dataset.horizon() if len(workshop.split.newest) else dataset.horizon(workshop.split.at_ms)
-    held_out = dataset.evaluation_batches(workshop.split.calibration, horizon.item_index)
-    final = {route: fit.final for route, fit in fits.items()}
-    scores, calibrators = calibrated_scores(final, dataset, held_out, dense_from)
-    for route, network in final.items():
-        export(network, calibrators[route], validation[-1], dataset.featuriser.model_events, graph_path(folder, route))
+def train_checked(timeline: Timeline, config: TrainConfig, folder: Path) -> tuple[int, dict[str, Learned]]:
+    """Writes a version that has not seen the validation period. Gives that period's start, and the networks' hooks."""
+    with training_setting(config) as setting:
+        run = TrainingRun(timeline, setting)
+        write_version(folder, run, run.fit(), is_final=False)
+    return run.validation_ms, run.learned_correlations()
 
-    checked = {route: fit.checked for route, fit in fits.items()}
-    measured, _ = calibrated_scores(checked, dataset, validation, dense_from)
-    decays = {
-        route: decays_of(network, dataset, dataset.evaluation_batches(workshop.split.validation, horizon.item_index))
-        for route, network in final.items()
-    }
+
+def read_timeline(events: LogInput, items: LogInput | None, options: ReadOptions, config: TrainConfig) -> Timeline:
+    with open_log(events, items, options, config.features.kinds) as opened:
+        return timeline_of(opened, config)
+
+
+def timeline_of(opened: Log, config: TrainConfig) -> Timeline:
+    log.info("%s", opened.summary)
+    kinds = config.features.kinds
+    check_trainable(opened.db, config.positive_actions, kinds, config.validation_share)
+    return load_timeline(opened.db, kinds, config.features.item, config.positive_actions)
+
+
+def write_version(folder: Path, run: TrainingRun, routes: Mapping[Route, Fitted], *, is_final: bool) -> ModelCard:
+    timeline, model = run.dataset.timeline, run.model
+    networks = {route: model.networks[name] for route, name in run.names.items() if name in model.networks}
+    export_graphs(folder, run.spec, model.items, networks, routes)
+    _write_items(folder, run, is_final)
     card = ModelCard(
-        labelled=dataset.labelled,
-        events=len(dataset.timeline.events),
-        trained_until_ms=int(max(dataset.trend.times_ms[-1], dataset.examples.rows.time_ms.max())),
-        dense_from=dense_from,
+        labelled=run.dataset.featuriser.reads_skips,
+        events=len(timeline.events),
+        trained_until_ms=timeline.newest_ms if is_final else run.validation_ms - 1,
+        dense_from=run.config.dense_from,
         routes={
             route: RouteCard(
-                model=fit.final.name,
-                rates=fit.final.mars.count if fit.final.mars else 0,
-                epochs=fit.epochs,
-                calibration_scale=calibrators[route].scale,
-                calibration_shift=calibrators[route].shift,
+                model=run.names[route],
+                rates=mars.count if route in networks and (mars := networks[route].mars) else 0,
+                epochs=run.epochs if route in networks else 0,
+                calibration_scale=fitted.calibrator.scale,
+                calibration_shift=fitted.calibrator.shift,
             )
-            for route, fit in fits.items()
+            for route, fitted in routes.items()
         },
-        featuriser=dataset.featuriser,
-        reference=drift_reference(dataset, validation, decays, by_route(scores, ROUTES, dense_from), dense_from),
-        metrics=metrics_by_tier(measured, trending_list(dataset, validation)),
-        config=config.model_dump(),
+        featuriser=run.dataset.featuriser,
+        config=run.config.model_dump(),
     )
-    findings = Findings(
-        metrics=card.metrics,
-        calibration=calibration_by_route(measured, ROUTES, dense_from),
-        decays=[DecayFindings.of(f"{final[route].name}, {route} route", of) for route, of in decays.items() if of],
-        heat_maps=heat_maps(find_pairs(dataset, validation), list(dict.fromkeys(checked.values()))),
-    )
-    notes = [
-        f"{card.events:,} events up to {format_time(card.trained_until_ms)}.",
-        f"Measured on those from {format_time(workshop.split.at_ms)} on, before the final fit saw them.",
-        "Routes: " + ", ".join(f"{route} {one.model}" for route, one in card.routes.items()) + ".",
-        card.score_meaning,
-    ]
-    write_report(folder / REPORT, "marsrank training report", notes, findings)
-    write_bundle(folder, card, _items(dataset, horizon.item_index, card.trained_until_ms))
+    write_card(folder, card)
+    return card
 
 
-def _items(dataset: Dataset, item_index: np.ndarray, until_ms: int) -> Items:
-    items, everything = np.arange(len(item_index)), np.array([len(dataset.timeline.events)])
-    parts = np.array_split(items, len(items) // ITEMS_AT_ONCE + 1)
-    trend = np.concatenate([dataset.trend.states(part[None], everything)[0] for part in parts])
-    trend[:, :RATES] *= decay(until_ms - dataset.trend.newest_ms(everything))
-    unlisted = dataset.featuriser.item.encode({}, 1)
-    features = Encoded(*(np.concatenate(pair) for pair in zip(unlisted, dataset.items, strict=True)))
-    return Items(dataset.timeline.item_ids, np.pad(item_index, (1, 0)), features, np.pad(trend, ((1, 0), (0, 0))))
+@torch.no_grad()
+def _write_items(folder: Path, run: TrainingRun, is_final: bool) -> None:
+    """A version that is yet to be measured holds nothing of the validation period: neither its items nor its trend."""
+    dataset, timeline = run.dataset, run.dataset.timeline
+    known = run.model.known.cpu().numpy().copy()
+    if (skips := timeline.skips) is not None:
+        known[1:][skips.item if is_final else skips.item[skips.time_ms < run.validation_ms]] = True
+    rows = np.flatnonzero(known | np.append(True, timeline.in_items_file | is_final))
+    trend = run.trend[rows] * is_final
+
+    embedded = np.flatnonzero(run.model.known.cpu().numpy()[rows])
+    indexed = np.sort(embedded[np.argsort(-run.trend[rows[embedded], 0, RECENT_RATE], kind="stable")[:MOST_INDEXED]])
+    index = build_index(run.model.vectors(dataset, rows[indexed])[0].cpu().numpy(), threads=1)
+    if index is not None:
+        index.save(folder / ITEM_INDEX)
+    embeddings, features = run.model.embeddings(rows).cpu().numpy(), dataset.features_of(rows)
+    arrays = ItemArrays(embeddings, known[rows], *features, trend, indexed[: 0 if index is None else None])
+    write_items(folder, [timeline.item_ids[row - 1] for row in rows[1:].tolist()], arrays)

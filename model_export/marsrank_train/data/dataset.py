@@ -1,135 +1,136 @@
-"""Turns examples into batches, through the featuriser that serving uses."""
+"""Reads users' histories at any moments of a log, through the featuriser that serving uses."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from marsrank.arrays import Flags, Floats, Ints
+from marsrank.arrays import Floats, Ints
+from marsrank.evaluation.timeline import Rows, Timeline
 from marsrank.events import DAY_MS, LATEST_MS
-from marsrank.ranker.features import Encoded, FeatureGroup
-from marsrank.ranker.featuriser import UNKNOWN, Featuriser, Inputs
+from marsrank.ranker.features import Encoded, FeatureGroup, is_missing
+from marsrank.ranker.featuriser import feature_inputs
+from marsrank.ranker.kernels import kernel
+from marsrank.ranker.model import Inputs
+from marsrank.ranker.routes import STORED_EVENTS
 from marsrank_train.config import TrainConfig
-from marsrank_train.data.candidates import Candidates, NegativeSampler, shown_candidates
-from marsrank_train.data.examples import find_examples
 from marsrank_train.data.fitting import fit_featuriser
-from marsrank_train.data.past_trend import PastTrend
-from marsrank_train.data.timeline import Timeline
 
-# Ten uniform and ten popular. Metrics and calibrators all use this mix.
-EVALUATION_NEGATIVES = 20
-EVALUATION_BATCH = 256
+SAMPLED_HISTORIES = 4000
 
 
-@dataclass(frozen=True)
-class Batch:
-    examples: Ints  # [B]
-    inputs: Inputs
-    history_mask: Flags  # [B, L]
-    labels: Floats  # [B, N]
-    real: Flags  # [B, N]
+class Histories(NamedTuple):
+    """Newest first and padded with 0. An item's row is its place in the timeline's ids, plus 1."""
 
+    rows: Ints
+    ages_days: Floats
+    actions: Ints
+    skipped_rows: Ints
+    request: Inputs  # the user's signals and the declared features
 
-@dataclass(frozen=True)
-class Horizon:
-    """What a fit may know: rows before `until_ms`, and the ids of the items in them."""
-
-    until_ms: int
-    item_index: Ints
+    def inputs(self, model_events: int) -> Inputs:
+        """A network's inputs, but for the events' vectors."""
+        read = slice(None), slice(model_events)
+        mask = (self.rows[read] != 0).astype(np.float32)
+        return self.request | {"ages_days": self.ages_days[read], "mask": mask, "actions": self.actions[read]}
 
 
 class Dataset:
-    def __init__(
-        self,
-        timeline: Timeline,
-        config: TrainConfig,
-        featuriser: Featuriser | None = None,
-        as_trained: Encoded | None = None,
-    ) -> None:
-        """A saved version brings its featuriser, and the features that the log's items had in its training."""
-        self.timeline, self.labelled = timeline, timeline.impressions is not None
-        self.examples = find_examples(timeline, config)
-        self.trend = PastTrend(timeline.events, len(timeline.item_ids))
-        self.featuriser = featuriser or fit_featuriser(timeline, self.examples.rows, self.trend, config)
-        self._sampler = None if self.labelled else NegativeSampler(self.examples, self.trend)
-        scope = self.featuriser.item
-        base = as_trained or scope.encode({}, len(timeline.item_ids))
-        self.items = scope.with_attributes(base, timeline.item_attributes, timeline.attributes_of_item)
-        known_actions = [self.featuriser.action_index.get(name, UNKNOWN) for name in timeline.action_names]
-        self._action_index = np.array(known_actions, np.int32)
+    def __init__(self, timeline: Timeline, config: TrainConfig) -> None:
+        self.timeline, self.featuriser, events = timeline, fit_featuriser(timeline, config), timeline.events
+        self._action_index = np.array([self.featuriser.action_index.get(n, 0) for n in timeline.action_names], np.int32)
+        self.item_features = self._item_features()
+        # When each item was first chosen, by row.
+        self.first_ms = np.full(len(timeline.item_ids) + 1, LATEST_MS)
+        np.minimum.at(self.first_ms[1:], events.item, events.time_ms)
+        # The events to predict that have a history, oldest first.
+        targets = np.flatnonzero(timeline.targets & (events.time_ms > events.time_ms[events.user_starts[events.user]]))
+        self.targets = targets[np.argsort(events.time_ms[targets], kind="stable")].astype(np.int32)
+        self.ages_days = np.ones(1, np.float32)
+        if len(targets):
+            some = np.random.default_rng(0).choice(self.targets, SAMPLED_HISTORIES)
+            sample = self.histories(events, some).inputs(self.featuriser.model_events)
+            self.ages_days = sample["ages_days"][sample["mask"] > 0]
+        self.featuriser = self.featuriser.model_copy(update={"typical_age_days": float(np.median(self.ages_days))})
 
-    def horizon(self, until_ms: int = LATEST_MS) -> Horizon:
-        known = self.trend.first_rank < self.trend.rank(np.array(until_ms))
-        if self.labelled:
-            known[self.examples.rows.item[self.examples.rows.time_ms < until_ms]] = True
-        return Horizon(until_ms, np.where(known, np.arange(1, len(known) + 1), UNKNOWN).astype(np.int32))
+    def targets_between(self, start_ms: int, stop_ms: int) -> Ints:
+        start, stop = self.timeline.events.time_ms[self.targets].searchsorted([start_ms, stop_ms])
+        return self.targets[start:stop]
 
-    def candidates(self, examples: Ints, negatives: int, until_ms: int, random: np.random.Generator) -> Candidates:
-        if self._sampler:
-            return self._sampler.draw(examples, negatives, until_ms, random)
-        assert self.timeline.impressions and self.examples.shown is not None
-        return shown_candidates(self.timeline.impressions, self.examples.row[examples], self.examples.shown[examples])
+    def history_lengths(self, table: Rows, places: Ints) -> Ints:
+        events = self.timeline.events
+        starts, stops = _spans(events.user_starts, events.time_ms, table.user[places], table.time_ms[places])
+        return np.minimum(stops - starts, self.featuriser.read_events)
 
-    def batch(
-        self,
-        examples: Ints,
-        candidates: Candidates,
-        item_index: Ints,
-        *,
-        with_history: bool = True,
-        days_after_last_event: Floats | None = None,
-    ) -> Batch:
-        featuriser, events, rows = self.featuriser, self.timeline.events, self.examples.rows
-        t_now_ms = self.examples.time_ms(examples)[:, None]
-        rank = self.trend.rank(t_now_ms[:, 0])
-
-        lengths = self.examples.history_length[examples]
-        back = np.arange(np.clip(lengths.max(), 1, featuriser.model_events if with_history else 1))
-        mask = back < lengths[:, None]
-        history = np.maximum(self.examples.history_end[examples][:, None] - 1 - back * mask, 0)
-        times_ms = events.time_ms[history]
+    def histories(
+        self, table: Rows, places: Ints, *, with_skips: bool = False, days_after_last_event: Floats | None = None
+    ) -> Histories:
+        """What a store held of the users of some rows, strictly before each row's time."""
+        timeline, users, t_now_ms = self.timeline, table.user[places], table.time_ms[places]
+        found = _newest(timeline.events, users, t_now_ms, self.featuriser.read_events)
+        rows, times_ms = _columns(timeline.events, found)
+        actions = self._action_index[timeline.action[found]]
+        skipped_rows, skip_times_ms = np.zeros((len(users), 1), np.int32), np.zeros((len(users), 1), np.int64)
+        if with_skips and self.featuriser.reads_skips and timeline.skips is not None:
+            skips = _newest(timeline.skips, users, t_now_ms, STORED_EVENTS)
+            skips[timeline.skips.until_ms[skips] < t_now_ms[:, None]] = -1
+            skipped_rows, skip_times_ms = _columns(timeline.skips, -np.sort(-skips))
         if days_after_last_event is not None:
-            t_now_ms = times_ms[:, :1] + (days_after_last_event[:, None] * DAY_MS).astype(np.int64)
+            t_now_ms = times_ms[:, 0] + (days_after_last_event * DAY_MS).astype(np.int64)
+        ages_days, signals = self.featuriser.read_history(t_now_ms, rows, times_ms, skip_times_ms)
+        request: Inputs = {"user_signals": signals}
+        for name, group in (("user", self.featuriser.user), ("context", self.featuriser.context)):
+            request |= feature_inputs(name, group.encode(_values(group, table, places), len(places)))
+        return Histories(rows, ages_days, actions, skipped_rows, request)
 
-        keys = np.concatenate([events.item[history], rows.item[candidates.rows]], axis=1)
-        items = Encoded(self.items.tokens[keys], self.items.numbers[keys])
-        if rows.features:
-            self._overlay_row_values(items, candidates.rows)
-        mixing = featuriser.mixing(self.trend.totals(rank), self.trend.newest_ms(rank))
-        inputs = featuriser.inputs(
-            t_now_ms=t_now_ms,
-            times_ms=times_ms,
-            actions=self._action_index[self.timeline.action[history]] if featuriser.actions else None,
-            keys=keys,
-            ids=item_index[keys],
-            items=items,
-            trend=self.trend.states(keys, rank) @ mixing,
-            user=self._request_values(featuriser.user, examples),
-            context=self._request_values(featuriser.context, examples),
+    def features_of(self, rows: Ints) -> Encoded:
+        return Encoded(self.item_features.tokens[rows], self.item_features.numbers[rows])
+
+    def features_in(self, table: Rows, places: Ints) -> Encoded:
+        """The items of some rows, with the values that those rows give."""
+        features = self.features_of(table.item[places] + 1)
+        self.featuriser.item.overlay(features, _values(self.featuriser.item, table, places))
+        return features
+
+    def _item_features(self) -> Encoded:
+        """By row. An item has the values of the items file, and otherwise those of its newest row."""
+        timeline, group = self.timeline, self.featuriser.item
+        features = group.encode({}, len(timeline.item_ids) + 1)
+        own = Encoded(features.tokens[1:], features.numbers[1:])
+        for table in filter(None, (timeline.impressions and timeline.impressions.rows, timeline.events)):
+            for name, column in _values(group, table, slice(None)).items():
+                given = np.flatnonzero(~np.fromiter(map(is_missing, column.tolist()), bool, len(column)))
+                given = given[np.argsort(table.time_ms[given], kind="stable")]
+                newest = np.full(len(timeline.item_ids), None, object)
+                newest[table.item[given]] = column[given]
+                group.overlay(own, {name: newest})
+        own.tokens[:], own.numbers[:] = group.with_attributes(
+            own, timeline.item_attributes, timeline.attributes_of_item
         )
-        return Batch(examples, inputs, mask, candidates.labels, candidates.real)
+        return features
 
-    def evaluation_batches(self, examples: Ints, item_index: Ints) -> Iterator[Batch]:
-        """The same negatives for every model and seed, so that comparisons are paired."""
-        random = np.random.default_rng(0)
-        ordered = examples[np.argsort(self.examples.history_length[examples], kind="stable")]
-        for start in range(0, len(ordered), EVALUATION_BATCH):
-            part = ordered[start : start + EVALUATION_BATCH]
-            yield self.batch(part, self.candidates(part, EVALUATION_NEGATIVES, LATEST_MS, random), item_index)
 
-    def _values(self, scope: FeatureGroup, rows: Ints) -> dict[str, Floats]:
-        given = self.examples.rows.features
-        return {feature.name: given[feature.name][rows] for feature in scope.features if feature.name in given}
+def _values(group: FeatureGroup, table: Rows, places: Ints | slice) -> Inputs:
+    return {one.name: table.features[one.name][places] for one in group.features if one.name in table.features}
 
-    def _overlay_row_values(self, items: Encoded, rows: Ints) -> None:
-        users, count = rows.shape
-        flat = Encoded(*(part[:, -count:].reshape(rows.size, part.shape[-1]).copy() for part in items))
-        self.featuriser.item.overlay(flat, self._values(self.featuriser.item, rows.ravel()))
-        for part, values in zip(items, flat, strict=True):
-            part[:, -count:] = values.reshape(users, count, part.shape[-1])
 
-    def _request_values(self, scope: FeatureGroup, examples: Ints) -> Encoded | None:
-        if not scope.features:
-            return None
-        encoded = scope.encode(self._values(scope, self.examples.row[examples]), len(examples))
-        return Encoded(encoded.tokens[:, None], encoded.numbers[:, None])
+def _newest(table: Rows, users: Ints, at_ms: Ints, most: int) -> Ints:
+    """The places of each user's rows strictly before a time, newest first and padded with -1."""
+    starts, stops = _spans(table.user_starts, table.time_ms, users, at_ms)
+    places: Ints = stops[:, None] - 1 - np.arange(np.clip((stops - starts).max(), 1, most))
+    places[places < starts[:, None]] = -1
+    return places
+
+
+def _columns(table: Rows, places: Ints) -> tuple[Ints, Ints]:
+    return (table.item[places] + 1) * (places >= 0), table.time_ms[places] * (places >= 0)
+
+
+@kernel
+def _spans(user_starts: Ints, times_ms: Ints, users: Ints, at_ms: Ints) -> tuple[Ints, Ints]:
+    starts, stops = np.zeros(len(users), np.int64), np.zeros(len(users), np.int64)
+    for place, user in enumerate(users):
+        if user + 1 < len(user_starts):
+            starts[place] = user_starts[user]
+            own = times_ms[user_starts[user] : user_starts[user + 1]]
+            stops[place] = starts[place] + np.searchsorted(own, at_ms[place])
+    return starts, stops

@@ -1,75 +1,231 @@
-"""An example is one user at one moment, with the history before it and what was chosen or shown then."""
+"""The heads' examples. The log is replayed into a catalogue, so each has the signals that serving would have had."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import torch
 
-from marsrank.arrays import Flags, Ints
-from marsrank.errors import MarsrankError
-from marsrank_train.config import TrainConfig
-from marsrank_train.data.timeline import Impressions, Rows, Timeline
+from marsrank.arrays import Floats, Ints
+from marsrank.evaluation.replay import Replay
+from marsrank.evaluation.timeline import Rows
+from marsrank.ranker.activity import Activity
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.features import Encoded
+from marsrank.ranker.featuriser import HISTORY_SIGNALS, LENGTH, feature_inputs
+from marsrank.ranker.model import Inputs
+from marsrank.ranker.signals import Past, Signals
+from marsrank.ranker.trend import RATES, Trend
+from marsrank_train.data.dataset import Dataset, Histories
+from marsrank_train.data.fitting import with_traffic
+from marsrank_train.data.negatives import MATCHES, NEGATIVES, Negatives
+from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH
+from marsrank_train.models.sequence_model import SequenceModel
 
-# Longer requests are cut into several examples, so that one of them cannot widen a whole batch.
-MOST_SHOWN = 32
-CHUNK = 1 << 20
+# In one period. A head has few weights, and gains little from more.
+MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 4000, 100_000
+AT_ONCE = 512
+MATCHED_ITEMS = 16_000
+TRAFFIC_MOMENTS = 200
+# Returning users' choices teach the fallback too. This length tells them from the new users whom it serves.
+RETURNING_LENGTH = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Examples:
-    rows: Rows
-    row: Ints  # each example's first row
-    shown: Ints | None  # how many rows it has, in a labelled log
-    history_end: Ints  # one past its newest event in the timeline
-    history_length: Ints  # as the store would hold it
+    places: Ints  # [E], in the table that they came from
+    rows: Ints  # [E, N], of the candidates; the choice comes first
+    log_rates: Floats  # [E, N], at which the candidates were drawn
+    signals: dict[str, Floats]  # float16 [E, N, S], by network
+    request: Inputs
 
-    def __len__(self) -> int:
-        return len(self.row)
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        def join(tables: list[Inputs]) -> Inputs:
+            return {name: np.concatenate([table.pop(name) for table in tables]) for name in list(tables[0])}
 
-    def time_ms(self, examples: Ints | slice = slice(None)) -> Ints:
-        return self.rows.time_ms[self.row[examples]]
-
-    def user(self, examples: Ints) -> Ints:
-        return self.rows.user[self.row[examples]]
-
-
-def find_examples(timeline: Timeline, config: TrainConfig) -> Examples:
-    events, shown = timeline.events, None
-    if timeline.impressions:
-        rows, row = timeline.impressions.rows, _request_starts(timeline.impressions)
-        shown = np.diff(row, append=len(rows))
-    else:
-        rows, row = events, np.flatnonzero(_is_target(timeline, config)).astype(np.int32)
-
-    user_start = np.searchsorted(events.user, np.arange(max(events.user[-1], rows.user[-1]) + 2))
-    end, length = np.empty(len(row), np.int32), np.empty(len(row), np.int16)
-    for start in range(0, len(row), CHUNK):
-        part = slice(start, start + CHUNK)
-        user = rows.user[row[part]]
-        end[part] = _first_at_or_after(events.time_ms, user_start[user], user_start[user + 1], rows.time_ms[row[part]])
-        length[part] = np.minimum(end[part] - user_start[user], config.stored_events)
-    return Examples(rows, row, shown, end, length)
+        arrays = (np.concatenate([getattr(part, name) for part in parts]) for name in ("places", "rows", "log_rates"))
+        return cls(*arrays, join([part.signals for part in parts]), join([part.request for part in parts]))  # type: ignore[call-arg, arg-type]
 
 
-def _is_target(timeline: Timeline, config: TrainConfig) -> Flags:
-    for action in config.positive_actions:
-        if action not in timeline.action_names:
-            known = ", ".join(repr(name) for name in timeline.action_names[:20] if name) or "none"
-            raise MarsrankError(f"--positive-actions names {action!r}, but the log's actions are: {known}")
-    wanted = [not config.positive_actions or name in config.positive_actions for name in timeline.action_names]
-    return np.array(wanted)[timeline.action]
+@dataclass
+class _Job:
+    """Examples of one kind in a stretch of the log, which are filled in as the replay reaches them."""
+
+    examples: Examples
+    times_ms: Ints
+    pasts: dict[str, Past]
+    matches: Ints | None  # None if the candidates are given
 
 
-def _request_starts(impressions: Impressions) -> Ints:
-    position = np.arange(len(impressions.request))
-    starts = np.diff(impressions.request, prepend=-1) != 0
-    first = np.maximum.accumulate(np.where(starts, position, 0))
-    return np.flatnonzero((position - first) % MOST_SHOWN == 0)
+class ExampleMaker:
+    def __init__(self, dataset: Dataset, from_ms: int, seed: int) -> None:
+        """Also fits the featuriser to the traffic from `from_ms` on."""
+        timeline, self.catalog = dataset.timeline, Catalog()
+        dataset.featuriser = with_traffic(dataset.featuriser, _totals(dataset, from_ms))
+        self.catalog.add(timeline.item_ids)  # so that rows are the dataset's
+        self._dataset, self._replay, self._random = dataset, Replay(timeline, self.catalog), np.random.default_rng(seed)
+        blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
+        self._signals = Signals(dataset.featuriser, self.catalog, *blank)
+        self._negatives = Negatives(timeline, dataset.first_ms, self.catalog, seed)
+        self._made: dict[str, list[Examples]] = {"warm": [], "cold": [], "clicks": []}
+
+    @torch.no_grad()
+    def add_period(self, model: SequenceModel, start_ms: int, stop_ms: int, *, is_seen: bool = False) -> None:
+        """If the model has learned from the period, its matches there are too good to be true, and are left out."""
+        chosen = self._choose(start_ms, stop_ms, is_seen)
+        times_ms = {kind: self._table(kind).time_ms[places] for kind, places in chosen.items()}
+        popular = self._popular(model, start_ms)
+        edges = np.unique(np.sort(np.concatenate([[start_ms], *times_ms.values()]))[::AT_ONCE]).tolist()
+        for span in pairwise([*edges, stop_ms]):
+            parts = {kind: chosen[kind][slice(*times_ms[kind].searchsorted(span))] for kind in chosen}
+            jobs = {kind: self._start(model, kind, places, popular) for kind, places in parts.items() if len(places)}
+            for at_ms, job, own in _in_order_of_time(list(jobs.values())):
+                self._replay.advance(at_ms)
+                self._fill(job, own, at_ms)
+            for kind, job in jobs.items():
+                self._made[kind].append(self._finish(model, kind, job.examples, is_seen))
+
+    def made(self) -> dict[str, Examples]:
+        """The examples of each kind, oldest first: warm choices, cold choices and clicks."""
+        return {kind: Examples.joined(parts or [self._no_examples()]) for kind, parts in self._made.items()}
+
+    def final_trend(self) -> Floats:
+        """Choices and skips at the end of the log: [rows, 2, RATES]."""
+        self._replay.advance()
+        both, newest_ms = (self.catalog.trend, self.catalog.skips), self._dataset.timeline.newest_ms
+        return np.stack([(one.counts[: one.size] * one.left(newest_ms)).astype(np.float32) for one in both], axis=1)
+
+    def _no_examples(self) -> Examples:
+        signals: Inputs = {FALLBACK: np.zeros((0, 1, self._signals.width - MATCH), np.float16)}
+        request: Inputs = {"user_signals": np.zeros((0, self._dataset.featuriser.user_signals), np.float32)}
+        return Examples(np.zeros(0, int), np.zeros((0, 1), np.int32), np.zeros((0, 1), np.float32), signals, request)
+
+    def _table(self, kind: str) -> Rows:
+        shown = self._dataset.timeline.impressions
+        return shown.rows if kind == "clicks" and shown else self._dataset.timeline.events
+
+    def _choose(self, start_ms: int, stop_ms: int, is_seen: bool) -> dict[str, Ints]:
+        dataset, events = self._dataset, self._dataset.timeline.events
+
+        def some(places: Ints, most: int) -> Ints:
+            return self._random.choice(places, most, replace=False) if len(places) > most else places
+
+        def within(table: Rows) -> Ints:
+            return np.flatnonzero((table.time_ms >= start_ms) & (table.time_ms < stop_ms))
+
+        chosen = {}
+        if dataset.featuriser.reads_skips:
+            chosen["clicks"] = some(within(self._table("clicks")), MOST_CLICKS * (1 + is_seen))
+        if not is_seen:
+            # An item's first event is left out: nothing shows which other items were waiting for theirs.
+            places = within(events)
+            places = places[dataset.timeline.targets[places]]
+            places = places[dataset.first_ms[events.item[places] + 1] < events.time_ms[places]]
+            is_warm = dataset.history_lengths(events, places) > 0
+            chosen["warm"] = some(places[is_warm], MOST_CHOICES // (3 if chosen else 1))
+            chosen["cold"] = np.concatenate([some(places[own], MOST_COLD_CHOICES) for own in (is_warm, ~is_warm)])
+        return {kind: own[np.argsort(self._table(kind).time_ms[own], kind="stable")] for kind, own in chosen.items()}
+
+    def _popular(self, model: SequenceModel, at_ms: int) -> tuple[Ints, torch.Tensor]:
+        """The items among which hard negatives are looked for by their match, and their vectors."""
+        existing = np.flatnonzero(self._dataset.first_ms < at_ms)
+        counts = np.bincount(self._dataset.timeline.events.item + 1)[existing]
+        rows = existing[np.argsort(-counts, kind="stable")[:MATCHED_ITEMS]].astype(np.int32)
+        return rows, model.vectors(self._dataset, rows)[0]
+
+    def _start(self, model: SequenceModel, kind: str, places: Ints, popular: tuple[Ints, torch.Tensor]) -> _Job:
+        table, count = self._table(kind), 1 if kind == "clicks" else 1 + NEGATIVES
+        histories = self._dataset.histories(table, places, with_skips=True)
+        matches: Ints | None = None
+        if kind == "cold":
+            histories, matches = _without_events(histories), np.zeros((len(places), 1), np.int32)
+            weights: dict[str, Floats] = {FALLBACK: np.zeros((len(places), 1, 2), np.float32)}
+        else:
+            readings = model.read(histories, *model.vectors(self._dataset, histories.rows[:, : model.model_events]))
+            weights = {name: reading.link_weights().cpu().numpy() for name, reading in readings.items()}
+            if kind == "warm":
+                products = next(iter(readings.values())).interest.vector[:, 0] @ popular[1].T
+                matches = popular[0][products.topk(min(MATCHES, len(popular[0]))).indices.cpu().numpy()]
+        rows = np.repeat(table.item[places, None] + 1, count, axis=1)
+        signals: Inputs = {name: np.zeros((*rows.shape, self._signals.width - MATCH), np.float32) for name in weights}
+        examples = Examples(places, rows, np.zeros(rows.shape, np.float32), signals, histories.request)
+        pasts = {name: Past(*histories[:3], own, histories.skipped_rows) for name, own in weights.items()}
+        return _Job(examples, table.time_ms[places], pasts, matches)
+
+    def _fill(self, job: _Job, own: slice, at_ms: int) -> None:
+        examples = job.examples
+        for number, (name, whole) in enumerate(job.pasts.items()):
+            past = Past(*[array[own] for array in whole])
+            if job.matches is not None and not number:
+                chosen = examples.rows[own, 0].copy()
+                examples.rows[own], examples.log_rates[own] = self._negatives.draw(
+                    at_ms, chosen, past, job.matches[own]
+                )
+            self._signals.fill(past, examples.rows[own], examples.signals[name][own])
+
+    def _finish(self, model: SequenceModel, kind: str, examples: Examples, is_seen: bool) -> Examples:
+        """Adds what the candidates' vectors say, now that the candidates are drawn."""
+        dataset, rows = self._dataset, examples.rows
+        features = model.tensors(feature_inputs("item", dataset.features_of(rows)))
+        embeddings = model.known[torch.as_tensor(rows).long()].float()[..., None] * (not is_seen)
+        for signals in examples.signals.values():
+            signals[..., HAS_EMBEDDING:] = model.items.facts(embeddings, features).cpu().numpy()
+        if kind != "cold" and not is_seen:
+            histories = dataset.histories(self._table(kind), examples.places)
+            events, candidates = model.vectors(dataset, histories.rows[:, : model.model_events], rows)
+            for name, reading in model.read(histories, events).items():
+                examples.signals[name][..., MATCH] = (
+                    model.networks[name].match(reading, candidates).values.cpu().numpy()
+                )
+        examples.signals = {name: signals.astype(np.float16) for name, signals in examples.signals.items()}
+        return examples
 
 
-def _first_at_or_after(times_ms: Ints, low: Ints, high: Ints, at_ms: Ints) -> Ints:
-    """A binary search in each of many sorted ranges."""
-    while (open_range := low < high).any():
-        middle = (low + high) // 2
-        before = open_range & (times_ms.take(middle, mode="clip") < at_ms)
-        low, high = np.where(before, middle + 1, low), np.where(before, high, middle)
-    return low
+def candidate_features(dataset: Dataset, table: Rows, examples: Examples) -> tuple[Encoded, Ints]:
+    """A table of the candidates' features, and each one's place in it.
+
+    Where the log's rows give values, such as a price, a drawn candidate has those of its item's newest row by then.
+    """
+    if not any(feature.name in table.features for feature in dataset.featuriser.item.features):
+        return dataset.item_features, examples.rows
+    sources = np.repeat(examples.places[:, None], examples.rows.shape[1], axis=1)
+    if sources.shape[1] > 1:
+        moments, moment_of_row = np.unique(table.time_ms, return_inverse=True)
+        keys = (table.item + 1).astype(np.int64) * len(moments) + moment_of_row
+        order = np.argsort(keys, kind="stable")
+        wanted = examples.rows.astype(np.int64) * len(moments) + moment_of_row[examples.places, None]
+        is_drawn = examples.rows != examples.rows[:, :1]
+        sources[is_drawn] = order[keys[order].searchsorted(wanted[is_drawn], "right") - 1]
+    distinct, places = np.unique(sources, return_inverse=True)
+    return dataset.features_in(table, distinct), places.reshape(sources.shape)
+
+
+def _without_events(histories: Histories) -> Histories:
+    signals = histories.request["user_signals"]
+    signals[:, :HISTORY_SIGNALS] = 0
+    signals[:, LENGTH] = RETURNING_LENGTH * (histories.rows[:, 0] != 0)
+    return histories._replace(rows=np.zeros_like(histories.rows))
+
+
+def _in_order_of_time(jobs: list[_Job]) -> Iterator[tuple[int, _Job, slice]]:
+    steps = []
+    for number, job in enumerate(jobs):
+        moments, starts = np.unique(job.times_ms, return_index=True)
+        spans = pairwise([*starts.tolist(), len(job.times_ms)])
+        steps += [(at_ms, number, *span) for at_ms, span in zip(moments.tolist(), spans, strict=True)]
+    for at_ms, number, start, stop in sorted(steps):
+        yield at_ms, jobs[number], slice(start, stop)
+
+
+def _totals(dataset: Dataset, from_ms: int) -> Floats:
+    """The trend's totals at moments that are spread evenly over the events from a time on."""
+    events, trend = dataset.timeline.events, Trend()
+    activity = Activity.of_log(dataset.timeline.item_ids, events.user, events.item, events.time_ms)
+    first = min(np.count_nonzero(events.time_ms < from_ms), len(events))
+    rows, totals = np.zeros(len(activity.item_ids), np.int32), []
+    for start, stop in pairwise([0, *np.linspace(first, len(events), TRAFFIC_MOMENTS).astype(int).tolist()]):
+        trend.count(activity.part(start, stop), rows)
+        totals.append(trend.totals * trend.left())
+    return np.array(totals)

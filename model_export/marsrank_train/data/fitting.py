@@ -1,53 +1,57 @@
-"""Fits the featuriser and the models' fixed inputs to a log."""
+"""Fits the featuriser to a log."""
 
-from collections import Counter
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
-from marsrank.arrays import Floats, Ints
-from marsrank.errors import MarsrankError
-from marsrank.events import DAY_MS
-from marsrank.ranker.features import CATEGORY, Feature, FeatureGroup, Kind, attribute_column, split_categories
+from marsrank.arrays import Floats
+from marsrank.evaluation.timeline import Rows, Timeline
+from marsrank.events import DAY_MS, time_resolution_ms
+from marsrank.ranker.features import CATEGORY, Feature, FeatureGroup, Kind, attribute_column
 from marsrank.ranker.featuriser import Featuriser
 from marsrank.ranker.trend import HALF_LIVES_DAYS
 from marsrank_train.config import TrainConfig
-from marsrank_train.data.past_trend import PastTrend
-from marsrank_train.data.timeline import Rows, Timeline
 
-MOST_CATEGORIES_AN_ITEM = 8
-MOST_VALUES = 50_000
 MOST_ACTIONS = 64
-QUANTILES = 33
+SAMPLED_EVENTS = 1_000_000
+# With fewer labelled rows than these, scores could not be trusted as click rates, and the model ranks choices.
+LEAST_LABELLED_ROWS, LEAST_OF_EACH_LABEL = 1000, 50
 
 
-def fit_featuriser(timeline: Timeline, rows: Rows, trend: PastTrend, config: TrainConfig) -> Featuriser:
-    resolution_ms = _resolution_ms(trend.times_ms, rows.time_ms)
-    recent = np.linspace(len(trend.times_ms) * 0.8, len(trend.times_ms), 200).astype(np.int64)
-    visible = np.array(HALF_LIVES_DAYS) * DAY_MS >= resolution_ms
+def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
+    """All but the traffic and the typical age, which are measured through it."""
+    tables = [timeline.events, *([timeline.impressions.rows] if timeline.impressions else [])]
+    times_of_day_ms = np.unique(np.concatenate([np.unique(rows.time_ms % DAY_MS) for rows in tables]))[:100_000]
+    span_ms = timeline.newest_ms - min(int(rows.time_ms.min()) for rows in tables)
+    actions, predicts_clicks = _actions(timeline, config), _has_enough_labels(timeline)
+    model_events = min(config.model_events, config.stored_events)
     return Featuriser(
-        model_events=min(config.model_events, config.stored_events),
-        resolution_ms=resolution_ms,
-        traffic=(np.median(trend.totals(recent), axis=0) * visible).tolist(),
-        actions=_actions(timeline, config),
-        item=FeatureGroup(
-            features=[*_category(timeline), *_declared(config.features.item, rows, timeline.item_attributes)]
-        ),
-        user=FeatureGroup(features=_declared(config.features.user, rows, [])),
-        context=FeatureGroup(features=_declared(config.features.context, rows, [])),
+        model_events=model_events,
+        read_events=config.stored_events if timeline.repeats or predicts_clicks else model_events,
+        resolution_ms=time_resolution_ms(times_of_day_ms.tolist(), span_ms),
+        traffic=[],
+        actions=actions,
+        action_worth=_action_worth(timeline, actions),
+        item=_group({CATEGORY: "categorical"} | config.features.item, tables, timeline),
+        user=_group(config.features.user, tables),
+        context=_group(config.features.context, tables),
+        repeats=timeline.repeats,
+        reads_skips=predicts_clicks,
     )
 
 
-def _resolution_ms(*times_ms: Ints) -> int:
-    step = int(np.gcd.reduce([np.gcd.reduce(times - times_ms[0][0]) for times in times_ms] + [DAY_MS]))
-    # Whole local days are 23 or 25 hours apart where the clocks change.
-    if step < DAY_MS and all(_within_an_hour_of_whole_days(times[:: len(times) // 100_000 + 1]) for times in times_ms):
-        return DAY_MS if step >= 1_800_000 else step
-    return step
+def with_traffic(featuriser: Featuriser, totals: Floats) -> Featuriser:
+    """`totals` are the trend's at some recent moments: [moments, RATES]."""
+    totals = totals * (np.array(HALF_LIVES_DAYS) * DAY_MS >= featuriser.resolution_ms)
+    traffic = {"traffic": np.median(totals, axis=0).tolist(), "least_traffic": totals.min(axis=0).tolist()}
+    return featuriser.model_copy(update=traffic)
 
 
-def _within_an_hour_of_whole_days(times_ms: Ints) -> bool:
-    return bool(((times_ms - times_ms[0] + 3_600_000) % DAY_MS <= 7_200_000).all())
+def _has_enough_labels(timeline: Timeline) -> bool:
+    if not timeline.impressions:
+        return False
+    rows, clicks = len(timeline.impressions.label), np.count_nonzero(timeline.impressions.label)
+    return bool(rows >= LEAST_LABELLED_ROWS and min(clicks, rows - clicks) >= LEAST_OF_EACH_LABEL)
 
 
 def _actions(timeline: Timeline, config: TrainConfig) -> list[str]:
@@ -57,34 +61,27 @@ def _actions(timeline: Timeline, config: TrainConfig) -> list[str]:
     return [timeline.action_names[index] for index in common] if len(common) > 1 else []
 
 
-def _category(timeline: Timeline) -> list[Feature]:
-    counts: Counter[str] = Counter()
-    slots = 1
-    for attributes, items in zip(timeline.item_attributes, np.bincount(timeline.attributes_of_item), strict=False):
-        categories = split_categories(attributes.get(CATEGORY) or "")
-        counts.update(dict.fromkeys(categories, int(items)))
-        slots = max(slots, len(categories))
-    values = _most_common(counts)
-    return [Feature(name=CATEGORY, kind="categorical", values=values, slots=min(slots, MOST_CATEGORIES_AN_ITEM))]
+def _action_worth(timeline: Timeline, actions: list[str]) -> list[float]:
+    """For each action, the share of its events whose user's next event on that item was one to predict."""
+    if not actions:
+        return [0.0]
+    events, some = timeline.events, slice(SAMPLED_EVENTS)
+    pairs = events.user[some].astype(np.int64) * len(timeline.item_ids) + events.item[some]
+    order = np.argsort(pairs, kind="stable")
+    chosen_next = np.append((np.diff(pairs[order]) == 0) & timeline.targets[order[1:]], False)
+    action, names = timeline.action[order], timeline.action_names
+    shares = np.bincount(action, chosen_next, len(names)) / (np.bincount(action, minlength=len(names)) + 1)
+    worth = dict(zip(names, shares.tolist(), strict=True))
+    return [0.0, *(worth.get(name, 0.0) for name in actions)]
 
 
-def _most_common(counts: Counter[str]) -> list[str]:
-    return sorted(counts, key=lambda value: (-counts[value], value))[:MOST_VALUES]
-
-
-def _declared(kinds: dict[str, Kind], rows: Rows, attributes: list[dict[str, Any]]) -> list[Feature]:
+def _group(kinds: dict[str, Kind], tables: list[Rows], items: Timeline | None = None) -> FeatureGroup:
     features = []
     for name, kind in kinds.items():
-        listed = attribute_column(name, kind, attributes)
-        if kind == "numeric":
-            numbers: Floats = np.append(rows.features[name], np.array(listed, float))
-            numbers = numbers[np.isfinite(numbers)]
-            quantiles = np.unique(np.quantile(numbers, np.linspace(0, 1, QUANTILES))) if len(numbers) else numbers
-            feature = Feature(name=name, kind=kind, quantiles=quantiles.tolist())
-        else:
-            counts = Counter(value for value in [*rows.features[name], *listed] if value is not None)
-            feature = Feature(name=name, kind=kind, values=_most_common(counts))
-        if not (feature.values or feature.quantiles):
-            raise MarsrankError(f"the feature {name!r} is declared, but no training row has a value for it")
-        features.append(feature)
-    return features
+        columns = [rows.features[name] for rows in tables[::-1] if name in rows.features]
+        if items:
+            listed = attribute_column(name, kind, items.item_attributes)
+            columns.append(np.fromiter(listed, object, len(listed))[items.attributes_of_item])
+        values = np.concatenate(columns).astype(float) if kind == "numeric" else chain.from_iterable(columns)
+        features.append(Feature.fit(name, kind, values))
+    return FeatureGroup(features=features)

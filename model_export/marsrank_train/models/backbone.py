@@ -3,18 +3,23 @@
 import torch
 from torch import Tensor, nn
 
-from marsrank_train.models.blueprint import ModelSpec
-from marsrank_train.models.layers import Interest, Sequence
+from marsrank_train.models.layers import Interest, Match, Sequence, masked_mean
+from marsrank_train.models.spec import ModelSpec
 
 
 class Backbone(nn.Module):
-    per_candidate = False  # whether its vector depends on the candidate
-    multiplies = True  # whether the head sees vector ⊙ query
+    """`forward` runs once for a history. A backbone that attends to each candidate also has a `match`."""
 
-    def __init__(self, blueprint: ModelSpec) -> None:
+    attends = False
+    most_negatives = 1 << 16  # attending costs events times candidates, so such a backbone trains on fewer
+
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
 
-    def forward(self, history: Sequence, candidates: Tensor) -> Interest:
+    def forward(self, history: Sequence) -> Interest:
+        return Interest(masked_mean(history.vectors, history.mask), history.vectors)
+
+    def match(self, states: Tensor, mask: Tensor, candidates: Tensor) -> Match:
         raise NotImplementedError
 
     def correlation(self, history: Sequence, candidate: Tensor) -> Tensor:
@@ -22,5 +27,5 @@ class Backbone(nn.Module):
         return (history.vectors * candidate).square().sum(-1).sqrt()
 
 
-def position_table(blueprint: ModelSpec, rows: int | None = None) -> nn.Parameter:
-    return nn.Parameter(torch.randn(1 + (rows or blueprint.featuriser.model_events), blueprint.width) * 0.01)
+def position_table(spec: ModelSpec, rows: int | None = None) -> nn.Parameter:
+    return nn.Parameter(torch.randn(1 + (rows or spec.featuriser.model_events), spec.width) * 0.01)

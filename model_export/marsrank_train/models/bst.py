@@ -7,24 +7,27 @@ import torch
 from torch import Tensor
 
 from marsrank_train.models.backbone import Backbone, position_table
-from marsrank_train.models.blueprint import ModelSpec
-from marsrank_train.models.layers import Interest, Sequence, positions
+from marsrank_train.models.layers import Interest, Match, Sequence, masked_mean, positions, swap
+from marsrank_train.models.spec import ModelSpec
 from marsrank_train.models.transformer import Block
 
 
 class Bst(Backbone):
-    per_candidate = True
+    attends, most_negatives = True, 64
 
-    def __init__(self, blueprint: ModelSpec) -> None:
-        super().__init__(blueprint)
-        self.table = position_table(blueprint)
-        self.block = Block(blueprint.width)
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.table = position_table(spec)
+        self.block = Block(spec.width)
 
-    def forward(self, history: Sequence, candidates: Tensor) -> Interest:
-        events, query = history.vectors + positions(self.table, history), candidates + self.table[0]
+    def forward(self, history: Sequence) -> Interest:
+        events = history.vectors + positions(self.table, history)
         states, _ = self.block(events, events, history.mask)
-        query, attention = self.block(query, states, history.mask)
-        return Interest(attention @ states, query, states, attention)
+        return Interest(masked_mean(history.vectors, history.mask), states)
+
+    def match(self, states: Tensor, mask: Tensor, candidates: Tensor) -> Match:
+        query, attention = self.block(candidates + self.table[0], states, mask)
+        return Match((attention * (query @ swap(states))).sum(dim=-1), attention)
 
     def correlation(self, history: Sequence, candidate: Tensor) -> Tensor:
         events = history.vectors + positions(self.table, history)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marsrank_train.models.backbone import Backbone
-from marsrank_train.models.blueprint import ModelSpec
-from marsrank_train.models.layers import Interest, Sequence, masked_softmax, swap
+from marsrank_train.models.layers import Match, Sequence, masked_softmax, swap
+from marsrank_train.models.spec import ModelSpec
 
 ATTENTION_WIDTH = 36
 # The exported graph takes the hidden units in turns, so that their values stay in the CPU's caches.
@@ -18,19 +18,19 @@ UNITS_AT_ONCE = 12
 
 
 class Din(Backbone):
-    per_candidate = True
+    attends, most_negatives = True, 32
 
-    def __init__(self, blueprint: ModelSpec) -> None:
-        super().__init__(blueprint)
-        self.of_event = nn.Linear(blueprint.width, ATTENTION_WIDTH)
-        self.of_candidate = nn.Linear(blueprint.width, ATTENTION_WIDTH, bias=False)
-        self.of_product = nn.Linear(blueprint.width, ATTENTION_WIDTH, bias=False)
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.of_event = nn.Linear(spec.width, ATTENTION_WIDTH)
+        self.of_candidate = nn.Linear(spec.width, ATTENTION_WIDTH, bias=False)
+        self.of_product = nn.Linear(spec.width, ATTENTION_WIDTH, bias=False)
         self.activation = nn.PReLU()
         self.to_logit = nn.Linear(ATTENTION_WIDTH, 1, bias=False)
 
-    def forward(self, history: Sequence, candidates: Tensor) -> Interest:
-        attention = masked_softmax(self.logits(history.vectors, candidates), history.mask)
-        return Interest(attention @ history.vectors, candidates, history.vectors, attention)
+    def match(self, states: Tensor, mask: Tensor, candidates: Tensor) -> Match:
+        attention = masked_softmax(self.logits(states, candidates), mask)
+        return Match((attention * (candidates @ swap(states))).sum(dim=-1), attention)
 
     def logits(self, events: Tensor, candidates: Tensor) -> Tensor:
         """[B, N, L]. One contraction in two orders: training has few candidates a user, and serving has many."""
@@ -39,7 +39,7 @@ class Din(Backbone):
             hidden = hidden + self.of_event(events)[:, None] + self.of_candidate(candidates)[:, :, None]
             logits: Tensor = self.to_logit(self.activation(hidden)).squeeze(-1)
             return logits
-        # The event's own part is one more column, met by a 1. That spares a pass over the large result.
+        # The event's own part is one more column, and each candidate gains a 1 there, so one product adds both.
         with_ones, own = functional.pad(candidates, (0, 1), value=1.0), self.of_event(events)[..., None]
         parts = []
         for start in range(0, ATTENTION_WIDTH, UNITS_AT_ONCE):

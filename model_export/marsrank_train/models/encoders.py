@@ -4,75 +4,99 @@ import torch
 from torch import Tensor, nn
 
 from marsrank.ranker.features import FeatureGroup
-from marsrank.ranker.trend import TREND_INPUTS
-from marsrank_train.models.blueprint import ModelSpec
+from marsrank_train.models.layers import Tensors
+from marsrank_train.models.spec import ModelSpec
 
-Tensors = dict[str, Tensor]
 START_SCALE = 0.05
-TREND_WIDTH = 32
 # From this many items on, a step updates only the rows that it used.
 SPARSE_FROM = 100_000
 
 
-def embedding(
-    rows: int, width: int, scale: float = START_SCALE, *, padded: bool = False, sparse: bool = False
-) -> nn.Embedding:
-    weight = torch.randn(rows, width) * scale
+def embedding(rows: int, width: int, scale: float = START_SCALE, *, sparse: bool = False) -> nn.Embedding:
+    """Row 0 stays zero."""
+    weight = torch.randn(rows, width).mul_(scale)
     weight[0] = 0
-    return nn.Embedding(rows, width, padding_idx=0 if padded else None, sparse=sparse, _weight=weight)
+    return nn.Embedding(rows, width, padding_idx=0, sparse=sparse, _weight=weight)
 
 
-class ScopeEncoder(nn.Module):
-    """The sum of a scope's token embeddings and of a projection of its numbers."""
+class FeatureEncoder(nn.Module):
+    """The sum of a group's token embeddings and of a projection of its numbers. A missing value adds nothing, so two
+    items of which nothing is known have nothing in common."""
 
-    def __init__(self, name: str, scope: FeatureGroup, width: int) -> None:
+    token_of: Tensor
+
+    def __init__(self, name: str, group: FeatureGroup, width: int, scale: float = START_SCALE) -> None:
         super().__init__()
-        self.name, self.slots = name, scope.token_slots
-        self.tokens = embedding(scope.token_count, width, padded=True) if scope.token_slots else None
-        self.numbers = nn.Linear(scope.number_slots, width, bias=False) if scope.number_slots else None
+        self.name = name
+        self.tokens = embedding(group.token_count, width, scale) if group.token_slots else None
+        self.numbers = nn.Linear(group.number_slots, width, bias=False) if group.number_slots else None
+        if self.numbers:
+            nn.init.normal_(self.numbers.weight, std=scale)
+        token_of = torch.arange(group.token_count)
+        token_of[[place.missing for place in group.places]] = 0
+        self.register_buffer("token_of", token_of)
 
     def forward(self, inputs: Tensors) -> Tensor:
         parts: list[Tensor] = []
         if self.tokens:
-            tokens = inputs[f"{self.name}_tokens"]
-            parts.append(self.tokens(tokens.squeeze(-1)) if self.slots == 1 else self._sum(self.tokens, tokens))
+            parts.append(self._sum(self.tokens, self.token_of[inputs[f"{self.name}_tokens"].long()]))
         if self.numbers:
             parts.append(self.numbers(inputs[f"{self.name}_numbers"]))
         return sum(parts[1:], parts[0])
+
+    def has_values(self, inputs: Tensors) -> Tensor:
+        """1 for a row with any value that training knows, and 0 for others: [..., 1]."""
+        given = self.token_of[inputs[f"{self.name}_tokens"].long()].float()
+        if self.numbers:
+            given = torch.cat([given, inputs[f"{self.name}_numbers"].abs()], dim=-1)
+        return given.amax(dim=-1, keepdim=True).clamp(max=1)
 
     def _sum(self, table: nn.Embedding, tokens: Tensor) -> Tensor:
         if torch.onnx.is_in_onnx_export():
             return torch.sum(table(tokens), dim=-2)
         # A bag trains several times faster than a gather and a sum, but exports as a loop.
-        bags = nn.functional.embedding_bag(tokens.flatten(0, 1), table.weight, mode="sum", padding_idx=0)
+        bags = nn.functional.embedding_bag(tokens.flatten(0, -2), table.weight, mode="sum", padding_idx=0)
         return bags.view(*tokens.shape[:-1], -1)
 
 
-class TrendEncoder(nn.Module):
-    ceiling: Tensor
+class RequestEncoder(nn.Module):
+    """The user's signals, with the features declared for the user and for the context."""
 
-    def __init__(self, blueprint: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, signals: int, width: int, scale: float) -> None:
         super().__init__()
-        self.register_buffer("ceiling", torch.tensor(blueprint.trend_ceiling, dtype=torch.float32))
+        groups = {"user": spec.featuriser.user, "context": spec.featuriser.context}
+        self.signals = nn.Linear(signals, width)
+        self.features = nn.ModuleList(
+            FeatureEncoder(name, group, width, scale) for name, group in groups.items() if group.features
+        )
 
-    def forward(self, inputs: Tensors) -> Tensor:
-        """Logarithms, capped at what training saw: beyond it a network's answer is anyone's guess."""
-        return torch.log1p(torch.minimum(inputs["item_trend"], self.ceiling)) * 0.3
+    def forward(self, signals: Tensor, inputs: Tensors) -> Tensor:
+        vector: Tensor = sum((encoder(inputs) for encoder in self.features), self.signals(signals))
+        return vector.unsqueeze(1)
 
 
 class ItemEncoder(nn.Module):
-    """An item's vector: its id's embedding, joined with one of its category, its features and its trend."""
+    """An item's vector is the sum of its id's embedding and its features', scaled to length 1.
 
-    def __init__(self, blueprint: ModelSpec) -> None:
+    An item whose id training never saw gets a shorter one, since its features tell only part of what it is.
+    """
+
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        width = blueprint.config.embedding_width
-        sparse = blueprint.item_count >= SPARSE_FROM and blueprint.config.device == "cpu"
-        self.ids = embedding(blueprint.item_count + 1, width, START_SCALE / 5, sparse=sparse)
-        self.features = ScopeEncoder("item", blueprint.featuriser.item, width)
-        last = nn.Linear(TREND_WIDTH, width)
-        nn.init.normal_(last.weight, std=START_SCALE / 2.5)
-        nn.init.zeros_(last.bias)
-        self.of_trend = nn.Sequential(nn.Linear(TREND_INPUTS, TREND_WIDTH), nn.ReLU(), last)
+        sparse = spec.item_count >= SPARSE_FROM and spec.config.device == "cpu"
+        self.ids = embedding(spec.item_count + 1, spec.width, sparse=sparse)
+        self.features = FeatureEncoder("item", spec.featuriser.item, spec.width)
+        self.unknown_length = nn.Parameter(torch.tensor(0.5))
 
-    def forward(self, inputs: Tensors, trend: Tensor) -> Tensor:
-        return torch.cat([self.ids(inputs["item_ids"]), self.features(inputs) + self.of_trend(trend)], dim=-1)
+    def forward(self, embeddings: Tensor, inputs: Tensors) -> Tensor:
+        vectors: Tensor = embeddings + self.features(inputs)
+        unknown = (1 - has_embedding(embeddings)) * self.unknown_length.square()
+        return vectors * torch.rsqrt(vectors.square().sum(dim=-1, keepdim=True) + unknown + 1e-6)
+
+    def facts(self, embeddings: Tensor, inputs: Tensors) -> Tensor:
+        """Whether each item has an embedding, and whether it has any feature: [..., 2]."""
+        return torch.cat([has_embedding(embeddings), self.features.has_values(inputs)], dim=-1)
+
+
+def has_embedding(embeddings: Tensor) -> Tensor:
+    return (embeddings[..., :1] != 0).float()

@@ -5,20 +5,27 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+Tensors = dict[str, Tensor]
+
 
 class Sequence(NamedTuple):
-    vectors: Tensor  # [B, L, D]
+    vectors: Tensor  # [B, L, D], newest first
     ages_days: Tensor  # [B, L, 1]
     mask: Tensor
+    user: Tensor  # [B, 1, USER_WIDTH]
 
 
 class Interest(NamedTuple):
-    """What a backbone makes of a history."""
+    """What a backbone makes of a history, before it has seen a candidate."""
 
-    vector: Tensor  # [B, N, D], or [B, 1, D] if it does not depend on the candidate
-    query: Tensor  # [B, N, D], the candidate as the backbone matches it
-    states: Tensor  # [B, L, D], the encoder's output for each event
-    attention: Tensor | None = None  # [B, N or 1, L]
+    vector: Tensor  # [B, 1, D]
+    states: Tensor  # [B, L, D], one for each event
+    attention: Tensor | None = None  # [B, 1, L]
+
+
+class Match(NamedTuple):
+    values: Tensor  # [B, N]
+    attention: Tensor | None = None  # [B, N, L]
 
 
 def swap(matrix: Tensor) -> Tensor:
@@ -43,3 +50,8 @@ def event_count(mask: Tensor) -> Tensor:
 def positions(table: Tensor, history: Sequence) -> Tensor:
     """Rows 1 to L of a table, for events counted back from the candidate. Row 0 is the candidate's."""
     return table[1:][: history.vectors.shape[-2]]
+
+
+def dropout(vectors: Tensor, share: float) -> Tensor:
+    """Several times quicker on a CPU than torch's own."""
+    return vectors * ((torch.rand_like(vectors) >= share) / (1 - share))

@@ -6,6 +6,8 @@ It departs from the usual write-up of that adaptation:
 - Ages are in days, like the rates. Times are subtracted as integers, in the featuriser.
 - Padding is masked.
 - The rates start from the log's own ages, which also set their floor. They stay ordered, the fastest first.
+- Events are weighted against the newest one, so that a long silence does not blank the history. The idle time is an
+  input of its own. Links are weighted by the plain sum.
 - t_now in training is the labelled event's own time, unless `t_now = "last_event"`.
 """
 
@@ -17,11 +19,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from marsrank_train.models.blueprint import HIDDEN_WIDTH, ModelSpec
 from marsrank_train.models.layers import Sequence, masked_softmax, swap
+from marsrank_train.models.spec import HIDDEN_WIDTH, ModelSpec
 
 GRID_POINTS = 16
 LEAST_START_RATIO = 2.0
+# A history whose newest event weighs less than this fades as a whole.
+FADED_WEIGHT = 0.02
 
 
 class Decay(NamedTuple):
@@ -29,6 +33,9 @@ class Decay(NamedTuple):
     mixing: Tensor  # α: [B, 1, K]
     exponents: Tensor  # -λ · age: [B, L, K]
     weights: Tensor  # [B, L, 1]
+
+    def relative_weights(self) -> Tensor:
+        return self.weights / (self.weights[:, :1] + FADED_WEIGHT)
 
     def summary(self, states: Tensor, mask: Tensor) -> Tensor:
         """K recency summaries of the states, fused by α, which sees the idle time that the softmax cancels."""
@@ -40,18 +47,18 @@ class Mars(nn.Module):
     floor: Tensor
     grid_days: Tensor
 
-    def __init__(self, blueprint: ModelSpec, user_width: int) -> None:
+    def __init__(self, spec: ModelSpec, user_width: int) -> None:
         super().__init__()
-        config = blueprint.config.mars
+        config = spec.config.mars
         self.count = 1 if config.fixed_rate_per_day else config.rates
         self.hidden = nn.Linear(user_width, HIDDEN_WIDTH)
         self.to_rates, self.to_mixing = nn.Linear(HIDDEN_WIDTH, self.count), nn.Linear(HIDDEN_WIDTH, self.count)
         for parameter in (*self.to_rates.parameters(), *self.to_mixing.parameters()):
             nn.init.zeros_(parameter)
 
-        youngest, oldest = blueprint.age_quantiles(np.array([0.02, 0.99]))
+        youngest, oldest = spec.age_quantiles(np.array([0.02, 0.99]))
         floor = config.fixed_rate_per_day or math.log(2) / (10 * float(oldest))
-        half_lives = blueprint.age_quantiles((np.arange(self.count) + 0.5) / self.count)
+        half_lives = spec.age_quantiles(((np.arange(self.count) + 0.5) / self.count) ** 1.5)
         for k in reversed(range(self.count - 1)):
             half_lives[k] = min(half_lives[k], half_lives[k + 1] / LEAST_START_RATIO)
         # Rate k is the floor plus positive steps k to K, which keeps the order. A fixed rate has no steps.

@@ -1,4 +1,4 @@
-"""One single-head, pre-norm transformer block, for SASRec and BST."""
+"""One single-head, pre-norm transformer block, for BST."""
 
 import torch
 from torch import Tensor, nn

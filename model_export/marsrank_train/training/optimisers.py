@@ -1,54 +1,70 @@
 """Updates a network's weights, and keeps their running average."""
 
-import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from marsrank_train.config import TrainConfig
-from marsrank_train.models.network import Network
 from marsrank_train.training.row_adam import RowAdam
 
-AVERAGE_EVERY = 8
+AVERAGE_EVERY = 4
 # Beyond this many steps, an average would trail too far behind the weights.
-LONGEST_AVERAGE_STEPS = 2000
+LONGEST_AVERAGE_STEPS = 1000
+# An id's embedding is touched by few steps, so each must move it further.
+EMBEDDING_PACE = 3.0
+WEIGHT_DECAY = 0.01
 
 
 class Optimiser:
-    """`averaged` is the network that is measured and exported: it is steadier than any one step's weights."""
+    """The average is what is measured and kept: it is steadier than any one step's weights."""
 
-    def __init__(self, network: Network, config: TrainConfig, steps_an_epoch: int) -> None:
-        tables = [module for name, module in network.named_modules() if name == "items.ids"]
-        sparse = [table.weight for table in tables if isinstance(table, nn.Embedding) and table.sparse]
-        decayed = [weight for table in tables for weight in table.parameters() if not sparse]
-        special = {id(weight) for weight in sparse + decayed}
-        rest = [weight for weight in network.parameters() if id(weight) not in special]
-        # Given per epoch, so that an item's vector meets the same pull between two of its events in a log of any size.
-        decay = min(config.embedding_decay / steps_an_epoch, 0.02)
-        groups = [
-            {"params": rest, "weight_decay": 0.0},
-            {"params": decayed, "weight_decay": decay / config.learning_rate},
-        ]
-        self._optimisers: list[torch.optim.Optimizer | RowAdam] = [
-            torch.optim.AdamW(groups, config.learning_rate, fused=True)
-        ]
-        self._optimisers += [RowAdam(table, config.learning_rate, decay, steps_an_epoch) for table in sparse]
+    def __init__(
+        self, network: nn.Module, learning_rate: float, steps: int, ids: nn.Embedding | None = None, decay: float = 0.0
+    ) -> None:
+        """`steps` are those of an epoch. The embeddings `ids` shrink by the share `decay` in each step."""
+        rest = [one for one in network.parameters() if one.requires_grad and (ids is None or one is not ids.weight)]
+        groups: list[dict[str, object]] = [{"params": rest, "weight_decay": WEIGHT_DECAY}]
+        self._optimisers: list[torch.optim.Optimizer | RowAdam] = []
+        self._weights: list[Tensor] = list(rest)
+        id_rate = learning_rate * EMBEDDING_PACE
+        if ids is not None and ids.sparse:  # too large to update whole, and so to average
+            self._optimisers.append(RowAdam(ids.weight, id_rate, decay, steps))
+        elif ids is not None:
+            groups.append({"params": [ids.weight], "lr": id_rate, "weight_decay": decay / id_rate})
+            self._weights.append(ids.weight)
+        self._optimisers.append(torch.optim.AdamW(groups, learning_rate, fused=True))
+        self._averages = self.weights()
+        self._span, self._steps = min(steps / 2, LONGEST_AVERAGE_STEPS), 0
 
-        # A table too large to update whole is too large to average, and is shared with the copy.
-        self.averaged = copy.deepcopy(network, {id(weight): weight for weight in sparse})
-        pairs = zip(self.averaged.parameters(), network.parameters(), strict=True)
-        self._pairs = [(average, weight) for average, weight in pairs if average is not weight]
-        self._span = min(steps_an_epoch, LONGEST_AVERAGE_STEPS)
-        self._steps = 0
-
+    @torch.no_grad()
     def step(self) -> None:
         for optimiser in self._optimisers:
             optimiser.step()
             optimiser.zero_grad()
         self._steps += 1
-        if self._steps % AVERAGE_EVERY == 0 or self._span < AVERAGE_EVERY:
-            # Early on the average is shorter, so that it forgets the random start.
-            share = min(1.0, AVERAGE_EVERY / min(self._span, self._steps / 4 + 6))
-            with torch.no_grad():
-                for average, weight in self._pairs:
-                    average.lerp_(weight, share)
+        every = AVERAGE_EVERY if self._span > 2 * AVERAGE_EVERY else 1
+        if self._steps % every == 0:
+            # Early on the average is shorter, so that it forgets the start.
+            share = min(1.0, every / min(self._span, self._steps / 4 + 1))
+            for average, weight in zip(self._averages, self._weights, strict=True):
+                average.lerp_(weight, share)
+
+    def weights(self) -> list[Tensor]:
+        return [weight.detach().clone() for weight in self._weights]
+
+    @torch.no_grad()
+    def restore(self, weights: list[Tensor]) -> None:
+        for own, weight in zip(self._weights, weights, strict=True):
+            own.copy_(weight)
+
+    def take_average(self) -> None:
+        self.restore(self._averages)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The network has the averaged weights for the length of the block."""
+        latest = self.weights()
+        self.take_average()
+        yield
+        self.restore(latest)

@@ -1,130 +1,90 @@
 """One trainer for every network."""
 
-import copy
 import math
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-import numpy as np
 import torch
 from rich.progress import Progress
+from torch import Tensor, nn
 
 from marsrank.arrays import Ints
 from marsrank.errors import MarsrankError
 from marsrank_train.config import TrainConfig
-from marsrank_train.data.dataset import Batch, Dataset, Horizon
-from marsrank_train.data.split import Split
-from marsrank_train.evaluation.metrics import gauc, log_loss, sigmoid
-from marsrank_train.evaluation.predictions import logits_of, tensors
-from marsrank_train.models.network import Network
-from marsrank_train.training.batches import plan_epoch, training_batch
-from marsrank_train.training.losses import loss_of
 from marsrank_train.training.optimisers import Optimiser
 from marsrank_train.training.team import Team
 
-# A small log gets smaller batches and a large one larger, so that an epoch has a useful number of steps.
-BATCH_SIZES = ((4_000_000, 1024), (1_000_000, 512), (30_000, 256), (8_000, 128), (0, 64))
-LEAST_GAIN = 0.0002
-MOST_STOPPING_BATCHES = 80
-# The fallback has few weights: beside the cold examples, this many others are plenty.
-FALLBACK_EXAMPLES = 50_000
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True)
-class Fit:
-    checked: Network  # saw nothing after the split
-    final: Network
-    epochs: int
+class Setting:
+    """What all fits of one training run share."""
 
-
-@dataclass(frozen=True)
-class Trainer:
-    dataset: Dataset
-    split: Split
-    validation: Sequence[Batch]
     config: TrainConfig
     team: Team
     progress: Progress
-    cancelled: threading.Event
-
-    def fit(self, network: Network) -> Fit:
-        random = np.random.default_rng(self.config.seed)
-        examples = self._suited(network, self.split.train, random)
-        checked, epochs = self._until_no_gain(network.to(self.team.device), examples, random)
-        if not len(self.split.newest):
-            return Fit(checked.cpu(), checked, epochs)
-
-        # The newest events say the most about tomorrow, so the weights that serve go on to learn from them too.
-        examples = self._suited(network, np.concatenate([self.split.train, self.split.newest]), random)
-        session = _Session(self, copy.deepcopy(checked), examples, self.dataset.horizon(), random)
-        for epoch in range(min(self.config.final_epochs, epochs)):
-            session.run_epoch(f"final fit {epoch + 1}")
-        return Fit(checked.cpu(), session.optimiser.averaged.cpu(), epochs)
-
-    def _until_no_gain(self, network: Network, examples: Ints, random: np.random.Generator) -> tuple[Network, int]:
-        session = _Session(self, network, examples, self.dataset.horizon(self.split.at_ms), random)
-        best, best_quality, best_epoch, gained_at = network, -math.inf, 0, 0
-        for epoch in range(1, self.config.epochs + 1):
-            session.run_epoch(f"epoch {epoch}")
-            quality = self.team.leaders(self._quality(session.optimiser.averaged))
-            if quality > best_quality + LEAST_GAIN:
-                gained_at = epoch
-            if quality > best_quality:
-                best, best_quality, best_epoch = session.optimiser.averaged, quality, epoch
-                if epoch < self.config.epochs:
-                    best = copy.deepcopy(best)
-            if epoch - gained_at >= self.config.patience:
-                break
-        return best, best_epoch
-
-    def _quality(self, network: Network) -> float:
-        batches = self.validation[:: math.ceil(len(self.validation) / MOST_STOPPING_BATCHES)]
-        rows = logits_of(network, self.dataset, batches)
-        if not np.isfinite(rows.score).all():
-            raise MarsrankError(f"training {network.name} diverged; lower learning_rate")
-        if network.reads_history:
-            rows = rows.where(rows.history_length > 0)
-        if self.dataset.labelled:
-            return -(log_loss(rows.with_score(sigmoid(rows.score))) or 0.0)
-        return gauc(rows) or 0.0
-
-    def _suited(self, network: Network, examples: Ints, random: np.random.Generator) -> Ints:
-        """The examples that this network learns from."""
-        warm = self.dataset.examples.history_length[examples] > 0
-        if network.reads_history:
-            return examples[warm]
-        chosen = ~warm
-        chosen[random.integers(len(examples), size=FALLBACK_EXAMPLES)] = True
-        return examples[chosen]
 
 
-class _Session:
-    """Passes over one set of examples. Every process plans the same batches, and takes its share of each."""
+class Trainer(Generic[Network]):
+    """Every process plans the same batches, and takes its share of each."""
 
     def __init__(
-        self, trainer: Trainer, network: Network, examples: Ints, horizon: Horizon, random: np.random.Generator
+        self, network: Network, loss: Callable[[Network, Ints], Tensor], optimiser: Optimiser, setting: Setting
     ) -> None:
-        self._trainer, self._network, self._examples, self._horizon = trainer, network, examples, horizon
-        self._random, self._own_random = random, random.spawn(trainer.team.size)[trainer.team.rank]
-        self._batch_size = trainer.config.batch_size or next(size for n, size in BATCH_SIZES if len(examples) >= n)
-        self.optimiser = Optimiser(network, trainer.config, math.ceil(len(examples) / self._batch_size))
-        self._synchronised = trainer.team.wrap(network)
+        self._network, self._optimiser, self._setting = network, optimiser, setting
+        self._loss = setting.team.wrap(_Loss(network, loss))
 
-    def run_epoch(self, title: str) -> None:
-        trainer, network, team = self._trainer, self._network, self._trainer.team
-        dataset, config = trainer.dataset, trainer.config
-        # Without this, decayed weights and vanishing time weights make every product many times slower.
-        torch.set_flush_denormal(True)
-        bar = trainer.progress.add_task(f"{network.name}, {title}", total=len(self._examples))
-        for examples in plan_epoch(dataset, self._examples, self._batch_size, config.recency, self._random):
-            if trainer.cancelled.is_set():
-                raise KeyboardInterrupt
-            own = examples[team.rank % len(examples) :: team.size]
-            batch = training_batch(dataset, own, self._horizon, config, network.reads_history, self._own_random)
-            output = self._synchronised(*tensors(batch, team.device))
-            torch.autograd.backward(loss_of(network, output, batch, dataset.labelled, config))
-            self.optimiser.step()
-            trainer.progress.advance(bar, len(examples))
-        trainer.progress.remove_task(bar)
-        torch.set_flush_denormal(False)
+    def until_no_gain(
+        self,
+        title: str,
+        plan: Callable[[], Sequence[Ints]],
+        quality: Callable[[Network], float],
+        epochs: int,
+        least_gain: float,
+    ) -> int:
+        """Leaves the network with the weights of its best epoch, and gives that epoch's number."""
+        best: list[Tensor] = []
+        best_quality, best_epoch, gained_at = -math.inf, 0, 0
+        for epoch in range(1, epochs + 1):
+            self._run_epoch(f"{title}, epoch {epoch}", plan())
+            with self._optimiser.averaged(), torch.no_grad():
+                measured = self._setting.team.leaders(quality(self._network))
+                if measured > best_quality + least_gain:
+                    gained_at = epoch
+                if measured > best_quality or not best:
+                    best, best_quality, best_epoch = self._optimiser.weights(), measured, epoch
+            if epoch - gained_at >= self._setting.config.patience:
+                break
+        self._optimiser.restore(best)
+        return best_epoch
+
+    def go_through(self, title: str, batches: Sequence[Ints]) -> None:
+        self._run_epoch(title, batches)
+        self._optimiser.take_average()
+
+    def _run_epoch(self, title: str, batches: Sequence[Ints]) -> None:
+        team, progress, batches = self._setting.team, self._setting.progress, batches[: self._setting.config.max_steps]
+        bar = progress.add_task(title, total=len(batches))
+        self._network.train()
+        for examples in batches:
+            loss = self._loss(examples[team.rank % len(examples) :: team.size])
+            if not math.isfinite(loss.item()):
+                raise MarsrankError(f"training diverged ({title}); lower learning_rate")
+            loss.backward()
+            self._optimiser.step()
+            progress.advance(bar)
+        self._network.eval()
+        progress.remove_task(bar)
+
+
+class _Loss(nn.Module, Generic[Network]):
+    """DistributedDataParallel needs all of a step to be one module's `forward`."""
+
+    def __init__(self, network: Network, loss: Callable[[Network, Ints], Tensor]) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss
+
+    def forward(self, examples: Ints) -> Tensor:
+        return self.loss(self.network, examples)

@@ -11,8 +11,7 @@ from typer import Option, echo
 from marsrank.cli.groups import Commands
 from marsrank.cli.log_options import reads_log
 from marsrank.cli.options import DEFAULT_MODELS, Events, Given, Items, serves, trains, uses_store
-from marsrank.cli.store import import_files
-from marsrank.cli.training import require_train_extra, train_version, training_config
+from marsrank.cli.training import train_version, training_config
 from marsrank.logs.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 NoServe = Annotated[bool, Option("--no-serve", help="Stop after the import.")]
 DEMO_EPOCHS = 3
+DEMO_FEATURES = {"item": {"title": "text", "price": "numeric"}}
 
 
 @reads_log
@@ -54,9 +54,8 @@ def demo(
     no_serve: NoServe = False,
 ) -> None:
     """Generate a shop's log, train on it and serve it."""
-    require_train_extra()
+    config = training_config({"path": None, "epochs": DEMO_EPOCHS, "features": DEMO_FEATURES}, ReadOptions())
     from marsrank.events import now_ms
-    from marsrank_train.config import TrainConfig
     from marsrank_train.generated.shop import Shop
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -71,11 +70,11 @@ def demo(
     echo(
         f"Generated a shop's log in {folder}: {len(shop.events):,} events of users whose interests fade at three speeds"
     )
-    _prepare(events, items, ReadOptions(), TrainConfig(epochs=DEMO_EPOCHS), settings)
+    _prepare(events, items, ReadOptions(), config, settings)
     if not no_serve:
         key = ' -H "Authorization: Bearer $MARSRANK_API_KEY"' if settings.api_key else ""
-        body = '{"user_id": "u1", "items": ["i1", "i2", "i3"]}'
-        echo(f"\nTry:\n  curl {settings.url}/v1/score{key} -H 'Content-Type: application/json' -d '{body}'\n")
+        body = '{"user_id": "u1", "top_k": 5, "filter": {"stock": {"gt": 0}}}'
+        echo(f"\nTry:\n  curl {settings.url}/v1/recommend{key} -H 'Content-Type: application/json' -d '{body}'\n")
         _become_service(settings)
 
 
@@ -93,13 +92,20 @@ def _settings(default_journal: Path, **given: object) -> "Settings":
 def _prepare(
     events: Path, items: Path | None, options: ReadOptions, config: "TrainConfig", settings: "Settings"
 ) -> None:
+    from marsrank.cli.importing import import_log
     from marsrank.cli.models import promote
+    from marsrank.logs.reader import open_log
+    from marsrank.versions.pointer import Versions
+    from marsrank_train.pipeline import timeline_of
 
-    version = train_version(events, items, options, config, settings.models)
-    if version is None:
-        sys.exit()
-    import_files(events, items, options, settings)
-    promote(version, settings.models)
+    with open_log(events, items, options, config.features.kinds) as log:
+        version = train_version(lambda: timeline_of(log, config), config, settings.models)
+        if version is None:
+            sys.exit()
+        import_log(log, settings)
+    # A first version is active already. A later one that is clearly worse than the simple lists is refused.
+    if Versions(settings.models).pointer().active != version:
+        promote(version, settings.models)
 
 
 def _become_service(settings: "Settings") -> NoReturn:

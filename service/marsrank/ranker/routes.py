@@ -17,3 +17,9 @@ def route_for(history_length: int, dense_from: int) -> Route:
     if history_length == 0:
         return "cold"
     return "sparse" if history_length < dense_from else "dense"
+
+
+def route_lengths(route: Route, dense_from: int) -> range:
+    """The history lengths that a route serves."""
+    own = [length for length in range(dense_from + 1) if route_for(length, dense_from) == route] or [0, -1]
+    return range(own[0], 1 << 16 if route == "dense" else own[-1] + 1)

@@ -1,11 +1,8 @@
-"""The item trend: decayed counts of each item's events at several rates, and the model inputs made from them."""
+"""The item trend: decayed counts of each item's events at several rates."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
@@ -69,8 +66,8 @@ class Trend:
         self.first_ms[rows] = np.where((held > 0) & (first_ms > 0), np.minimum(held, first_ms), held + first_ms)
         self._announce(rows)
 
-    def left(self) -> Floats:
-        return decay(self.newest_ms - self.reference_ms)
+    def left(self, at_ms: int | None = None) -> Floats:
+        return decay((at_ms or self.newest_ms) - self.reference_ms)
 
     def rewind(self, to_ms: int) -> None:
         """Takes the newest event, which came under a clock that was ahead, to have happened at this time."""
@@ -110,47 +107,3 @@ def _count(
             totals[rate] += added
         if not first_ms[row] or gains_ms < first_ms[row]:
             first_ms[row] = gains_ms
-
-
-@dataclass(frozen=True)
-class Counts:
-    """The trend that some events add. Counts of different events add up, in any order."""
-
-    items: Sequence[str]  # distinct
-    newest_ms: int
-    decayed: Floats  # [items, RATES], as of newest_ms
-    first_ms: Ints  # [items], each item's earliest event
-
-    @classmethod
-    def of(cls, items: Sequence[str], item_of_event: Ints, times_ms: Ints) -> "Counts":
-        """Counts one or more events; each of `items` must be the item of at least one."""
-        newest_ms = int(times_ms.max())
-        left = decay(newest_ms - times_ms)
-        decayed: NDArray[Any] = np.stack([np.bincount(item_of_event, column, len(items)) for column in left.T], axis=1)
-        first_ms = np.full(len(items), newest_ms)
-        np.minimum.at(first_ms, item_of_event, times_ms)
-        return cls(items, newest_ms, decayed, first_ms)
-
-
-# An item's state is its RATES counts, its first event's time, and 1 if it has any event.
-STATE_WIDTH = RATES + 2
-# A model reads a share of traffic at each rate, and the item's age in days.
-TREND_INPUTS = RATES + 1
-# With fewer recent events than this, a recent share leans on the all-time share.
-PRIOR_EVENTS = 20.0
-
-
-def trend_mixing(totals: Floats, newest_ms: Ints | int, traffic: Floats) -> Floats:
-    """The matrix that turns item states into model inputs: [..., RATES] -> [..., STATE_WIDTH, TREND_INPUTS].
-
-    Counts and `totals` are as of the newest event. Shares are multiplied by `traffic`, the training log's totals, so
-    they read like counts and stay in range when traffic grows or the log is old.
-    """
-    gain = traffic / (totals + PRIOR_EVENTS)
-    mixing = np.zeros((*totals.shape[:-1], STATE_WIDTH, TREND_INPUTS))
-    rates = np.arange(RATES)
-    mixing[..., rates, rates] = gain
-    mixing[..., RATES - 1, :RATES] += gain * PRIOR_EVENTS / np.maximum(totals[..., -1:], 1.0)
-    mixing[..., RATES, RATES] = -1 / DAY_MS
-    mixing[..., RATES + 1, RATES] = np.divide(newest_ms, DAY_MS)
-    return mixing

@@ -2,56 +2,58 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
-from marsrank.arrays import Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank.errors import MarsrankError
-from marsrank.ranker.features import Encoded
 from marsrank.ranker.routes import ROUTES, Route
 from marsrank.versions.card import ModelCard
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 REPORT = "report.html"
-ITEM_ARRAYS = ("item_index", "item_tokens", "item_numbers", "item_trend")
+ITEM_GRAPH, ITEM_IDS, ITEM_INDEX = "items.onnx", "item_ids.json", "items.usearch"
 
 
-@dataclass(frozen=True)
-class Items:
-    """The training log's items. Row 0 of each array is an item that is not among them; `ids[i]` has row i + 1."""
+class ItemArrays(NamedTuple):
+    """The training log's items. Row 0 of each array is an item that is not among them, and `ids[i]` has row i + 1."""
 
-    ids: list[str]
-    index: Ints  # its embedding, or 0 if training never saw it chosen or shown
-    features: Encoded
-    trend: Floats  # its state at the end of the log
-
-
-@dataclass(frozen=True)
-class Bundle:
-    folder: Path
-    card: ModelCard
-    items: Items
-
-    @property
-    def version(self) -> str:
-        return self.folder.name
+    embeddings: Floats
+    known: Flags
+    tokens: Ints
+    numbers: Floats
+    trend: Floats
+    indexed: Ints  # the row of each key in ITEM_INDEX, if there is one
 
 
-def graph_path(folder: Path, route: Route) -> Path:
+def head_path(folder: Path, route: Route) -> Path:
     return folder / f"{route}.onnx"
 
 
-def write_bundle(folder: Path, card: ModelCard, items: Items) -> None:
-    """Completes a folder that already holds the graphs."""
+def user_graph_path(folder: Path, route: Route) -> Path:
+    return folder / f"{route}.user.onnx"
+
+
+def write_items(folder: Path, ids: list[str], arrays: ItemArrays) -> None:
+    (folder / ITEM_IDS).write_bytes(orjson.dumps(ids))
+    for name, array in arrays._asdict().items():
+        np.save(folder / f"item_{name}.npy", array, allow_pickle=False)
+
+
+def read_item_array(folder: Path, name: str) -> NDArray[Any]:
+    """Mapped, so that workers share the pages."""
+    return np.asarray(np.load(folder / f"item_{name}.npy", mmap_mode="r"))
+
+
+def write_card(folder: Path, card: ModelCard) -> None:
+    """Completes a folder that holds all other files."""
     (folder / "model.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
-    (folder / "item_ids.json").write_bytes(orjson.dumps(items.ids))
-    for name, array in zip(ITEM_ARRAYS, (items.index, *items.features, items.trend), strict=True):
-        np.save(folder / f"{name}.npy", array, allow_pickle=False)
-    checksums = {path.name: _sha256(path) for path in sorted(folder.iterdir()) if path.name != REPORT}
+    checksums = {path.name: _sha256(path) for path in sorted(folder.iterdir()) if path.name not in (REPORT, MANIFEST)}
     manifest = {"format": FORMAT, "resolution_ms": card.featuriser.resolution_ms, "sha256": checksums}
     (folder / MANIFEST).write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
     for path in folder.iterdir():
@@ -65,24 +67,18 @@ def read_card(folder: Path) -> ModelCard:
     return ModelCard.model_validate_json((folder / "model.json").read_bytes())
 
 
-def read_bundle(folder: Path) -> Bundle:
-    verify_files(folder)
-    # Mapped, so that workers share the pages.
-    index, tokens, numbers, trend = (np.asarray(np.load(folder / f"{n}.npy", mmap_mode="r")) for n in ITEM_ARRAYS)
-    ids = orjson.loads((folder / "item_ids.json").read_bytes())
-    return Bundle(folder, read_card(folder), Items(ids, index, Encoded(tokens, numbers), trend))
-
-
-def verify_files(folder: Path, names: list[str] | None = None) -> None:
+def verify_files(folder: Path, names: list[str] | None = None) -> int:
+    """Checks some files, or all, against the manifest. Returns the folder's format."""
     try:
         manifest = orjson.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] != FORMAT:
+        if manifest["format"] not in range(1, FORMAT + 1):
             raise MarsrankError(
-                f"{folder} has model format {manifest['format']}, and this marsrank reads format {FORMAT}: upgrade it"
+                f"{folder} has model format {manifest['format']}, and this marsrank reads up to {FORMAT}: upgrade it"
             )
-        for name in names or sorted({*manifest["sha256"], *(graph_path(folder, route).name for route in ROUTES)}):
+        for name in names or sorted({*manifest["sha256"], *(head_path(folder, route).name for route in ROUTES)}):
             if _sha256(folder / name) != manifest["sha256"][name]:
                 raise MarsrankError(f"{folder / name} is damaged: it does not match its checksum in {MANIFEST}")
+        return int(manifest["format"])
     except OSError as error:
         raise MarsrankError(f"cannot read {error.filename}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError) as error:

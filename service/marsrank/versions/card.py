@@ -56,4 +56,4 @@ class ModelCard(BaseModel):
     def score_meaning(self) -> str:
         if self.labelled:
             return "A score is a calibrated click probability."
-        return "A score is not a click rate: the model was trained on sampled negatives. Use it to rank."
+        return "A score is not a click rate: it rises with the chance that the item is chosen next. Use it to rank."

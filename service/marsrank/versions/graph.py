@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from marsrank.errors import MarsrankError
-from marsrank.ranker.featuriser import Inputs
+from marsrank.ranker.model import Inputs
 
-SCORES, LAMBDA, ALPHA, TIME_WEIGHTS, ATTENTION = "scores", "lambda", "alpha", "time_weights", "attention"
+# Only an explanation needs these outputs.
+EXPLAINING = ("time_weights", "attention")
 
 
 class Graph:
@@ -27,10 +28,11 @@ class Graph:
         except Exception as error:  # its errors share no other base class
             raise MarsrankError(f"ONNX Runtime cannot load {path}: {error}") from None
         self.input_shapes: dict[str, list[Any]] = {arg.name: arg.shape for arg in self._session.get_inputs()}
+        self.input_names = list(self.input_shapes)
         self.outputs: list[str] = [arg.name for arg in self._session.get_outputs()]
-        self._usual_outputs = [name for name in self.outputs if name in (SCORES, LAMBDA, ALPHA)]
+        self._usual_outputs = [name for name in self.outputs if name not in EXPLAINING]
 
     def run(self, inputs: Inputs, explain: bool = False) -> dict[str, Any]:
         names = self.outputs if explain else self._usual_outputs
-        feed = {name: inputs[name] for name in self.input_shapes}
+        feed = {name: inputs[name] for name in self.input_names}
         return dict(zip(names, self._session.run(names, feed), strict=True))

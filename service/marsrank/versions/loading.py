@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import orjson
+from usearch.index import Index
 
 from marsrank.arrays import Ints
 from marsrank.ranker import format1
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.features import Encoded
+from marsrank.ranker.graph_model import GraphModel, Trained
 from marsrank.ranker.model import Model
 from marsrank.ranker.ranker import Ranker
 from marsrank.ranker.routes import ROUTES
 from marsrank.ranker.trend import RATES
+from marsrank.versions import bundle
 from marsrank.versions.bundle import read_card, verify_files
 from marsrank.versions.card import ModelCard
 from marsrank.versions.graph import Graph
@@ -41,8 +43,9 @@ class Version:
 
 
 def open_version(folder: Path) -> Version:
-    verify_files(folder)
-    return Version(folder.name, read_card(folder), read_ids(folder / "item_ids.json"), _open_format_1(folder))
+    is_format_1, card = verify_files(folder) == 1, read_card(folder)
+    model = _open_format_1(folder) if is_format_1 else _open_format_2(folder, card)
+    return Version(folder.name, card, read_ids(folder / bundle.ITEM_IDS), model)
 
 
 def load_ranker(folder: Path, catalog: Catalog | None = None, dense_from: int | None = None) -> Ranker:
@@ -62,12 +65,31 @@ def read_ids(path: Path) -> list[str]:
     return ids
 
 
+def _open_format_2(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints], Model]:
+    items = bundle.ItemArrays(*(bundle.read_item_array(folder, name) for name in bundle.ItemArrays._fields))
+    trained = Trained(
+        version=folder.name,
+        dense_from=card.dense_from,
+        trained_until_ms=card.trained_until_ms,
+        architectures={route: one.model for route, one in card.routes.items()},
+        featuriser=card.featuriser,
+        item_graph=Graph(folder / bundle.ITEM_GRAPH),
+        user_graphs={route: Graph(bundle.user_graph_path(folder, route)) for route in ROUTES},
+        heads={route: Graph(bundle.head_path(folder, route)) for route in ROUTES},
+        embeddings=items.embeddings,
+        known=items.known,
+        features=Encoded(items.tokens, items.numbers),
+        trend=items.trend,
+        index=Index.restore(folder / bundle.ITEM_INDEX, view=True) if len(items.indexed) else None,
+        indexed=items.indexed,
+    )
+    return partial(GraphModel, trained)
+
+
 def _open_format_1(folder: Path) -> Callable[[Catalog, Ints], Model]:
     card = format1.Card.model_validate_json((folder / "model.json").read_bytes())
-    # Mapped, so that workers share the pages.
     embeddings, tokens, numbers, trend = (
-        np.asarray(np.load(folder / f"item_{name}.npy", mmap_mode="r"))
-        for name in ("index", "tokens", "numbers", "trend")
+        bundle.read_item_array(folder, name) for name in ("index", "tokens", "numbers", "trend")
     )
     trained = format1.TrainedItems(embeddings, Encoded(tokens, numbers), trend, trend[:, :RATES].sum(axis=0))
     graphs = {route: Graph(folder / f"{route}.onnx") for route in ROUTES}

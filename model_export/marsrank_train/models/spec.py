@@ -9,6 +9,8 @@ from marsrank.ranker.featuriser import Featuriser
 from marsrank_train.config import TrainConfig
 
 HIDDEN_WIDTH = 64
+# What a network makes of the user's signals and of the request's declared features.
+USER_WIDTH = 16
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,6 @@ class ModelSpec:
     featuriser: Featuriser
     item_count: int
     ages_days: Floats  # a sample of the ages in training histories
-    trend_ceiling: Floats  # the largest trend inputs in training
-    base_logit: float  # of the share of positives
-    labelled: bool
 
     @property
     def width(self) -> int:

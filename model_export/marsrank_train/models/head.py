@@ -1,0 +1,130 @@
+"""Heads: small networks that turn a candidate's live signals and its match into a logit."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from marsrank.ranker.signals import HAS_EVENTS, NEAR_ALL, TREND
+from marsrank.ranker.trend import RATES
+from marsrank_train.models.encoders import FeatureEncoder, RequestEncoder
+from marsrank_train.models.layers import Tensors, swap
+from marsrank_train.models.spec import HIDDEN_WIDTH, ModelSpec
+
+FALLBACK = "popularity"
+FIRST_WIDTH, SECOND_WIDTH = 32, 16
+# After its live signals a candidate has its match and two facts: it has an embedding, and it has features.
+MATCH, HAS_EMBEDDING, HAS_FEATURES = -3, -2, -1
+CHOICE_TERMS, CLICK_TERMS = 4, 8
+# Taken from the logit of an id that has neither events nor features. No log shows such an id being passed over.
+UNHEARD_OF_PENALTY = 10.0
+LEAST_DEVIATION = 0.2
+
+
+class Range(NamedTuple):
+    """What training saw of some inputs. Beyond it a network's answer is anyone's guess, so they are clipped to it."""
+
+    low: Tensor
+    high: Tensor
+    mean: Tensor
+    scale: Tensor  # 0 for an input that never varied
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Range":
+        if not len(values):
+            values = torch.arange(2.0)[:, None].expand(2, values.shape[1])
+        low, high, values = (
+            values.amin(dim=0).float(),
+            values.amax(dim=0).float(),
+            values[:: len(values) // 200_000 + 1],
+        )
+        scale = (high > low) / values.float().std(dim=0, correction=0).clamp(min=LEAST_DEVIATION)
+        return cls(low, high, values.float().mean(dim=0), scale)
+
+
+class Head(nn.Module):
+    """`item_terms` runs once for an item and `user_terms` once for a request. `forward` runs for each candidate."""
+
+    high: Tensor
+    mean: Tensor
+    scale: Tensor
+    user_range: Tensor
+
+    def __init__(self, spec: ModelSpec, signals: Range, users: Range, terms: int, earlier_terms: int = 0) -> None:
+        super().__init__()
+        self.features = FeatureEncoder("item", spec.featuriser.item, terms, 0.01)
+        self.signal_count, terms = len(signals.high), terms + earlier_terms
+        self.width = self.signal_count + terms
+        self.register_buffer("high", functional.pad(signals.high, (0, terms), value=1e9))
+        self.register_buffer("mean", functional.pad(signals.mean, (0, terms)))
+        self.register_buffer("scale", functional.pad(signals.scale, (0, terms), value=1.0))
+        self.register_buffer("user_range", torch.stack(users))
+        self.request = RequestEncoder(spec, len(users.high), HIDDEN_WIDTH, 0.1)
+        self.of_user = nn.Linear(HIDDEN_WIDTH, FIRST_WIDTH + 1)
+        self.first, self.second = nn.Linear(self.width, FIRST_WIDTH, bias=False), nn.Linear(FIRST_WIDTH, SECOND_WIDTH)
+        self.last, self.direct = nn.Parameter(torch.zeros(1, SECOND_WIDTH)), nn.Parameter(torch.zeros(1, self.width))
+        for parameter in self.of_user.parameters():
+            nn.init.zeros_(parameter)
+
+    def item_terms(self, inputs: Tensors) -> Tensor:
+        terms: Tensor = self.features(inputs)
+        return terms
+
+    def user_terms(self, inputs: Tensors) -> Tensor:
+        """The first layer's bias for each user, and then their level: [B, 1, FIRST_WIDTH + 1]."""
+        low, high, mean, scale = self.user_range
+        signals = (torch.minimum(torch.maximum(inputs["user_signals"], low), high) - mean) * scale
+        # The candidates' means are taken off here, once for a request.
+        means = torch.cat([self.first.weight, self.direct]) @ (self.mean * self.scale)
+        terms: Tensor = self.of_user(torch.relu(self.request(signals, inputs))) - means
+        return terms
+
+    def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
+        signals = torch.minimum(signals, self.high)
+        hidden = torch.relu(signals @ swap(self.first.weight * self.scale) + user_terms[..., :FIRST_WIDTH])
+        # [1, H] @ [H, N] is tens of times quicker in ONNX Runtime than [N, H] @ [H].
+        logits = self.last @ swap(torch.relu(self.second(hidden))) + (self.direct * self.scale) @ swap(signals)
+        return (logits + user_terms[..., FIRST_WIDTH:]).squeeze(1)
+
+
+class ChoiceHead(Head):
+    """Its logit is the logarithm of the chance that the candidate is the user's next choice, plus a constant."""
+
+    heard_of: Tensor
+
+    def __init__(self, spec: ModelSpec, signals: Range, users: Range) -> None:
+        super().__init__(spec, signals, users, CHOICE_TERMS)
+        # It starts as a plain rule, which is what a log too small to learn from is left with.
+        with torch.no_grad():
+            self.direct[0, TREND : TREND + RATES] = 0.15
+            self.direct[0, [NEAR_ALL, self.signal_count + MATCH]] = 0.4
+        heard_of = torch.zeros(1, self.width)
+        heard_of[0, [HAS_EVENTS, self.signal_count + HAS_EMBEDDING, self.signal_count + HAS_FEATURES]] = 2.0
+        self.register_buffer("heard_of", heard_of)
+
+    def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(signals, user_terms)
+        heard_of = (self.heard_of @ swap(signals)).squeeze(1).clamp(max=1)
+        return super().forward(signals, user_terms) + (heard_of - 1) * UNHEARD_OF_PENALTY
+
+
+class ClickHead(Head):
+    """Its logit is that of a click on a shown item. It builds on a choice head, which has learned from every row."""
+
+    def __init__(self, spec: ModelSpec, signals: Range, users: Range, choice: ChoiceHead, base_logit: float) -> None:
+        super().__init__(spec, signals, users, CLICK_TERMS, CHOICE_TERMS)
+        self.choice, self.of_choice = choice.requires_grad_(False), nn.Parameter(torch.tensor(0.0))
+        nn.init.constant_(self.of_user.bias[FIRST_WIDTH:], base_logit)
+
+    def item_terms(self, inputs: Tensors) -> Tensor:
+        return torch.cat([self.choice.item_terms(inputs), super().item_terms(inputs)], dim=-1)
+
+    def user_terms(self, inputs: Tensors) -> Tensor:
+        return torch.cat([super().user_terms(inputs), self.choice.user_terms(inputs)], dim=-1)
+
+    def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
+        own, of_choice = user_terms.split(FIRST_WIDTH + 1, dim=-1)
+        choice = Head.forward(self.choice, signals[..., : self.choice.width], of_choice)
+        return super().forward(signals, own) + self.of_choice * choice

@@ -1,0 +1,199 @@
+"""Fits the heads: to rank choices, and then, where the log has labels, to predict clicks."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from marsrank.arrays import Floats, Ints
+from marsrank.evaluation.timeline import Impressions, Rows
+from marsrank.ranker.features import Encoded
+from marsrank.ranker.featuriser import HISTORY_SIGNALS, feature_inputs
+from marsrank.ranker.signals import CHOICE_SIGNALS, NEAR_ALL
+from marsrank_train.data.dataset import Dataset
+from marsrank_train.data.examples import Examples, candidate_features
+from marsrank_train.models.head import FALLBACK, MATCH, ChoiceHead, ClickHead, Head, Range
+from marsrank_train.models.layers import Tensors
+from marsrank_train.models.spec import ModelSpec
+from marsrank_train.training.calibration import Calibrator, fit_calibrator
+from marsrank_train.training.optimisers import Optimiser
+from marsrank_train.training.trainer import Setting, Trainer
+
+LEARNING_RATE = 0.006
+MOST_EPOCHS, FINAL_EPOCHS = 12, 2
+LEAST_STEPS = 60
+FEATURE_DROPOUT = 0.03
+# A softmax leaves each user's level free. This much of a pull makes a score's odds SCORE_GAIN times the item's chance.
+LEVEL_PULL, SCORE_GAIN = 0.02, 10.0
+POSITIONS = 32
+MEASURED_AT_ONCE = 2048
+
+
+class Fitted(NamedTuple):
+    head: Head
+    calibrator: Calibrator
+
+
+class HeadFit:
+    """One head with its examples. `fit` stops short of the validation period, and `finish` goes on to learn from it."""
+
+    head: Head
+    batch_size, least_gain = 128, 0.002
+
+    def __init__(self, name: str, dataset: Dataset, table: Rows, examples: Examples, setting: Setting) -> None:
+        self._name, self._setting, self._examples = name, setting, examples
+        self._times_ms, self._random = table.time_ms[examples.places], np.random.default_rng(setting.config.seed)
+        self._features, self._feature_places = candidate_features(dataset, table, examples)
+        self._signals = torch.as_tensor(examples.signals.get(name, next(iter(examples.signals.values()))))
+        self._usable: Ints = np.arange(len(examples.places))
+        self._trained = nn.ModuleList()
+
+    def fit(self, validation_ms: int) -> None:
+        self._trained.append(self.head).to(self._setting.team.device)
+        older, newer = np.split(self._usable, [self._times_ms[self._usable].searchsorted(validation_ms)])
+        if len(older):
+            self._trainer(older).until_no_gain(
+                f"the head of {self._name}",
+                lambda: self._batches(older),
+                lambda _: -self._mean_loss(newer if len(newer) else older),
+                min(MOST_EPOCHS, 2 * self._setting.config.epochs),
+                self.least_gain,
+            )
+        self._trained.eval()
+
+    def finish(self) -> None:
+        if len(self._usable):
+            batches = [batch for _ in range(FINAL_EPOCHS) for batch in self._batches(self._usable)]
+            self._trainer(self._usable).go_through(f"the head of {self._name}, final fit", batches)
+
+    def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
+        """From the examples of one period whose histories have these lengths."""
+        raise NotImplementedError
+
+    def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _ranges(self) -> tuple[Range, Range]:
+        users = torch.as_tensor(self._examples.request["user_signals"][self._usable])
+        return Range.of(self._signals.flatten(0, 1)), Range.of(users)
+
+    def _logits(self, examples: Ints) -> Tensor:
+        places = self._feature_places[examples]
+        features = Encoded(self._features.tokens[places], self._features.numbers[places])
+        request = {name: values[examples] for name, values in self._examples.request.items()}
+        inputs = {name: self._tensor(array) for name, array in (feature_inputs("item", features) | request).items()}
+        if self.head.training:
+            _drop_features(inputs)
+        signals = self._signals[examples].to(self._setting.team.device).float()
+        signals = torch.cat([signals, self.head.item_terms(inputs)], dim=-1)
+        logits: Tensor = self.head(signals, self.head.user_terms(inputs))
+        return logits
+
+    @torch.no_grad()
+    def _all_logits(self, examples: Ints) -> Tensor:
+        return torch.cat(
+            [self._logits(part) for part in np.array_split(examples, len(examples) // MEASURED_AT_ONCE + 1)]
+        )
+
+    def _mean_loss(self, examples: Ints) -> float:
+        return self._losses(examples, self._all_logits(examples)).mean().item()
+
+    def _between(self, from_ms: int, until_ms: int) -> Ints:
+        return self._usable[slice(*self._times_ms[self._usable].searchsorted([from_ms, until_ms]))]
+
+    def _batches(self, examples: Ints) -> list[Ints]:
+        return np.array_split(self._random.permutation(examples), self._steps(examples))
+
+    def _steps(self, examples: Ints) -> int:
+        return max(math.ceil(len(examples) / self.batch_size), min(LEAST_STEPS, math.ceil(len(examples) / 16)))
+
+    def _trainer(self, examples: Ints) -> Trainer[nn.ModuleList]:
+        optimiser = Optimiser(self._trained, LEARNING_RATE, self._steps(examples))
+        return Trainer(
+            self._trained, lambda _, own: self._losses(own, self._logits(own)).mean(), optimiser, self._setting
+        )
+
+    def _tensor(self, array: Floats | Ints) -> Tensor:
+        return torch.as_tensor(array, device=self._setting.team.device)
+
+
+class ChoiceFit(HeadFit):
+    head: ChoiceHead
+
+    def __init__(self, name: str, spec: ModelSpec, dataset: Dataset, examples: Examples, setting: Setting) -> None:
+        super().__init__(name, dataset, dataset.timeline.events, examples, setting)
+        self.head = ChoiceHead(spec, *self._ranges())
+        nn.init.constant_(self.head.of_user.bias[-1:], math.log(SCORE_GAIN / spec.item_count))
+
+    def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
+        examples = self._between(from_ms, until_ms)[-4 * MEASURED_AT_ONCE :]
+        if not len(examples):
+            return Calibrator()
+        return Calibrator(shift=-self._excess(self._corrected(examples, self._all_logits(examples))).mean().item())
+
+    def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
+        corrected = self._corrected(examples, logits)
+        excess = self._excess(corrected)
+        losses = excess + math.log(SCORE_GAIN) - corrected[:, 0]
+        return losses + LEVEL_PULL * excess.square() if self.head.training else losses
+
+    def _corrected(self, examples: Ints, logits: Tensor) -> Tensor:
+        return logits - self._tensor(self._examples.log_rates[examples])
+
+    def _excess(self, corrected: Tensor) -> Tensor:
+        return corrected.logsumexp(dim=1) - math.log(SCORE_GAIN)
+
+
+class ClickFit(HeadFit):
+    """A row's position has an effect of its own, which is learned beside the head and left out of it."""
+
+    batch_size, least_gain = 512, 0.0002
+
+    def __init__(
+        self,
+        choice: ChoiceFit,
+        spec: ModelSpec,
+        dataset: Dataset,
+        shown: Impressions,
+        examples: Examples,
+        setting: Setting,
+    ) -> None:
+        super().__init__(choice._name, dataset, shown.rows, examples, setting)
+        self._labels, self._lengths = shown.label[examples.places], dataset.history_lengths(shown.rows, examples.places)
+        self._positions = np.clip(shown.position[examples.places] + 1, 0, POSITIONS)
+        if self._name != FALLBACK and self._lengths.any():
+            self._usable = np.flatnonzero(self._lengths)
+        signals, users = self._ranges()
+        if self._name == FALLBACK:  # it learns from returning users' rows too, without their items
+            signals.scale[NEAR_ALL:CHOICE_SIGNALS] = signals.scale[MATCH] = users.scale[:HISTORY_SIGNALS] = 0
+        base_logit = math.log((self._labels.sum() + 1) / (len(self._labels) - self._labels.sum() + 1))
+        self.head = ClickHead(spec, signals, users, choice.head, base_logit)
+        self._of_position = nn.Embedding(POSITIONS + 1, 1, _weight=torch.zeros(POSITIONS + 1, 1))
+        self._trained.append(self._of_position)
+
+    def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
+        """A route with few rows leans on the calibration of all."""
+        examples = self._between(from_ms, until_ms)
+        if not len(examples):
+            return Calibrator()
+        logits, labels = self._all_logits(examples)[:, 0].cpu().numpy(), self._labels[examples]
+        own = (self._lengths[examples] >= lengths.start) & (self._lengths[examples] < lengths.stop)
+        return fit_calibrator(logits[own], labels[own], prior=fit_calibrator(logits, labels))
+
+    def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
+        # Its few weights must move as far as the head's many do together.
+        logits = logits + 5 * self._of_position(self._tensor(self._positions[examples]))
+        labels = self._tensor(self._labels[examples]).float()
+        return functional.binary_cross_entropy_with_logits(logits[:, 0], labels, reduction="none")
+
+
+def _drop_features(inputs: Tensors) -> None:
+    """Prepares a head for requests that lack some values."""
+    for name, values in inputs.items():
+        if name.endswith(("_tokens", "_numbers")):
+            slots = values.shape[-1] // (1 + name.endswith("_numbers"))
+            kept = torch.rand((*values.shape[:-1], slots), device=values.device) >= FEATURE_DROPOUT
+            inputs[name] = values * kept.repeat_interleave(values.shape[-1] // slots, dim=-1)

@@ -1,0 +1,208 @@
+"""Models of format 2. One graph runs for each item, one for each request, and a small head for each candidate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from usearch.index import Index
+
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.ranker.batch import Batch, Vocabulary
+from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.declared import Overrides
+from marsrank.ranker.features import Encoded
+from marsrank.ranker.featuriser import Featuriser, feature_inputs
+from marsrank.ranker.item_features import ItemFeatures
+from marsrank.ranker.items import with_room
+from marsrank.ranker.kernels import summing_kernel
+from marsrank.ranker.model import Attention, Inputs, Scores, Users
+from marsrank.ranker.neighbours import ItemIndex
+from marsrank.ranker.query import Query
+from marsrank.ranker.routes import ROUTES, Route
+from marsrank.ranker.signals import Past, Signals
+from marsrank.ranker.trend import HALF_LIVES_DAYS
+
+# A head that attends to the history needs memory for events times candidates, so it takes this many at a time.
+PART = 512
+RECENT_RATE = HALF_LIVES_DAYS.index(14.0)
+# A replay takes these as they were served: the catalogue cannot rewind, and the journal has no skips.
+LIVE_INPUTS = ("signals", "user_signals", "states", "candidates")
+BY_CANDIDATE = ("signals", "candidates")
+BY_EVENT = ("event_ids", "ages_days", "mask", "actions", "states")
+
+
+class Graph(Protocol):
+    input_names: list[str]
+
+    def run(self, inputs: Inputs, explain: bool = False) -> dict[str, Any]: ...
+
+
+class Trained(NamedTuple):
+    """A version's files, opened. In arrays of items, row 0 is an item that is not among the training log's."""
+
+    version: str
+    dense_from: int
+    trained_until_ms: int
+    architectures: Mapping[Route, str]
+    featuriser: Featuriser
+    item_graph: Graph
+    user_graphs: Mapping[Route, Graph]
+    heads: Mapping[Route, Graph]
+    embeddings: Floats  # zero for an item that training never saw chosen
+    known: Flags  # training saw it chosen or shown
+    features: Encoded
+    trend: Floats  # float32 [items, 2, RATES]: choices and skips at the end of the log
+    index: Index | None
+    indexed: Ints  # the row of each of the index's keys
+
+
+@dataclass(slots=True)
+class EncodedUsers(Users):
+    past: Past
+    inputs: Inputs  # the user graph's inputs and outputs
+
+
+class GraphModel:
+    def __init__(self, trained: Trained, catalog: Catalog, rows: Ints) -> None:
+        """`rows` are the catalogue rows of the training log's items."""
+        self.trained, self._catalog, featuriser = trained, catalog, trained.featuriser
+        self.version, self.dense_from = trained.version, trained.dense_from
+        self.trained_until_ms, self.architectures = trained.trained_until_ms, trained.architectures
+        self.repeats, self.reads_skips = featuriser.repeats, featuriser.reads_skips
+        self.vocabulary = Vocabulary(
+            featuriser.read_events, featuriser.action_index, featuriser.user, featuriser.context
+        )
+        self.item_features = ItemFeatures(featuriser.item, trained.features, rows, catalog.items)
+        self._trained_rows = trained_rows = self.item_features.trained_rows
+        self._known = trained.known[trained_rows]
+        self._signals = Signals(featuriser, catalog, trained.trend, trained_rows)
+        recent = trained.trend[trained_rows, 0, RECENT_RATE]
+        self.trained_shares: Floats | None = recent / max(recent.sum(), 1e-9)
+        self.item_index = None if trained.index is None else ItemIndex(trained.index, rows[trained.indexed - 1])
+        self._vectors = np.zeros((0, trained.embeddings.shape[1]), np.float32)
+        self.item_vectors: Floats | None = self._vectors
+        self._terms: dict[Route, Floats] = {}  # what each route's head reads of an item's own features
+
+    def refresh(self, rows: Ints) -> None:
+        outputs, size = self._run_items(rows, self.item_features.take(rows)), len(self._catalog.items.ids)
+        self.item_vectors = self._vectors = with_room(self._vectors, size)
+        self._vectors[rows] = outputs["vectors"]
+        for route in ROUTES:
+            terms = outputs[f"{route}_terms"]
+            self._terms[route] = with_room(self._terms.get(route, terms[:0]), size)
+            self._terms[route][rows] = terms
+
+    def known(self, rows: Ints) -> Flags:
+        known: Flags = self._known.take(rows, mode="clip")
+        return known
+
+    def encode(self, route: Route, batch: Batch) -> EncodedUsers:
+        featuriser, rows = self.trained.featuriser, batch.event_rows
+        skipped_rows, skip_times_ms = self._skips(batch.queries)
+        ages_days, user_signals = featuriser.read_history(batch.t_now_ms, rows, batch.times_ms, skip_times_ms)
+        read = slice(None), slice(featuriser.model_events)
+        inputs: Inputs = {
+            "events": self._vectors.take(rows[read], 0, mode="clip"),
+            "ages_days": ages_days[read],
+            "mask": (rows[read] != 0).astype(np.float32),
+            "actions": batch.actions[read],
+            "user_signals": user_signals,
+        }
+        inputs |= feature_inputs("user", batch.user) | feature_inputs("context", batch.context)
+        inputs |= self.trained.user_graphs[route].run(inputs)
+        link_weights = inputs.get("link_weights", np.zeros((len(rows), 1, 2), np.float32))
+        event_weights = np.zeros(rows.shape, np.float32)
+        event_weights[read] = link_weights[..., 0]
+        past = Past(rows, ages_days, batch.actions, link_weights, skipped_rows)
+        mars = inputs.get("lambda"), inputs.get("alpha")
+        return EncodedUsers(route, rows, event_weights, ages_days, inputs.get("interest"), *mars, past, inputs)
+
+    def score(self, users: EncodedUsers, rows: Ints, overrides: Overrides | None = None) -> Scores:
+        head, inputs = self.trained.heads[users.route], self.head_inputs(users, rows, overrides)
+        if rows.shape[1] <= PART or "candidates" not in inputs:
+            scores = head.run(inputs)["scores"]
+        else:
+            parts = (slice(start, start + PART) for start in range(0, rows.shape[1], PART))
+            cuts = (inputs | {name: inputs[name][:, part] for name in BY_CANDIDATE} for part in parts)
+            scores = np.concatenate([head.run(cut)["scores"] for cut in cuts], axis=1)
+        return Scores(scores, partial(self._journalled, users, inputs))
+
+    def attention(self, users: EncodedUsers, rows: Ints, overrides: Overrides | None = None) -> Attention:
+        outputs = self.trained.user_graphs[users.route].run(users.inputs, explain=True)
+        outputs |= self.trained.heads[users.route].run(self.head_inputs(users, rows, overrides), explain=True)
+        shares = None
+        if "attention" in outputs:
+            shares = np.zeros((rows.shape[1], users.event_rows.shape[1]), np.float32)
+            shares[:, : outputs["attention"].shape[-1]] = outputs["attention"][0]
+        return Attention(None if users.rates is None else users.event_weights[0], shares)
+
+    def replay(self, users: EncodedUsers, rows: Ints, served: Inputs) -> tuple[bool, Floats]:
+        inputs = self.head_inputs(users, rows)
+        own = self._journalled(users, inputs, 0, np.arange(rows.shape[1]))
+        if {name: array.shape for name, array in own.items()} != {name: array.shape for name, array in served.items()}:
+            return False, np.full(rows.shape[1], np.inf)
+        same = all(np.array_equal(own[name], served[name]) for name in served if name not in LIVE_INPUTS)
+        live = {name: served[name] for name in LIVE_INPUTS if name in served}
+        inputs |= self.trained.user_graphs[users.route].run(inputs | live) | live
+        return same, self.trained.heads[users.route].run(inputs)["scores"][0]
+
+    def head_inputs(self, users: EncodedUsers, rows: Ints, overrides: Overrides | None = None) -> Inputs:
+        """A candidate's live signals are followed by its match with the user's interest, and by its own terms."""
+        terms, match = self._terms[users.route], self._signals.width
+        attends = "candidates" in self.trained.heads[users.route].input_names
+        interest = np.zeros((len(rows), 0), np.float32) if attends or users.interest is None else users.interest
+        signals = np.zeros((*rows.shape, match + 1 + terms.shape[1]), np.float32)
+        self._signals.fill(users.past, rows, signals)
+        _add_items(interest, self._vectors, terms, rows, signals, match)
+        inputs = users.inputs | {"signals": signals}
+        if attends:
+            inputs["candidates"] = self._vectors.take(rows, 0, mode="clip")
+        if overrides:
+            where = overrides.users, overrides.places
+            own = self._run_items(rows[where], overrides.features)
+            signals[*where, match] = (own["vectors"][:, : interest.shape[1]] * interest[overrides.users]).sum(axis=1)
+            signals[*where, match + 1 :] = own[f"{users.route}_terms"]
+            if attends:
+                inputs["candidates"][where] = own["vectors"]
+        return inputs
+
+    def _run_items(self, rows: Ints, features: Encoded) -> dict[str, Any]:
+        embeddings = self.trained.embeddings[self._trained_rows.take(rows, mode="clip")]
+        return self.trained.item_graph.run({"embeddings": embeddings} | feature_inputs("item", features))
+
+    def _skips(self, queries: Sequence[Query]) -> tuple[Ints, Ints]:
+        """The catalogue rows and the times of what each user skipped, newest first and padded with 0."""
+        skipped = [query.history.skipped for query in queries] if self.reads_skips else []
+        shape = len(queries), max(map(len, filter(None, skipped)), default=1)
+        rows, times_ms = np.zeros(shape, np.int32), np.zeros(shape, np.int64)
+        for user, own in enumerate(skipped):
+            if own:
+                rows[user, : len(own)] = list(map(self._catalog.items.rows.get, reversed(own.items), repeat(0)))
+                times_ms[user, : len(own)] = own.times_ms[::-1]
+        return rows, times_ms
+
+    def _journalled(self, users: EncodedUsers, inputs: Inputs, user: int, places: Ints) -> Inputs:
+        """What the request gave the graphs, with ids in place of the events' vectors, and what the catalogue gave."""
+        events = slice(max(1, int(inputs["mask"][user].sum())))
+        names = {*self.trained.user_graphs[users.route].input_names, *self.trained.heads[users.route].input_names}
+        given = {name: inputs[name] for name in sorted(names - {"events", "user_terms"})}
+        given["event_ids"] = self._trained_rows.take(users.event_rows, mode="clip")
+        return {
+            name: array[user : user + 1, places if name in BY_CANDIDATE else events if name in BY_EVENT else ...]
+            for name, array in given.items()
+        }
+
+
+@summing_kernel
+def _add_items(interest: Floats, vectors: Floats, terms: Floats, rows: Ints, signals: Floats, match: int) -> None:
+    for user in range(len(rows)):
+        for place in range(rows.shape[1]):
+            row, product = max(rows[user, place], 0), np.float32(0)
+            for axis in range(interest.shape[1]):
+                product += interest[user, axis] * vectors[row, axis]
+            signals[user, place, match] = product
+            for term in range(terms.shape[1]):
+                signals[user, place, match + 1 + term] = terms[row, term]
