@@ -76,7 +76,7 @@ class ExampleMaker:
         """If the model has learned from the period, its matches there are too good to be true, and are left out."""
         chosen = self._choose(start_ms, stop_ms, is_seen)
         times_ms = {kind: self._table(kind).time_ms[places] for kind, places in chosen.items()}
-        popular = self._popular(model, start_ms)
+        popular = self._popular(model)
         edges = np.unique(np.sort(np.concatenate([[start_ms], *times_ms.values()]))[::AT_ONCE]).tolist()
         for span in pairwise([*edges, stop_ms]):
             parts = {kind: chosen[kind][slice(*times_ms[kind].searchsorted(span))] for kind in chosen}
@@ -128,9 +128,9 @@ class ExampleMaker:
             chosen["cold"] = np.concatenate([some(places[own], MOST_COLD_CHOICES) for own in (is_warm, ~is_warm)])
         return {kind: own[np.argsort(self._table(kind).time_ms[own], kind="stable")] for kind, own in chosen.items()}
 
-    def _popular(self, model: SequenceModel, at_ms: int) -> tuple[Ints, torch.Tensor]:
+    def _popular(self, model: SequenceModel) -> tuple[Ints, torch.Tensor]:
         """The items among which hard negatives are looked for by their match, and their vectors."""
-        existing = np.flatnonzero(self._dataset.first_ms < at_ms)
+        existing = np.flatnonzero(model.known.cpu().numpy())
         counts = np.bincount(self._dataset.timeline.events.item + 1)[existing]
         rows = existing[np.argsort(-counts, kind="stable")[:MATCHED_ITEMS]].astype(np.int32)
         return rows, model.vectors(self._dataset, rows)[0]
