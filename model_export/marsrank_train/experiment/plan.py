@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from marsrank.errors import MarsrankError
-from marsrank_train.models.backbones import MODEL_NAMES
-
-ABLATED = "din+mars"
+from marsrank_train.models.backbones import MARS_SUFFIX, MODEL_NAMES
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,10 @@ class Variant:
     changes: dict[str, Any] = field(default_factory=dict)
 
 
-def all_variants() -> list[Variant]:
+def all_variants(model: str) -> list[Variant]:
+    """The studies of MARS use the backbone of `model`."""
+    backbone = model.removesuffix(MARS_SUFFIX)
+    ablated = backbone + MARS_SUFFIX
     jitters = {f"last-event-jitter-{days}": {"t_now": "last_event", "jitter_days": days} for days in (0, 1, 3)}
     tin_parts: dict[str, dict[str, Any]] = {
         "tin-tte-p": {"encoding": "position"},
@@ -30,21 +31,21 @@ def all_variants() -> list[Variant]:
     return [
         *(Variant("comparison", name, name) for name in MODEL_NAMES),
         Variant("comparison", "dnn+mars-k1", "dnn+mars", {"mars": {"rates": 1}}),
-        *(Variant("rates", f"k{k}", ABLATED, {"mars": {"rates": k}}) for k in (4, 1, 2, 3, 6, 8)),
-        *(Variant("diversity", f"beta-{b}", ABLATED, {"mars": {"diversity": b}}) for b in (0.01, 0, 0.001, 0.05)),
-        Variant("t-now", "label-time", ABLATED, {"t_now": "label"}),
-        *(Variant("t-now", name, ABLATED, changes) for name, changes in jitters.items()),
-        Variant("time", "mars-alone", ABLATED, {"age_feature": False}),
-        Variant("time", "age-feature-alone", "din", {"age_feature": True}),
-        Variant("time", "mars-and-age-feature", ABLATED, {"age_feature": True}),
-        Variant("time", "fixed-rate-0.1", ABLATED, {"mars": {"fixed_rate_per_day": 0.1}}),
-        Variant("time", "summary-form", ABLATED, {"mars": {"form": "summary"}}),
+        *(Variant("rates", f"k{k}", ablated, {"mars": {"rates": k}}) for k in (4, 1, 2, 3, 6, 8)),
+        *(Variant("diversity", f"beta-{b}", ablated, {"mars": {"diversity": b}}) for b in (0.01, 0, 0.001, 0.05)),
+        Variant("t-now", "label-time", ablated, {"t_now": "label"}),
+        *(Variant("t-now", name, ablated, changes) for name, changes in jitters.items()),
+        Variant("time", "mars-alone", ablated, {"age_feature": False}),
+        Variant("time", "age-feature-alone", backbone, {"age_feature": True}),
+        Variant("time", "mars-and-age-feature", ablated, {"age_feature": True}),
+        Variant("time", "fixed-rate-0.1", ablated, {"mars": {"fixed_rate_per_day": 0.1}}),
+        Variant("time", "summary-form", ablated, {"mars": {"form": "summary"}}),
         *(Variant("tin-parts", name, "tin", {"tin": changes}) for name, changes in tin_parts.items()),
     ]
 
 
-def choose_variants(names: list[str] | None) -> list[Variant]:
-    variants = all_variants()
+def choose_variants(names: list[str] | None, model: str) -> list[Variant]:
+    variants = all_variants(model)
     if names is None:
         return variants
     known = dict.fromkeys([variant.study for variant in variants] + [variant.name for variant in variants])

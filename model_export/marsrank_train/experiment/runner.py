@@ -6,7 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import orjson
+from torch import distributed
 
+from marsrank.errors import MarsrankError
 from marsrank.evaluation.assessment import assess
 from marsrank.evaluation.correlation import heat_maps
 from marsrank.evaluation.timeline import Timeline
@@ -26,6 +28,8 @@ RUN_FORMAT = b"2"
 def run_experiment(
     timeline: Timeline, config: TrainConfig, variants: list[Variant], seeds: int, out: Path, say: Callable[[str], None]
 ) -> Results:
+    if distributed.is_torchelastic_launched():
+        raise MarsrankError("an experiment runs in one process; leave torchrun out")
     log_digest = _digest(timeline)
     paths: dict[str, list[Path]] = {variant.name: [] for variant in variants}
     missing: dict[Path, tuple[str, TrainConfig]] = {}

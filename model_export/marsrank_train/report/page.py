@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -43,10 +42,6 @@ def write_page(path: Path, title: str, notes: Sequence[str], warnings: Sequence[
     page = template.render(title=title, notes=notes, warnings=warnings, sections=sections, layout=charts)
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8")
-
-
-def write_report(path: Path, title: str, notes: list[str], findings: Any, **experiment: Any) -> None:
-    write_page(path, title, notes, [], [])
 
 
 def write_training_report(path: Path, card: ModelCard, findings: Findings, heat_maps: Sequence[HeatMap]) -> None:

@@ -67,7 +67,7 @@ def experiment(
     from marsrank_train.experiment.plan import choose_variants
     from marsrank_train.experiment.runner import REPORT, run_experiment
 
-    variants = choose_variants(only.split(",") if only else None)
+    variants = choose_variants(only.split(",") if only else None, config.sparse_model)
     results = run_experiment(read_timeline(events, items, options, config), config, variants, seeds, out, echo)
     print_tables(results.tables())
     for warning in results.first.quality.warnings:

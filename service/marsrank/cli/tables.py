@@ -7,7 +7,6 @@ from typer import echo
 
 if TYPE_CHECKING:
     from marsrank.evaluation.tables import Table
-    from marsrank.versions.card import TierMetrics
     from marsrank.versions.quality import Quality
 
 
@@ -47,12 +46,3 @@ def print_quality(quality: "Quality") -> None:
         echo(verdict.text)
     for warning in warnings_of(quality):
         echo(f"Warning: {warning}")
-
-
-def print_metrics(title: str, metrics: "Sequence[TierMetrics]") -> None:
-    measures = ("GAUC", "AUC", "log loss")
-    rows = [
-        [row.tier, f"{row.positives:,}", *(figure(value) for side in (row.model, row.popularity) for _, value in side)]
-        for row in metrics
-    ]
-    print_table(title, ["history", "positives", *measures, *(f"popularity\n{name}" for name in measures)], rows)
