@@ -1,7 +1,7 @@
 """Times RecTools' SASRec as it lists ten items for every user. It runs in the peers' environment.
 
-The network is as small as marsrank's, which is far quicker than RecTools' default. It is barely trained, since it scores
-every item whatever its weights are.
+The network is as small as marsrank's, which is far quicker than RecTools' default. It is barely trained, since it
+scores every item whatever its weights are.
 """
 
 import json

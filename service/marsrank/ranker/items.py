@@ -253,7 +253,7 @@ class ItemTable:
         return self.columns[name]
 
     def _set_deleted(self, rows: Ints, deleted: Flags | bool) -> Ints:
-        changed = rows[self.deleted[rows] != deleted]
+        changed: Ints = rows[self.deleted[rows] != deleted]
         self.deleted[rows] = deleted
         return changed
 

@@ -1,6 +1,6 @@
 """The items whose vectors best match a user's interest: a matrix product, or a USearch index for large catalogues."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from usearch.index import Index
@@ -9,17 +9,17 @@ from marsrank.arrays import Floats, Ints
 from marsrank.ranker.kernels import summing_kernel
 
 EXACT_UP_TO = 20_000
-SEARCH_BREADTH = 64
 
 
-class ItemIndex(NamedTuple):
+@dataclass(frozen=True)
+class ItemIndex:
     index: Index
     rows: Ints  # the catalogue row of each of the index's keys
 
     def search(self, interest: Floats, count: int) -> Ints:
         """int32 rows, best first."""
-        self.index.expansion_search = SEARCH_BREADTH
-        return self.rows[self.index.search(interest, count, threads=1).keys].astype(np.int32)
+        rows: Ints = self.rows[self.index.search(interest, count, threads=1).keys].astype(np.int32)
+        return rows
 
 
 def build_index(vectors: Floats, threads: int = 0) -> Index | None:

@@ -93,8 +93,9 @@ class Popular:
 
     def warm_up(self) -> Iterator[None]:
         """Makes the whole catalogue's lists in short steps. The catalogue may change between them."""
-        selection, rows, size = self.select(NO_FILTER), np.zeros(0, np.int32), self._size
-        read_at = self._changes.count
+        selection = self.select(NO_FILTER)
+        size, read_at = self._size, self._changes.count
+        rows: Ints = np.zeros(0, np.int32)
         for part in _steps(size):
             rows, _ = self._most_popular(np.concatenate((rows, part)), self.select(NO_FILTER), DEEP, None)
             yield

@@ -170,7 +170,7 @@ def _first_of_each(order: Ints, rows: Ints, count: int) -> Ints:
         if found == count:
             break
         place = key & 0xFFFFFFFF
-        row = np.int64(rows[place])
+        row = int(rows[place])
         slot = _slot_of(listed, row)
         if row != 0 and listed[slot] == 0:
             listed[slot], places[found] = row, place

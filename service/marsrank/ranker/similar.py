@@ -55,7 +55,7 @@ class Similar:
                 alike, likeness = self._by_description(basket[place : place + 1], own, rules, selection.mask, top_k)
                 parts.append((alike, likeness * (1 - trust[place]) / len(basket)))
             rows, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
-            scores = np.bincount(places, np.concatenate([part[1] for part in parts]), len(rows))
+            scores = np.bincount(places, np.concatenate([part[1] for part in parts]), len(rows)).astype(np.float64)
         if query.history.items and not rules.leaves_seen_out:
             scores = scores * self._had_before(query.history.items, rows)
 
