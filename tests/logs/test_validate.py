@@ -72,7 +72,7 @@ def test_progress_shows_on_a_terminal_only(tmp_path):
     command = [sys.executable, "-m", "marsrank", "validate", tmp_path / "log.csv"]
     assert not subprocess.run(command, capture_output=True, check=True).stderr
     screen, terminal = os.openpty()
-    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+    with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal, "wb") as stderr:
         subprocess.run(
             command, stdout=subprocess.DEVNULL, stderr=stderr, env=os.environ | {"TERM": "xterm"}, check=True
         )

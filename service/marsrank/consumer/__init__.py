@@ -1,0 +1,1 @@
+"""Events and item changes from Kafka."""
