@@ -5,6 +5,10 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,3 +25,24 @@ def kernel(function: Function, **options: Any) -> Function:
 def summing_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered, since only then are they vectorised."""
     return kernel(function, fastmath={"reassoc", "contract"})
+
+
+def inner_kernel(function: Function) -> Function:
+    """A kernel that makes no array. It keeps no reference counts, which cost more than a short call's own work."""
+    return kernel(function, _nrt=False, forceinline=True)
+
+
+def _prefetch(_: Any, array: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        instruction = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        builder.call(instruction, [address, *map(cgutils.int32_t, (1, 3, 1))])  # for writing, to be kept, data
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), generate
+
+
+# In a kernel, this starts loading an element of the flattened array into the processor's cache.
+prefetch = cast(Callable[[Any, int | np.integer[Any]], None], intrinsic(_prefetch))

@@ -13,7 +13,7 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
 from marsrank.ranker.activity import LINKED_EVENTS, Activity
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import inner_kernel, kernel, prefetch
 
 # What a link counts. FRESH is NEAR at a short half-life. Stores hold these, so a change is one of the store format.
 NEAR, FRESH, FOLLOWS = 0, 1, 2
@@ -126,7 +126,20 @@ def links_left(table: LinkTable, row: int, at_ms: int, kind: int) -> float:
 def count_links(
     table: LinkTable, rows: Ints, items: Ints, times_ms: Ints, before: Ints, weights: Floats, counted: Ints
 ) -> None:
-    earlier_rows = np.empty(256, np.int32)
+    _count_links(table, rows, items, times_ms, before, weights, counted, np.empty(256, np.int32))
+
+
+@inner_kernel
+def _count_links(
+    table: LinkTable,
+    rows: Ints,
+    items: Ints,
+    times_ms: Ints,
+    before: Ints,
+    weights: Floats,
+    counted: Ints,
+    earlier_rows: Ints,
+) -> None:
     for entry in counted:
         if abs(weights[entry]) < LEAST_WEIGHT:
             continue
@@ -139,7 +152,7 @@ def count_links(
             row = rows[items[entry - back]]
             is_new = row != chosen
             for place in range(found):
-                is_new &= earlier_rows[place] != row
+                is_new &= earlier_rows[np.uint32(place)] != row
             if is_new:
                 earlier_rows[found] = row
                 found += 1
@@ -147,6 +160,9 @@ def count_links(
         if not found:
             continue
 
+        for place in range(found):  # all are asked for first, so that the waits for memory overlap
+            _prefetch_bucket(table, earlier_rows[place], chosen)
+            _prefetch_bucket(table, chosen, earlier_rows[place])
         epoch = at_ms // EPOCH_MS
         slow = weights[entry] * np.exp2((at_ms - epoch * EPOCH_MS) / HALF_LIVES_MS[NEAR])
         fast = weights[entry] * np.exp2((at_ms - epoch * EPOCH_MS) / HALF_LIVES_MS[FRESH])
@@ -161,35 +177,63 @@ def count_links(
             _add(table, chosen, earlier_rows[place], epoch, near, fresh, 0.0, True)
 
 
-@kernel
-def _add(
-    table: LinkTable, row: int, neighbour: int, epoch: int, near: float, fresh: float, follows: float, to_totals: bool
-) -> None:
+@inner_kernel
+def _bucket(table: LinkTable, neighbour: int) -> np.uint64:
+    """The first slot. Indices are unsigned here and below, which spares each one a test for counting from the end."""
+    return np.uint64(table.hashes[np.uint32(neighbour)]) * np.uint64(BUCKET) & np.uint64(table.neighbours.shape[1] - 1)
+
+
+@inner_kernel
+def _prefetch_bucket(table: LinkTable, row: int, neighbour: int) -> None:
+    first = row * table.neighbours.shape[1] + np.int64(_bucket(table, neighbour))
+    prefetch(table.neighbours, first)
+    for place in 0, BUCKET * KINDS // 2, BUCKET * KINDS - 1:
+        prefetch(table.counts, first * KINDS + place)
+    prefetch(table.totals, row * KINDS)
+    prefetch(table.epochs, row)
+
+
+@inner_kernel
+def _weakest(table: LinkTable, row: np.uint32, first: np.uint64) -> np.uint64:
     neighbours, counts = table.neighbours, table.counts
+    weakest, least, is_tied = first, np.float32(np.inf), False
+    for way in range(BUCKET):  # with no branches, which would be mispredicted
+        slot = first + np.uint64(way)
+        strength = counts[row, slot, NEAR] + counts[row, slot, FOLLOWS]
+        is_tied = (strength == least) | (is_tied & (strength > least))
+        weakest = slot if strength < least else weakest
+        least = min(least, strength)
+    if is_tied and neighbours[row, weakest]:
+        # Ties go by the id's hash and not by the slot, which differs between a table and its reloaded snapshot.
+        for way in range(BUCKET):
+            slot = first + np.uint64(way)
+            is_least = counts[row, slot, NEAR] + counts[row, slot, FOLLOWS] == least
+            if is_least and table.hashes[neighbours[row, slot]] < table.hashes[neighbours[row, weakest]]:
+                weakest = slot
+    return weakest
+
+
+@inner_kernel
+def _add(
+    table: LinkTable, item: int, neighbour: int, epoch: int, near: float, fresh: float, follows: float, to_totals: bool
+) -> None:
+    neighbours, counts, row = table.neighbours, table.counts, np.uint32(item)
     if table.epochs[row] != epoch:
-        slow, fast = _meet(table, row, epoch)
+        slow, fast = _meet(table, item, epoch)
         near, fresh, follows = near * slow, fresh * fast, follows * slow
     if to_totals:
         table.totals[row, NEAR] += near
         table.totals[row, FRESH] += fresh
         table.totals[row, FOLLOWS] += follows
 
-    first = (np.int64(table.hashes[neighbour]) * BUCKET) & (neighbours.shape[1] - 1)
-    slot = -1
-    for way in range(first, first + BUCKET):
-        if neighbours[row, way] == neighbour:
-            slot = way
-    if slot < 0:
+    first = _bucket(table, neighbour)
+    slot = absent = first + np.uint64(BUCKET)
+    for way in range(BUCKET):
+        slot = first + np.uint64(way) if neighbours[row, first + np.uint64(way)] == neighbour else slot
+    if slot == absent:
         if near <= 0:
             return
-        # Ties go by the id's hash and not by the slot, which differs between a table and its reloaded snapshot.
-        slot, least = first, np.inf
-        for way in range(first, first + BUCKET):
-            strength = counts[row, way, NEAR] + counts[row, way, FOLLOWS]
-            if strength < least or (
-                strength == least and table.hashes[neighbours[row, way]] < table.hashes[neighbours[row, slot]]
-            ):
-                slot, least = way, strength
+        slot = _weakest(table, row, first)
         neighbours[row, slot] = neighbour
         counts[row, slot, NEAR] = counts[row, slot, FRESH] = counts[row, slot, FOLLOWS] = 0
     if counts[row, slot, NEAR] + near <= -near * LEAST_WEIGHT:  # all of it was taken back
@@ -201,7 +245,7 @@ def _add(
         counts[row, slot, FOLLOWS] = max(counts[row, slot, FOLLOWS] + follows, 0)
 
 
-@kernel
+@inner_kernel
 def _meet(table: LinkTable, row: int, epoch: int) -> tuple[float, float]:
     """Moves a row on to a later epoch. For an earlier one, gives what is left of its slow and its fast counts."""
     gap = min(abs(epoch - table.epochs[row]), LONGEST_SILENCE_EPOCHS) * EPOCH_MS
@@ -219,7 +263,7 @@ def _meet(table: LinkTable, row: int, epoch: int) -> tuple[float, float]:
     return 1.0, 1.0
 
 
-@kernel
+@inner_kernel
 def _merge(table: LinkTable, rows: Ints, exported: LinkRows) -> None:
     link = 0
     for place, row in enumerate(rows):
