@@ -180,6 +180,12 @@ def test_ids_that_all_end_in_a_zero_fraction_stop_with_a_way_out(read):
     assert read(events, items, trust_ids=True, **options).column("user_id") == ["100.0"]
 
 
+def test_other_ids_that_were_saved_as_floats(read):
+    assert "such as 17850.00" in read.error(f"{HEADER}\n17850.00,i,{T}\nnan,i,{T}\n")
+    assert "last digits are lost" in read.error(f"{HEADER}\nu,9.78032E+12,{T}\n")
+    assert read(f"{HEADER}\n7.0,1e3,{T}\n7,1e3,{T}\n").column("user_id") == ["7", "7.0"]
+
+
 @pytest.mark.parametrize("word", ["NULL", "\\N", "None", "nan", "(not set)"])
 def test_a_word_for_nothing_stops_only_if_it_has_an_outsize_share(read, word):
     others = "".join(f"{user},i,{T}\n" for user in ["NA"] * 9 + ["007", "x", *"abcdefgh"])

@@ -36,7 +36,7 @@ def ga4(user, item, time, name="view_item"):
 
 
 def segment(user, item, time):
-    ids = {"userId": user if user > 2 else None, "anonymousId": f"a{user}"}
+    ids = {"userId": {3: 3, 4: "4" if item % 2 else 4}.get(user), "anonymousId": f"a{user}"}
     event = {"type": "track", "event": "Product Viewed", "timestamp": iso(time).replace(" ", "T") + ".000Z"}
     return event | ids | {"properties": {"product_id": f"p{item}", "price": 9.5}}
 

@@ -12,10 +12,11 @@ from marsrank.ranker.features import feature_name
 # NA is not among them: it is Namibia, and somebody's initials.
 WORDS_FOR_NOTHING = [
     *("null", "(null)", "<null>", "\\n", "none", "(none)", "nil", "nan", "NaN", "<na>", "n/a", "#n/a", "undefined"),
-    *("unknown", "anonymous", "guest", "(not set)", "-", "00000000-0000-0000-0000-000000000000"),
+    *("unknown", "anonymous", "guest", "(not set)", "-", "-1", "00000000-0000-0000-0000-000000000000"),
 ]
+WORDS = ", ".join(literal(spelled) for word in WORDS_FOR_NOTHING for spelled in {word, word.upper(), word.title()})
+IDS_FROM = {"events": "events WHERE true", "items": "item_sources WHERE listed NOTNULL"}
 TRUST = "If the ids are right as they are, give --trust-ids"
-VALIDATION_SHARE = 0.1
 
 
 def check_ids(db: Database, summary: Summary, options: ReadOptions) -> None:
@@ -32,19 +33,24 @@ def check_ids(db: Database, summary: Summary, options: ReadOptions) -> None:
 
 
 def _refuse_float_ids(db: Database, summary: Summary, options: ReadOptions) -> None:
-    sides = [("--select", options.select, summary, "events", ["user_id", "item_id"])]
+    sides = [("events", "--select", options.select, summary, ["user_id", "item_id"])]
     if summary.items:
-        sides.append(("--items-select", options.items_select, summary.items, "items WHERE listed NOTNULL", ["item_id"]))
+        sides.append(("items", "--items-select", options.items_select, summary.items, ["item_id"]))
     found, fixes = [], []
-    for option, query, account, table, names in sides:
+    for table, option, query, account, names in sides:
         changes = {}
         for name in names:
-            if not scalar(db, rf"SELECT EXISTS (FROM (FROM {table}) WHERE NOT regexp_full_match({name}, '-?\d+\.0'))"):
-                found.append(
-                    f"{name} of the {table.split()[0]}, such as {scalar(db, f'SELECT min({name}) FROM {table}')}"
+            ids = f"FROM {IDS_FROM[table]} AND {name} NOT IN ({WORDS})"
+            if example := _example_if_all_match(db, name, ids, r"\d(\.\d+)?[eE]\+\d+"):
+                raise MarsrankError(
+                    f"every {name} of the {table} is a rounded number such as {example}, as a spreadsheet saves long"
+                    f" ids. Their last digits are lost, so export the column again as text. {TRUST}"
                 )
-                changes[account.columns[name]] = "replace({}::VARCHAR, '.0', '')"
-        fixes += [_replacing(option, query, changes)] if changes else []
+            if example := _example_if_all_match(db, name, ids, r"-?\d+\.0+"):
+                found.append(f"{name} of the {table}, such as {example}")
+                changes[account.columns[name]] = "split_part({}::VARCHAR, '.', 1)"
+        if changes:
+            fixes.append(_replacing(option, query, changes))
     if found:
         raise MarsrankError(
             f"every {', and every '.join(found)}, ends in .0, as pandas saves whole numbers when a cell is empty."
@@ -52,11 +58,15 @@ def _refuse_float_ids(db: Database, summary: Summary, options: ReadOptions) -> N
         )
 
 
+def _example_if_all_match(db: Database, name: str, rows: str, pattern: str) -> str | None:
+    has_other = scalar(db, f"SELECT EXISTS ({rows} AND NOT regexp_full_match({name}, '{pattern}'))")
+    return None if has_other else scalar(db, f"SELECT min({name}) {rows}")
+
+
 def _refuse_words_for_nothing(db: Database, summary: Summary, options: ReadOptions) -> None:
-    words = ", ".join(literal(spelled) for word in WORDS_FOR_NOTHING for spelled in {word, word.upper(), word.title()})
     found, tests = [], [f"({options.where})"] if options.where else []
     for name in ("user_id", "item_id"):
-        is_word = f"{name} IN ({words})"
+        is_word = f"{name} IN ({WORDS})"
         # Outsize is 1% of the rows, and three times as many as the other ids have on average.
         frequent = db.execute(f"""SELECT {name}, count(*) FROM events WHERE {is_word}
             GROUP BY 1 HAVING count(*) >= greatest(5, {summary.kept} / 100) ORDER BY 2 DESC, 1""").fetchall()
@@ -72,7 +82,7 @@ def _refuse_words_for_nothing(db: Database, summary: Summary, options: ReadOptio
 
 
 def _unmatched(db: Database, events: Summary, items: Summary, options: ReadOptions) -> str:
-    ids = {"events": "SELECT DISTINCT item_id FROM events", "items": "SELECT item_id FROM items WHERE listed NOTNULL"}
+    ids = {table: f"SELECT DISTINCT item_id FROM {rows}" for table, rows in IDS_FROM.items()}
     of_events, of_items = (shown(scalar(db, f"SELECT min(item_id) FROM ({query})")) for query in ids.values())
     message = f"the items file matches no event: the events have ids such as {of_events}, and the items {of_items}."
     sides = {"events": ("--select", options.select, events), "items": ("--items-select", options.items_select, items)}
@@ -102,10 +112,7 @@ def _replacing(option: str, query: str | None, changes: dict[str, str]) -> str:
 
 
 def check_trainable(
-    db: Database,
-    positive_actions: Sequence[str] = (),
-    features: FeatureKinds | None = None,
-    validation_share: float = VALIDATION_SHARE,
+    db: Database, positive_actions: Sequence[str], features: FeatureKinds, validation_share: float
 ) -> None:
     """Everything for which training refuses a log that could be read."""
     chosen = "label IS DISTINCT FROM 0"
@@ -117,7 +124,7 @@ def check_trainable(
             known = f"the log's actions are {listed(filter(None, actions))}"
             cause = known if any(actions) else "the log has no actions; map their column with --column action=NAME"
             raise MarsrankError(f"--positive-actions names {shown(action)}, but {cause}")
-    for name in features or {}:
+    for name in features:
         key = literal("/" + feature_name(name).replace("~", "~0").replace("/", "~1"))
         in_events = f"FROM events WHERE {identifier(f'f:{name}')} NOTNULL"
         if not scalar(db, f"SELECT EXISTS ({in_events}) OR EXISTS (FROM items WHERE json_exists(attributes, {key}))"):

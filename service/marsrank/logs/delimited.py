@@ -39,9 +39,11 @@ def open_delimited(db: Database, name: str, staged: Path, first_lines: Sequence[
     long_rows = f"FROM {table} WHERE contains(concat({cells}), chr(10))"
     has_quotes = count(staged, b'"')
     if has_quotes and scalar(db, f"SELECT EXISTS (FROM {table}_rejects) OR EXISTS ({long_rows})"):
-        styles = [BACKSLASH] * bool(count(staged, b'\\"'))
-        styles += [UNQUOTED] * (header.delimiter not in ",;" and '"' not in header.text)
-        scores = {DOUBLED: score} | {style: load(style) for style in styles}
+        scores = {DOUBLED: score}
+        if count(staged, b'\\"'):
+            scores[BACKSLASH] = load(BACKSLASH)
+        if header.delimiter not in ",;" and '"' not in header.text:
+            scores[UNQUOTED] = load(UNQUOTED)
         best = max(scores, key=scores.__getitem__)
         if best != list(scores)[-1]:
             load(best)
@@ -155,7 +157,7 @@ def _lines(
             if record in rejected if of_rejects else is_row:
                 yield record, line, text
             ordinality += is_row
-            for _ in range(extra_lines.get(ordinality, 0) * is_row):
+            for _ in range(extra_lines.get(ordinality, 0) if is_row else 0):
                 next(lines)
 
 

@@ -99,7 +99,7 @@ def stage(path: Path, stem: Path, encoding: str) -> Path:
     """Returns `stem` with the suffix .parquet or .txt. DuckDB would read the user's own name as a glob."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
-            raw: Any = io.BufferedReader(file)  # type: ignore[type-var]
+            raw: Any = io.BufferedReader(file)
             unpack = next((unpack for magic, unpack in COMPRESSED.items() if re.match(magic, raw.peek(8))), None)
             with io.BufferedReader(unpack(raw)) if unpack else raw as stream:
                 start = stream.peek(512)

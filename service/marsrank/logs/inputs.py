@@ -10,14 +10,14 @@ import duckdb
 
 from marsrank.errors import MarsrankError
 from marsrank.logs.delimited import open_delimited
-from marsrank.logs.expressions import first_that_binds, names_in
 from marsrank.logs.files import list_files, partitions, stage
 from marsrank.logs.jsonlines import open_json
 from marsrank.logs.names import Layout, loose
 from marsrank.logs.options import LogInput
+from marsrank.logs.query import run_query
 from marsrank.logs.source import Column, Source, columns_of
-from marsrank.logs.sql import Database, cause_of, connect, identifier, literal, scalar
-from marsrank.logs.summary import Summary, listed
+from marsrank.logs.sql import Database, cause_of, connect, literal, scalar
+from marsrank.logs.summary import Summary
 
 LINES_SEARCHED = 50
 Report = Callable[[str], None]
@@ -39,7 +39,7 @@ def open_input(
         if not sources:
             return []
         report(f"Running {layout.select_option}")
-        result = _run_query(sandbox, folder, sources, layout.select, layout.select_option)
+        result = run_query(sandbox, folder, sources, layout.select, layout.select_option)
     source = _open_typed(db, f"the result of {layout.select_option}", f"read_parquet({literal(result)})", True)
     for each in sources:
         source.summary.add(Summary([], each.summary.bad, bad_by_cause=each.summary.bad_by_cause))
@@ -54,7 +54,7 @@ def _open_all(
         return [_open_table(db, given, layout)]
     files, sources = list_files(path, as_path(other)), []
     for number, file in enumerate(files, 1):
-        report(f"Reading {file.name}" + f" ({number:,} of {len(files):,})" * (len(files) > 1))
+        report(f"Reading {file.name} ({number:,} of {len(files):,})")
         staged = stage(file, folder / f"{layout.what}_{number}", layout.encoding)
         try:
             source = _open_file(db, str(file), staged, layout)
@@ -113,47 +113,3 @@ def _add_partitions(source: Source, file: Path) -> None:
             source.columns.append(Column(name, "VARCHAR", f"c{len(source.columns)}"))
             constant = f"nullif({literal(value)}, '') AS {source.columns[-1].cell}"
             source.relation = f"SELECT *, {constant} FROM ({source.relation})"
-
-
-def _run_query(db: Database, folder: Path, sources: list[Source], query: str, option: str) -> Path:
-    result, query = folder / "result.parquet", query.strip().rstrip(";")
-    files = [
-        f"SELECT {', '.join(f'{c.cell} AS {identifier(c.name or c.cell)}' for c in one.columns)} FROM ({one.relation})"
-        for one in sources
-    ]
-    try:
-        db.execute(f"CREATE VIEW given_rows AS {' UNION ALL BY NAME '.join(files)}")
-        given = ", ".join(literal(file.resolve()) for file in folder.glob("*.parquet"))
-        db.execute(f"""SET allowed_directories = [{literal(folder)}]; SET allowed_paths = [{given}];
-            SET enable_external_access = false; SET python_enable_replacements = false""")
-        types = {row[0]: row[1] for row in db.execute("DESCRIBE given_rows").fetchall()}
-        named = {name.lower() for name in names_in(query)}
-        choices = {name: _casts(db, name, kind) if name.lower() in named else [""] for name, kind in types.items()}
-
-        def bind(casts: dict[str, str]) -> list[str]:
-            cells = ", ".join(f"{identifier(name)}{cast} AS {identifier(name)}" for name, cast in casts.items())
-            db.execute(f'CREATE OR REPLACE VIEW "rows" AS SELECT {cells} FROM given_rows')
-            return db.sql(query).columns
-
-        kinds = [statement.type.name for statement in db.extract_statements(query)]
-        if kinds not in (["SELECT"], ["MULTI"]):  # a PIVOT is a MULTI statement
-            raise MarsrankError(f"{option}: give one query, such as 'SELECT * FROM rows'")
-        names = [name.lower() for name in first_that_binds(choices, bind)]
-        if twice := sorted({name for name in names if names.count(name) > 1}):
-            raise MarsrankError(f"{option}: gives {listed(twice)} twice; write SELECT * REPLACE (... AS {twice[0]})")
-        db.sql(query).write_parquet(str(result))
-    except duckdb.PermissionException:
-        raise MarsrankError(f"{option}: a query may read only `rows`, which holds the files given") from None
-    except duckdb.Error as error:
-        columns = listed(dict.fromkeys(column.name for source in sources for column in source.columns))
-        raise MarsrankError(f"{option}: {cause_of(error)} (the table `rows` has {columns})") from None
-    return result
-
-
-def _casts(db: Database, name: str, kind: str) -> list[str]:
-    """Text stays text unless the query needs a number, and the column holds nothing else."""
-    cell = identifier(name)
-    whole = rf"bool_and(regexp_full_match({cell}, '-?\d{{1,18}}'))"
-    probe = f"SELECT count({cell}) = count(TRY_CAST({cell} AS DOUBLE)), {whole} FROM given_rows"
-    is_numeric, is_whole = db.execute(probe).fetchall()[0] if kind == "VARCHAR" else (False, False)
-    return ["", "::BIGINT" if is_whole else "::DOUBLE"] if is_numeric else [""]

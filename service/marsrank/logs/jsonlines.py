@@ -29,7 +29,9 @@ def open_json(db: Database, name: str, staged: Path, is_array: bool, for_query: 
     if not 0 < len(keys) <= MOST_KEYS:
         raise MarsrankError(f"{name}: is not JSON Lines; write one object a line, with 1 to {MOST_KEYS} keys")
     if for_query:
-        structure = scalar(db, f"SELECT json_group_structure(json) FROM {objects}").replace(':"NULL"', ':"VARCHAR"')
+        structure = scalar(db, f"SELECT json_group_structure(json) FROM {objects}")
+        # A key that is always null, or has values of several types, is read as text.
+        structure = structure.replace(':"NULL"', ':"VARCHAR"').replace(':"JSON"', ':"VARCHAR"')
         cells = f"SELECT ordinality, unnest(json_transform(json, {literal(structure)})) FROM {objects}"
         columns = columns_of([row[:2] for row in db.execute(f"DESCRIBE {cells}").fetchall()[1:]])
     else:

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +19,11 @@ from marsrank.logs.inputs import Report, as_path, open_input
 from marsrank.logs.items import read_items
 from marsrank.logs.names import Layout, loose, standard
 from marsrank.logs.options import FeatureKinds, LogInput, ReadOptions
+from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, connect
 from marsrank.logs.summary import Summary, counted, listed, shown
+
+Fill = Callable[[Database, list[Source], ReadOptions, FeatureKinds], Summary]
 
 
 @dataclass(frozen=True)
@@ -46,21 +49,22 @@ def open_log(
         raise MarsrankError("only the events or the items can come from standard input, not both")
     with tempfile.TemporaryDirectory(prefix="marsrank-") as scratch, connect(Path(scratch)) as db:
         with _progress() as report:
-            accounts = []
-            for given, other, layout, read in (
-                (events, items, Layout.of_events(options), read_events),
-                (items, events, Layout.of_items(options), read_items),
-            ):
+
+            def read(given: LogInput, other: LogInput, layout: Layout, fill: Fill) -> Summary:
                 folder = Path(scratch, layout.what)
                 folder.mkdir()
-                sources = [] if given is None else open_input(db, folder, given, other, layout, report)
+                sources = open_input(db, folder, given, other, layout, report)
                 report(f"Checking {sum(source.summary.read for source in sources):,} rows of {layout.what}")
-                accounts.append(read(db, sources, options, features))
+                summary = fill(db, sources, options, features)
                 _drop_copies(db, folder)
-                if given is not None or layout.what == "events":
-                    _refuse_unusable(as_path(given) or f"the {layout.what} table", layout, accounts[-1], options)
-            summary = accounts[0]
-            summary.items = None if items is None else accounts[1]
+                _refuse_unusable(as_path(given) or f"the {layout.what} table", layout, summary, options)
+                return summary
+
+            summary = read(events, items, Layout.of_events(options), read_events)
+            if items is None:
+                read_items(db, [], options, features)
+            else:
+                summary.items = read(items, events, Layout.of_items(options), read_items)
             _refuse_absent_columns(summary, options, features)
             report("Checking the ids")
             check_ids(db, summary, options)
@@ -85,11 +89,8 @@ def _drop_copies(db: Database, folder: Path) -> None:
 
 def _refuse_unusable(name: Path | str, layout: Layout, summary: Summary, options: ReadOptions) -> None:
     if summary.bad and not options.skip_bad_rows:
-        raise MarsrankError(
-            f"{summary.first_bad[0]} ({counted(summary.bad, 'bad row')} in all: `marsrank validate` lists them"
-            + ", --skip-bad-rows goes on without them" * bool(summary.kept)
-            + ")"
-        )
+        ways = "`marsrank validate` lists them" + (", --skip-bad-rows goes on without them" if summary.kept else "")
+        raise MarsrankError(f"{summary.first_bad[0]} ({counted(summary.bad, 'bad row')} in all: {ways})")
     if not summary.kept:
         first = f". The first bad row is {summary.first_bad[0]}" if summary.first_bad else ""
         read = summary.own_line() if summary.files else "nothing"

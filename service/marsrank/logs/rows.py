@@ -55,7 +55,7 @@ class Table:
             )
         if not typed and not layout.names and any(column.name[:1].isdigit() for column in self.columns):
             message += f"; if the file has no header, name all its columns in order with {layout.column_option}s A,B,C"
-        return message + "; if that is several columns, give --delimiter" * (len(self.columns) == 1)
+        return f"{message}; if that is several columns, give --delimiter" if len(self.columns) == 1 else message
 
     def column(self, name: str) -> Column | None:
         found = self.named.get(standard(name), [])
