@@ -22,6 +22,8 @@ POOL_BATCHES = 16
 SHARPNESS = 12.0
 # Early stopping ranks this many choices, each among the most popular items, and looks this far down the list.
 STOPPING_EXAMPLES, RANKED_FOR_EACH_NEGATIVE, STOPPING_DEPTH = 3000, 8, 50
+# The items of a basket share one history, so an epoch takes only so many for each.
+MOST_OF_A_BASKET = 8
 LEAST_GAIN = 0.0005
 
 
@@ -35,6 +37,9 @@ class NextItem:
         self._own_random = self._random.spawn(setting.team.size)[setting.team.rank]
         self._batch_size = self._config.batch_size or next(s for n, s in BATCH_SIZES if len(dataset.targets) >= n)
         self._negatives = min(self._config.negatives, *(one.backbone.most_negatives for one in model.networks.values()))
+        events = dataset.timeline.events
+        baskets = 1 + np.count_nonzero(np.diff(events.time_ms) | np.diff(events.user))
+        self._share = min(1.0, MOST_OF_A_BASKET * baskets / len(events))  # of the examples, in one epoch
 
     def fit(self, until_ms: int, checked_until_ms: int) -> int:
         """Learns from all before a time, until the choices just after it show no gain. Gives the best epoch."""
@@ -42,10 +47,11 @@ class NextItem:
         examples, later = self._dataset.targets_between(0, until_ms), self._later(until_ms, checked_until_ms)
         if not len(examples):
             return 0
-        trainer = self._trainer(len(examples))
+        count = math.ceil(len(examples) * self._share)
+        trainer = self._trainer(count)
         return trainer.until_no_gain(
             ", ".join(self._model.networks),
-            lambda: self._batches(self._draw(examples, len(examples))),
+            lambda: self._batches(self._draw(examples, count)),
             partial(self._top_of_list, later),
             self._config.epochs,
             LEAST_GAIN,
@@ -55,10 +61,10 @@ class NextItem:
         """Goes on to learn from a later period, mixed with twice as many older examples."""
         self._learn_of_items(until_ms)
         new, known = self._dataset.targets_between(from_ms, until_ms), self._dataset.targets_between(0, until_ms)
-        if len(new):
-            mixed = (np.concatenate([new, self._draw(known, 2 * len(new))]) for _ in range(passes))
+        if count := math.ceil(len(new) * self._share):
+            mixed = (np.concatenate([self._draw(new, count), self._draw(known, 2 * count)]) for _ in range(passes))
             batches = [batch for examples in mixed for batch in self._batches(examples)]
-            self._trainer(3 * len(new) * passes).go_through("learning from a later period", batches)
+            self._trainer(3 * count * passes).go_through("learning from a later period", batches)
 
     def _learn_of_items(self, until_ms: int) -> None:
         events = self._dataset.timeline.events
