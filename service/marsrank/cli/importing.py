@@ -1,5 +1,7 @@
 """Runs an import under a progress bar, and prints what it did."""
 
+import gc
+
 import uvloop
 from rich.console import Console
 from rich.progress import Progress
@@ -29,6 +31,10 @@ def import_log(log: Log, settings: StoreSettings) -> None:
 
 
 async def _import(log: Log, settings: StoreSettings, on_progress: OnProgress) -> Totals:
-    async with settings.open_store() as store:
-        with sorted_log(log.db) as ordered:
-            return await Loader(store, log.db, ordered, on_progress).run()
+    gc.disable()  # it would walk each batch's rows again and again, and they hold no cycles
+    try:
+        async with settings.open_store() as store:
+            with sorted_log(log.db) as ordered:
+                return await Loader(store, log.db, ordered, on_progress).run()
+    finally:
+        gc.enable()

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import repeat
 
 import numpy as np
 
-from marsrank.arrays import Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import DAY_MS, Event
 from marsrank.ranker.history import History
 from marsrank.ranker.kernels import kernel
@@ -37,66 +37,31 @@ class Activity:
         return cls(item_ids, items, times_ms, before, _weights(gaps_ms), _by_time(times_ms))
 
     @classmethod
-    def of_users(cls, changes: Iterable[tuple[History, Sequence[Event]]]) -> "Activity":
-        """For each user, the history that was counted so far and distinct events that it lacks.
+    def of_changes(
+        cls, item_ids: Sequence[str], sizes: Ints, items: Ints, times_ms: Ints, is_new: Flags, keys: Ints | None = None
+    ) -> "Activity":
+        """Histories of these sizes, one after another, in which all but the new events have been counted.
 
         A late event changes what precedes the events after it. Those are taken back and counted again, so the order
-        of arrival does not matter.
+        of arrival does not matter. If an item has several numbers in `items`, `keys` must tell which are the same.
         """
-        runs = _Runs()
-        for history, events in changes:
-            if not events:
-                continue
-            events = sorted(events)
-            times_ms = history.times_ms.tolist()
-            kept = len(times_ms)
-            while kept and (times_ms[kept - 1], history.items[kept - 1], history.actions[kept - 1]) > events[0]:
-                kept -= 1
-            if kept < len(times_ms):
-                events = sorted(history[kept:].events() + events)
-            new_times_ms, new_items, _ = zip(*events, strict=True)
-            runs.add([*history.items[:kept], *new_items], [*times_ms[:kept], *new_times_ms], kept, 1)
-            if kept < len(times_ms):
-                runs.add(history.items, times_ms, kept, -1)
+        keys = np.asarray(items if keys is None else keys, np.int64)
+        sources, before, gaps_ms, counted = _changed_runs(np.asarray(sizes, np.int32), keys, times_ms, is_new)
+        items, times_ms = np.asarray(items[sources], np.int32), times_ms[sources]
+        return cls(item_ids, items, times_ms, before, _weights(gaps_ms), counted[_by_time(times_ms[counted])])
 
-        places = dict(zip(dict.fromkeys(runs.items), count(), strict=False))
-        items = np.fromiter(map(places.__getitem__, runs.items), np.int32, len(runs.items))
-        times, counted = np.array(runs.times_ms, np.int64), np.array(runs.counted, np.int32)
-        before, weights = np.zeros(len(items), np.uint8), np.zeros(len(items), np.float32)
-        before[counted] = runs.before
-        weights[counted] = _weights(np.array(runs.gaps_ms, np.float32)) * np.array(runs.signs, np.float32)
-        return cls(list(places), items, times, before, weights, counted[_by_time(times[counted])])
+    @classmethod
+    def of_users(cls, changes: Iterable[tuple[History, Sequence[Event]]]) -> "Activity":
+        """For each user, the history that was counted so far and distinct events that it lacks."""
+        runs = [sorted([*zip(old.events(), repeat(False)), *zip(new, repeat(True))]) for old, new in changes]
+        places: dict[str, int] = {}
+        rows = [(places.setdefault(item, len(places)), ms, is_new) for run in runs for (ms, item, _), is_new in run]
+        items, times_ms, is_new = np.array(rows, np.int64).reshape(-1, 3).T.copy()
+        return cls.of_changes(list(places), np.array(list(map(len, runs))), items, times_ms, is_new > 0)
 
     def part(self, start: int, stop: int) -> "Activity":
         """Some of the counted entries. Counting the parts in order gives what counting the whole does."""
         return replace(self, counted=self.counted[start:stop])
-
-
-class _Runs:
-    def __init__(self) -> None:
-        self.items: list[str] = []
-        self.times_ms: list[int] = []
-        # For each counted entry:
-        self.counted: list[int] = []
-        self.before: list[int] = []
-        self.gaps_ms: list[int] = []
-        self.signs: list[int] = []
-
-    def add(self, items: list[str], times_ms: list[int], first_counted: int, sign: int) -> None:
-        start = max(0, first_counted - LINKED_EVENTS)
-        while start and first_counted - start < LINKED_IN_BASKET and times_ms[start - 1] == times_ms[first_counted]:
-            start -= 1
-        offset = len(self.items) - start
-        self.items += items[start:]
-        self.times_ms += times_ms[start:]
-        for place in range(first_counted, len(items)):
-            earlier, gap_ms = items[max(0, place - STORED_EVENTS) : place], REPEAT_COUNTS_AFTER_MS
-            if items[place] in earlier:
-                gap_ms = times_ms[place] - times_ms[place - 1 - earlier[::-1].index(items[place])]
-            self.counted.append(offset + place)
-            self.before.append(min(place - start, LINKED_IN_BASKET))
-            self.gaps_ms.append(gap_ms)
-            self.signs.append(sign)
 
 
 def _weights(gaps_ms: Floats) -> Floats:
@@ -121,3 +86,40 @@ def _runs(users: Ints, items: Ints, times_ms: Ints, item_count: int) -> tuple[In
         gaps_ms[entry] = times_ms[entry] - times_ms[last] if is_repeat else REPEAT_COUNTS_AFTER_MS
         before[entry], last_entry[items[entry]] = min(entry - start, LINKED_IN_BASKET), entry
     return before, gaps_ms
+
+
+@kernel
+def _changed_runs(sizes: Ints, keys: Ints, times_ms: Ints, is_new: Flags) -> tuple[Ints, Ints, Floats, Ints]:
+    """Each entry's place in the input, `before`, and its gap with the sign of its weight; then the counted entries."""
+    sources, counted = np.empty(2 * len(keys), np.int32), np.empty(2 * len(keys), np.int32)
+    before, gaps_ms = np.zeros(2 * len(keys), np.uint8), np.zeros(2 * len(keys), np.float32)
+    run = np.empty(len(keys), np.int32)
+    entries = counts = end = 0
+    for size in sizes:
+        begin, end = end, end + size
+        first = 0
+        while first < size and not is_new[begin + first]:
+            first += 1
+        for sign in 1, -1:  # the history as it is now, and then as it was
+            length = 0
+            for event in range(begin, end):
+                run[length] = event
+                length += sign > 0 or not is_new[event]
+            if length <= first:
+                break
+            start = max(0, first - LINKED_EVENTS)
+            while start and first - start < LINKED_IN_BASKET and times_ms[run[start - 1]] == times_ms[run[first]]:
+                start -= 1
+            for place in range(start, length):
+                sources[entries] = event = run[place]
+                if place >= first:
+                    gap_ms = REPEAT_COUNTS_AFTER_MS
+                    for back in range(place - 1, max(0, place - STORED_EVENTS) - 1, -1):
+                        if keys[run[back]] == keys[event]:
+                            gap_ms = min(gap_ms, times_ms[event] - times_ms[run[back]])
+                            break
+                    before[entries], gaps_ms[entries] = min(place - start, LINKED_IN_BASKET), sign * float(gap_ms)
+                    counted[counts] = entries
+                    counts += 1
+                entries += 1
+    return sources[:entries], before[:entries], gaps_ms[:entries], counted[:counts]

@@ -9,15 +9,32 @@ from msgspec import Struct
 from marsrank.arrays import Floats, Ints
 from marsrank.events import now_ms
 from marsrank.ranker.activity import Activity
-from marsrank.store.merge import Added, context_of
+from marsrank.store.merge import Added
+from marsrank.store.packed import PackedIds
+from marsrank.store.runs import NEW, Runs
 from marsrank.store.tables import Table
 
 
 class Counted(Struct, array_like=True, tag=0):
-    """New events, each with its user's events before it."""
+    """New events, each with its user's events before it: an Activity, with an id for every entry."""
 
     clock_ms: int  # the writer's
-    activity: Activity
+    ids: bytes
+    times_ms: Ints
+    before: Ints
+    weights: Floats
+    counted: Ints
+
+    @classmethod
+    def of(cls, runs: Runs) -> "Counted":
+        ids, is_new = PackedIds(runs.ids), runs.row_kinds() == NEW
+        found = Activity.of_changes((), runs.sizes, np.arange(len(is_new)), runs.times_ms(), is_new, ids.hashes)
+        return cls(now_ms(), ids.take(found.items), found.times_ms, found.before, found.weights, found.counted)
+
+    def activity(self) -> Activity:
+        """To be counted with the rows of `ids`."""
+        entries = np.arange(len(self.times_ms), dtype=np.int32)
+        return Activity((), entries, self.times_ms, self.before, self.weights, self.counted)
 
 
 class Skipped(Struct, array_like=True, tag=1):
@@ -52,8 +69,8 @@ Change = Counted | Skipped | Described | Deleted | Imported | LinksCleared
 
 def to_changes(writes: Sequence[Added]) -> list[Change]:
     changes: list[Change] = []
-    if users := [(context_of(added.history), added.events) for added in writes if added.events]:
-        changes.append(Counted(now_ms(), Activity.of_users(users)))
+    if runs := [added for added in writes if added.events]:
+        changes.append(Counted.of(Runs.of([added.track for added in runs], [added.kinds for added in runs])))
     skips = [skip for added in writes for skip in added.skips]
     withdrawn = [skip for added in writes for skip in added.withdrawn_skips]
     if skips or withdrawn:

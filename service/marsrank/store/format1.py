@@ -11,7 +11,8 @@ from marsrank.ranker.items import ItemTable
 from marsrank.ranker.trend import RATES
 from marsrank.store.errors import StoreError
 from marsrank.store.log import BODY_START, START, Cursor
-from marsrank.store.record import DAMAGED, SECONDS_SIZE, Record, Track
+from marsrank.store.packed import SECONDS_SIZE, pack_ids
+from marsrank.store.record import DAMAGED, Record, Track
 from marsrank.store.stamps import decode
 from marsrank.store.tables import Chunk, IdsChunk, ItemsChunk, Table, TrendChunk
 
@@ -70,7 +71,9 @@ def record(stored: bytes) -> Record:
     except (struct.error, ValueError, TypeError):
         raise StoreError(DAMAGED) from None
     times, codes = slots["time"].tobytes(), slots["code"].tolist()
-    return Record(Track(time_size if count else SECONDS_SIZE, times, items, actions, codes, *trimmed), deleted_until_ms)
+    return Record(
+        Track(time_size if count else SECONDS_SIZE, times, pack_ids(items), actions, codes, *trimmed), deleted_until_ms
+    )
 
 
 def entry_tables(body: bytes) -> list[list[Chunk]]:

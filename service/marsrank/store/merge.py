@@ -3,56 +3,57 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from marsrank.events import CLOCK_SLACK_MS, HOUR_MS, Event, now_ms
-from marsrank.ranker.history import History
+from marsrank.store.packed import ID_END
 from marsrank.store.record import Record, Track
+from marsrank.store.runs import NEW, OLD
 
 # Callers post label 0 when they show an item and label 1 on the click, where a log has one row for both.
 CLICK_FOLLOWS_WITHIN_MS = HOUR_MS
 
+_OLD, _NEW = bytes([OLD]), bytes([NEW])
 
-class Posted(NamedTuple):
+
+class Posted(Struct, array_like=True, gc=False):
     """What arrives for one user. Each list is in order and has no event twice."""
 
     events: Sequence[Event]
     skips: Sequence[Event] = ()
 
 
-class Added(NamedTuple):
+class Added(Struct, gc=False):
     """What a write leaves to be counted."""
 
-    history: History  # before the write
-    events: Sequence[Event]
+    events: Sequence[Event]  # the new ones
+    track: Track  # these among the user's other events
+    kinds: bytes  # OLD or NEW, for each event of the track
     skips: Sequence[Event] = ()
     withdrawn_skips: Sequence[Event] = ()
 
+    @classmethod
+    def among(cls, events: Sequence[Event], history: Sequence[Event]) -> "Added":
+        """`history` is in order, and has the new events too."""
+        return cls(events, Track.of(history), bytes(map(set(events).__contains__, history)))
+
 
 def add(record: Record, posted: Posted, max_events: int) -> Added:
-    events, skips = posted
-    if refused_until_ms := max(record.deleted_until_ms, record.moved_until_ms):
+    events, skips = posted.events, posted.skips
+    if record.deleted_until_ms or record.moved_until_ms:
+        refused_until_ms = max(record.deleted_until_ms, record.moved_until_ms)
         events, skips = _after(events, refused_until_ms), _after(skips, refused_until_ms)
-    history = record.events.history()
-    new_events = _insert(record.events, events, max_events)
-    if not skips and not record.has_skips():
-        return Added(history, new_events)
-
-    track = record.skips()
-    was_chosen = _chosen_test([*history.events(), *events] if skips else events)
-    withdrawn: list[Event] = []
-    if not {item for _, item, _ in events}.isdisjoint(track.items):
-        withdrawn = _remove(track, was_chosen)
-    new_skips = _insert(track, [skip for skip in skips if not was_chosen(skip)], max_events)
-    record.set_skips(track)
-    return Added(history, new_events, new_skips, withdrawn)
-
-
-def context_of(history: History) -> History:
-    """The history that new events are counted against. An event from a clock that was ahead is left out: counting it
-    again would take the trend back into the future."""
-    latest_ms = now_ms() + CLOCK_SLACK_MS
-    return history.before(latest_ms + 1) if history.items and history.times_ms[-1] > latest_ms else history
+    added = _insert(record.events, events)
+    if skips or record.has_skips():
+        track = record.skips()
+        was_chosen = _chosen_test([*record.events.history().events(), *events] if skips else events)
+        if any(item.encode() + ID_END in track.ids for _, item, _ in events):
+            added.withdrawn_skips = _remove(track, was_chosen)
+        added.skips = _insert(track, [skip for skip in skips if not was_chosen(skip)]).events
+        record.set_skips(track.trimmed(max_events))
+    record.events = record.events.trimmed(max_events)
+    return added
 
 
 def counted_events(record: Record, logged: Sequence[Event], until_ms: int) -> list[Event]:
@@ -82,10 +83,11 @@ def take_over(record: Record, source: Record, max_events: int) -> None:
     """Copies in another user's events and skips. They have been counted already."""
     skips = record.skips()
     for track, theirs in (record.events, source.events), (skips, source.skips()):
-        _insert(track, _after(theirs.history().events(), record.deleted_until_ms), max_events)
+        _insert(track, _after(theirs.history().events(), record.deleted_until_ms))
         if theirs.trimmed_from_ms:
             track.note_trimmed(theirs.trimmed_from_ms, theirs.trimmed_until_ms)
-    record.set_skips(skips)
+    record.events = record.events.trimmed(max_events)
+    record.set_skips(skips.trimmed(max_events))
 
 
 def give_up(record: Record, moved: Record) -> None:
@@ -99,29 +101,27 @@ def give_up(record: Record, moved: Record) -> None:
 
 
 def newest_ms(record: Record) -> int:
-    return max(record.events.newest_ms(), record.skips().newest_ms())
+    return max(record.events.time_ms(-1), record.skips().time_ms(-1))
 
 
 def _after(events: Sequence[Event], time_ms: int) -> Sequence[Event]:
     return events[bisect_left(events, (time_ms + 1,)) :]
 
 
-def _insert(track: Track, events: Sequence[Event], max_events: int) -> Sequence[Event]:
-    """Returns the events that the track has never had."""
-    if not events:
-        return events
-    if events[0][0] > max(track.newest_ms(), track.trimmed_until_ms):
-        unseen = events
+def _insert(track: Track, events: Sequence[Event]) -> Added:
+    if events and events[0][0] > track.time_ms(-1) and events[0][0] > track.trimmed_until_ms:
+        kinds = _OLD * len(track.action_codes) + _NEW * len(events)
         track.extend(events)
-    else:
-        held = track.history().events()
-        known = set(held)
-        added = [event for event in events if event not in known]
-        unseen = _outside_trimmed_range(track, held, added)
-        if unseen or (added and (len(held) < max_events or added[-1] > held[0])):
-            track.replace(sorted(held + added))
-    track.trim(max_events)
-    return unseen
+        return Added(events, track, kinds)
+    held = track.history().events() if events else []
+    if not (lacking := sorted(set(events).difference(held))):
+        return Added((), track, b"")
+    unseen, merged = _outside_trimmed_range(track, held, lacking), sorted(held + lacking)
+    track.replace(merged)
+    if not unseen:
+        return Added((), track, b"")
+    # An event from a clock that was ahead is left out: counting it again would take the trend back into the future.
+    return Added.among(unseen, merged[: bisect_left(merged, (max(now_ms() + CLOCK_SLACK_MS, unseen[-1][0]) + 1,))])
 
 
 def _outside_trimmed_range(track: Track, held: list[Event], events: list[Event]) -> list[Event]:

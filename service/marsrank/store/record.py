@@ -1,6 +1,9 @@
 """The record that holds one user: a stamp, then a MessagePack array. A score request reads nothing else."""
 
+import struct
 from collections.abc import Sequence
+from copy import copy
+from itertools import count
 from math import gcd
 
 import numpy as np
@@ -10,11 +13,11 @@ from marsrank.arrays import Ints
 from marsrank.events import Event
 from marsrank.ranker.history import History
 from marsrank.store.errors import StoreError
+from marsrank.store.packed import ID_END, MILLISECONDS_SIZE, SECONDS_SIZE, pack_ids, unpack_ids
 from marsrank.store.stamps import FORMAT, STAMP_SIZE, encode, require_format
 
 MOST_EVENTS = 65_535
 DAMAGED = "a user's record in the store is damaged; delete the user to replace it"
-SECONDS_SIZE, MILLISECONDS_SIZE = 4, 6
 
 _SECONDS_END_MS = 1000 << 32
 _SPARE_ACTIONS = 16
@@ -31,12 +34,21 @@ class Track(Struct, array_like=True, gc=False):
 
     time_size: int = SECONDS_SIZE
     times: bytes = b""
-    items: list[str] = []
+    ids: bytes = b""
     actions: list[str] = []  # distinct
     action_codes: list[int] = []
     # The times of the oldest and the newest event that the cap has pushed out; 0 if none.
     trimmed_from_ms: int = 0
     trimmed_until_ms: int = 0
+
+    @classmethod
+    def of(cls, events: Sequence[Event]) -> "Track":
+        track = cls()
+        track.replace(events)
+        return track
+
+    def __len__(self) -> int:
+        return len(self.action_codes)
 
     def extend(self, events: Sequence[Event]) -> None:
         """Adds one or more events, which are in order and later than all that it has."""
@@ -44,53 +56,60 @@ class Track(Struct, array_like=True, gc=False):
         if self.time_size == SECONDS_SIZE and (gcd(1000, *times_ms) < 1000 or times_ms[-1] >= _SECONDS_END_MS):
             times_ms = (*self.times_ms().tolist(), *times_ms)
             self.time_size, self.times = MILLISECONDS_SIZE, b""
-        size, unit_ms = self.time_size, self._unit_ms()
-        self.times += b"".join([(time_ms // unit_ms).to_bytes(size, "little") for time_ms in times_ms])
-        self.items = [*self.items, *items]  # a new list, since a History may share the old one
-        codes = {action: code for code, action in enumerate(self.actions)}
-        self.action_codes += [codes.setdefault(action, len(codes)) for action in actions]
-        self.actions = list(codes)
+        if self.time_size == SECONDS_SIZE:
+            self.times += struct.pack(f"<{len(times_ms)}I", *[time_ms // 1000 for time_ms in times_ms])
+        else:
+            self.times += b"".join([time_ms.to_bytes(MILLISECONDS_SIZE, "little") for time_ms in times_ms])
+        self.ids += pack_ids(items)
+        if not set(self.actions).issuperset(actions):
+            self.actions = list(dict.fromkeys([*self.actions, *actions]))
+        if len(self.actions) == 1:
+            self.action_codes += [0] * len(actions)
+        else:
+            self.action_codes += map(dict(zip(self.actions, count())).__getitem__, actions)
 
     def replace(self, events: Sequence[Event]) -> None:
-        self.time_size, self.times, self.items, self.actions, self.action_codes = SECONDS_SIZE, b"", [], [], []
+        self.time_size, self.times, self.ids, self.actions, self.action_codes = SECONDS_SIZE, b"", b"", [], []
         if events:
             self.extend(events)
 
-    def trim(self, most: int) -> None:
-        """Keeps the newest events."""
-        if (extra := len(self.items) - most) > 0:
-            self.note_trimmed(self.time_ms(0), self.time_ms(extra - 1))
-            self.times, self.items = self.times[extra * self.time_size :], self.items[extra:]
-            del self.action_codes[:extra]
-            if len(self.actions) > len(self.items) + _SPARE_ACTIONS:
-                self.replace(self.history().events())
+    def trimmed(self, most: int) -> "Track":
+        """With the newest events only."""
+        if (extra := len(self.action_codes) - most) <= 0:
+            return self
+        kept = copy(self)
+        kept.note_trimmed(self.time_ms(0), self.time_ms(extra - 1))
+        kept.times, kept.ids = self.times[extra * self.time_size :], self.ids.split(ID_END, extra)[-1]
+        kept.action_codes = self.action_codes[extra:]
+        if len(kept.actions) > most + _SPARE_ACTIONS:
+            kept.replace(kept.history().events())
+        return kept
 
     def note_trimmed(self, from_ms: int, until_ms: int) -> None:
         self.trimmed_from_ms = min(self.trimmed_from_ms or from_ms, from_ms)
         self.trimmed_until_ms = max(self.trimmed_until_ms, until_ms)
 
     def time_ms(self, place: int) -> int:
-        start = place * self.time_size
-        return int.from_bytes(self.times[start : start + self.time_size], "little") * self._unit_ms()
-
-    def newest_ms(self) -> int:
-        return self.time_ms(len(self.items) - 1) if self.items else 0
+        """Of the event at a place, with -1 for the newest. 0 if it has none."""
+        size = self.time_size
+        time = int.from_bytes(self.times[place * size :][:size], "little")
+        return time * 1000 if size == SECONDS_SIZE else time
 
     def times_ms(self) -> Ints:
         times_ms: Ints
         if self.time_size == SECONDS_SIZE:
             times_ms = np.frombuffer(self.times, _UINT32) * _THOUSAND
         else:  # each reads on into its neighbour, whose two bytes the mask removes
-            times_ms = np.ndarray((len(self.items),), _INT64, self.times + b"\0\0", 0, (self.time_size,)) & _SIX_BYTES
+            times_ms = np.ndarray((len(self),), _INT64, self.times + b"\0\0", 0, (self.time_size,)) & _SIX_BYTES
         return times_ms
 
     def history(self) -> History:
-        names = self.actions
-        actions = names * len(self.items) if len(names) == 1 else [names[code] for code in self.action_codes]
-        return History(self.times_ms(), self.items, actions)
-
-    def _unit_ms(self) -> int:
-        return 1000 if self.time_size == SECONDS_SIZE else 1
+        names, codes = self.actions, self.action_codes
+        try:
+            actions = names * len(codes) if len(names) == 1 else [names[code] for code in codes]
+            return History(self.times_ms(), unpack_ids(self.ids), actions)
+        except (ValueError, IndexError):
+            raise StoreError(DAMAGED) from None
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -110,7 +129,7 @@ class Record(Struct, array_like=True, gc=False):
             raise StoreError(DAMAGED) from None
 
     def set_skips(self, skips: Track) -> None:
-        self.packed_skips = Raw(encode(skips)) if skips.items or skips.trimmed_from_ms else _NOTHING
+        self.packed_skips = Raw(encode(skips)) if skips or skips.trimmed_from_ms else _NOTHING
 
 
 _decode_record, _decode_track = msgpack.Decoder(Record).decode, msgpack.Decoder(Track).decode
@@ -124,6 +143,7 @@ def unpack(stored: bytes) -> Record:
         record = _decode_record(stored[STAMP_SIZE:])
     except ValueError:
         raise StoreError(DAMAGED) from None
-    if len(record.events.times) != len(record.events.items) * record.events.time_size:
+    track, size = record.events, len(record.events.action_codes)
+    if len(track.times) != size * track.time_size or track.ids.count(ID_END) != size:  # kernels check no index
         raise StoreError(DAMAGED)
     return record

@@ -8,12 +8,13 @@ import numpy as np
 
 from marsrank.arrays import Flags, Ints
 from marsrank.events import CLOCK_SLACK_MS, EARLIEST_MS
-from marsrank.ranker.activity import Activity
 from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
 from marsrank.ranker.items import with_room
 from marsrank.ranker.links import LinkTable
 from marsrank.store import changes, tables
+from marsrank.store.packed import PackedIds, RowCache, unpack_ids
+from marsrank.store.record import Track
+from marsrank.store.runs import NEW, Runs
 from marsrank.store.tables import ITEMS_IN_CHUNK, Chunk, ChunkMaker, IdsChunk, ItemsChunk
 
 _EVENTS_IN_STEP = 512
@@ -27,6 +28,7 @@ class Replica:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self._in_store: Flags = np.zeros(64, bool)  # by row; a model's items have rows too
+        self._row_cache = RowCache()  # of rows that are marked there
 
     async def add(self, ids: Sequence[str], in_store: bool = True) -> Ints:
         """As `Catalog.add`, but a table of links that must grow is copied on a thread."""
@@ -48,9 +50,9 @@ class Replica:
         """Of an import it only notes the clock: `merge` takes its table."""
         catalog = self.catalog
         match change:
-            case changes.Counted(clock_ms, activity):
+            case changes.Counted(clock_ms, packed_ids):
                 self._mend_clock(clock_ms)
-                rows = await self.add(activity.item_ids)
+                activity, rows = change.activity(), await self._add_packed(PackedIds(packed_ids))
                 for start in range(0, len(activity.counted), _EVENTS_IN_STEP):
                     if start:
                         await asyncio.sleep(0)
@@ -93,6 +95,7 @@ class Replica:
         there is of them. False in that case."""
         catalog, loaded = self.catalog, Catalog(self.catalog.items)
         was_in_store, self._in_store = self._in_store, np.zeros(len(self._in_store), bool)
+        self._row_cache = RowCache()
         try:
             is_whole = await self.merge(chunks, loaded)
         except BaseException:
@@ -130,6 +133,13 @@ class Replica:
 
         return await asyncio.to_thread(copy_counts)
 
+    async def _add_packed(self, ids: PackedIds) -> Ints:
+        rows, missing = self._row_cache.find(ids)
+        if len(missing):
+            rows[missing] = await self.add(unpack_ids(ids.take(missing)))
+            self._row_cache.keep(ids, missing, rows[missing])
+        return rows
+
     def _mend_clock(self, clock_ms: int) -> None:
         if max(self.catalog.trend.newest_ms, self.catalog.skips.newest_ms) > clock_ms + _CLOCK_FAULT_MS:
             self.catalog.rewind(clock_ms)
@@ -153,7 +163,7 @@ async def _cover(catalog: Catalog) -> None:
 
 def warm_up() -> None:
     """Runs each kernel that a replica uses, so that no request waits for one to be compiled or loaded."""
-    catalog = Catalog()
-    catalog.count(Activity.of_users([(History.of([]), [(EARLIEST_MS, "a", ""), (EARLIEST_MS, "b", "")])]))
+    catalog, events = Catalog(), [(EARLIEST_MS, "a", ""), (EARLIEST_MS, "b", "")]
+    catalog.count(changes.Counted.of(Runs.of([Track.of(events)], [bytes([NEW, NEW])])).activity(), catalog.add("ab"))
     rows = np.arange(3, dtype=np.int32)
     catalog.links.merge(rows, catalog.links.export(rows), rows)

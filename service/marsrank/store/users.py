@@ -135,7 +135,7 @@ class Users:
         await self._note_merge(key, source_key, merge.newest_ms(source))
         await self._change(key, lambda record: merge.take_over(record, source, self._max_events))
         await self._change(source_key, lambda record: merge.give_up(record, source))
-        return len(source.events.items)
+        return len(source.events)
 
     async def deletions(self) -> Deletions:
         """Every deletion that this process has seen in the store. It reads only those that are new to it."""

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from marsrank.ranker.activity import Activity
 from marsrank.ranker.catalog import Catalog
 from marsrank.store import tables
-from marsrank.store.bulk.uncounted import SKIP, WITHDRAWN_SKIP, UncountedRows, activities
+from marsrank.store.bulk.uncounted import Rows, UncountedRows
+from marsrank.store.runs import NEW, SKIP, WITHDRAWN_SKIP
 from marsrank.store.tables import ChunkMaker, IdsChunk
 
 _EVENTS_IN_STEP = 200_000
@@ -23,7 +26,7 @@ async def count_table(
     numbers = np.arange(len(ids), dtype=np.int32)
     chunks = tables.in_chunks(lambda rows: IdsChunk(ids[rows[0] : rows[-1] + 1]), numbers[1:], tables.ITEMS_IN_CHUNK)
     rows = await asyncio.to_thread(uncounted.take)
-    taken_back, counted = await asyncio.to_thread(activities, rows, ids)
+    taken_back, counted = await asyncio.to_thread(_activities, rows, ids)
     for sign, activity, skips in (-1, taken_back, WITHDRAWN_SKIP), (1, counted, SKIP):
         skipped = rows.take(rows.kinds == skips)
         if not len(activity.counted) + len(skipped.items):
@@ -39,3 +42,11 @@ async def count_table(
             chunks += tables.trend_chunks(catalog.trend, False, numbers, sign)
             chunks += tables.trend_chunks(catalog.skips, True, numbers, sign)
     return chunks
+
+
+def _activities(rows: Rows, ids: list[str]) -> tuple[Activity, Activity]:
+    """What to take back and what to count. Each gets its own table, since an empty one has nothing to give."""
+    whole = Activity.of_changes(ids, np.bincount(rows.runs), rows.items, rows.times_ms, rows.kinds == NEW)
+    is_taken_back = np.signbit(whole.weights)[whole.counted]
+    np.abs(whole.weights, out=whole.weights)
+    return replace(whole, counted=whole.counted[is_taken_back]), replace(whole, counted=whole.counted[~is_taken_back])

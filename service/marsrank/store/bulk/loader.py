@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from duckdb import DuckDBPyConnection
 
 from marsrank.events import now_ms
-from marsrank.ranker.history import History
 from marsrank.store.bulk.batches import SortedLog
 from marsrank.store.bulk.counting import count_table
 from marsrank.store.bulk.items import import_items
@@ -96,8 +95,8 @@ class Loader:
 
         async def note(writes: dict[bytes, Added]) -> None:
             nonlocal key, stamp
-            uncounted = self._uncounted(writes)
-            if uncounted.ids or key:  # after a conflict, what was noted before is replaced
+            uncounted = Uncounted.of(writes)
+            if uncounted.names or key:  # after a conflict, what was noted before is replaced
                 key = key or store.keys.uncounted(await self._reserve_number())
                 if not (stamp := await store.cas.put(key, stamp, encode(uncounted)) or b""):
                     raise StoreError("another import is writing to this namespace; run this one again after it")
@@ -133,15 +132,14 @@ class Loader:
         store, rows, done = self._store, UncountedRows(), set[bytes]()
         self._on_progress("Linking the stored events", 0)
         await store.publisher.publish([LinksCleared()])
-        until_ms, nothing = now_ms(), History.of([])  # workers link the events after this
+        until_ms = now_ms()  # workers link the events after this
 
         async def add(batch: Mapping[bytes, Posted]) -> None:
-            records = [record for _, record in await store.users.load(list(batch))]
-            writes = {
-                key: Added(nothing, counted_events(record, posted.events, until_ms))
-                for (key, posted), record in zip(batch.items(), records, strict=True)
-            }
-            rows.add(self._uncounted(writes))
+            writes = {}
+            for (key, posted), (_, record) in zip(batch.items(), await store.users.load(list(batch)), strict=True):
+                events = counted_events(record, posted.events, until_ms)
+                writes[key] = Added.among(events, events)
+            rows.add(Uncounted.of(writes))
             done.update(batch)
             await asyncio.sleep(0)
 
@@ -185,6 +183,3 @@ class Loader:
     def _batches(self) -> Iterator[dict[bytes, Posted]]:
         for batch in self._log.batches():
             yield dict(zip(map(self._store.keys.user, batch), batch.values(), strict=True))
-
-    def _uncounted(self, writes: Mapping[bytes, Added]) -> Uncounted:
-        return Uncounted.of(dict(zip(map(self._store.keys.hash_in, writes), writes.values(), strict=True)))
