@@ -67,7 +67,7 @@ class ExampleMaker:
         self.catalog.add(timeline.item_ids)  # so that rows are the dataset's
         self._dataset, self._replay, self._random = dataset, Replay(timeline, self.catalog), np.random.default_rng(seed)
         blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
-        self._signals = Signals(dataset.featuriser, self.catalog, *blank)
+        self._signals = Signals(dataset.featuriser, self.catalog, *blank, lambda: dataset.item_features.tokens)
         self._negatives = Negatives(timeline, dataset.first_ms, self.catalog, seed)
         self._made: dict[str, list[Examples]] = {"warm": [], "cold": [], "clicks": []}
 

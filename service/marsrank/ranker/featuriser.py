@@ -21,7 +21,8 @@ CLICK_RATES = len(CLICK_HALF_LIVES_MS)
 CHOICES = HISTORY_SIGNALS
 SKIPS = CHOICES + CLICK_RATES
 SKIPS_IN_A_ROW, SKIP_AGE = SKIPS + CLICK_RATES, SKIPS + CLICK_RATES + 1
-CLICK_USER_SIGNALS = SKIP_AGE + 1
+HOUR_SINE, HOUR_COSINE = SKIP_AGE + 1, SKIP_AGE + 2  # of the time of day in UTC
+CLICK_USER_SIGNALS = HOUR_COSINE + 1
 
 
 class Featuriser(BaseModel):
@@ -139,5 +140,8 @@ def _count_clicks(t_now_ms: Ints, times_ms: Ints, skip_times_ms: Ints, resolutio
                 own[SKIPS_IN_A_ROW] += first == SKIPS and time_ms > times_ms[user, 0]
         for column in range(CHOICES, SKIP_AGE):
             own[column] = np.log1p(2 * own[column]) / 2
+        # A log of whole days has no hours, so serving must see none either.
+        angle = t_now_ms[user] // resolution_ms * resolution_ms % DAY_MS * (2 * np.pi / DAY_MS)
+        own[HOUR_SINE], own[HOUR_COSINE] = np.sin(angle), np.cos(angle)
         if skip_times_ms[user, 0]:
             own[SKIP_AGE] = np.log1p(DAY_MS / _age_ms(t_now_ms[user], skip_times_ms[user, 0], resolution_ms)) / 4

@@ -75,10 +75,10 @@ class GraphModel:
         self.vocabulary = Vocabulary(
             featuriser.read_events, featuriser.action_index, featuriser.user, featuriser.context
         )
-        self.item_features = ItemFeatures(featuriser.item, trained.features, rows, catalog.items)
+        self.item_features = features = ItemFeatures(featuriser.item, trained.features, rows, catalog.items)
         self._trained_rows = trained_rows = self.item_features.trained_rows
         self._known = trained.known[trained_rows]
-        self._signals = Signals(featuriser, catalog, trained.trend, trained_rows)
+        self._signals = Signals(featuriser, catalog, trained.trend, trained_rows, lambda: features.encoded.tokens)
         recent = trained.trend[trained_rows, 0, RECENT_RATE]
         self.trained_shares: Floats | None = recent / max(recent.sum(), 1e-9)
         self.item_index = None if trained.index is None else ItemIndex(trained.index, rows[trained.indexed - 1])
@@ -155,7 +155,7 @@ class GraphModel:
         attends = "candidates" in self.trained.heads[users.route].input_names
         interest = np.zeros((len(rows), 0), np.float32) if attends or users.interest is None else users.interest
         signals = np.zeros((*rows.shape, match + 1 + terms.shape[1]), np.float32)
-        self._signals.fill(users.past, rows, signals)
+        self._signals.fill(users.past, rows, signals, overrides)
         _add_items(interest, self._vectors, terms, rows, signals, match)
         inputs = users.inputs | {"signals": signals}
         if attends:
