@@ -147,7 +147,6 @@ class Api(FastAPI):
         super().__init__(
             title="marsrank",
             version=version("marsrank"),
-            description="Scores candidates for a user, at this moment.",
             lifespan=lambda _: service.running(),
             # FastAPI's own pages load their scripts from a CDN.
             docs_url=None,
@@ -164,7 +163,7 @@ class Api(FastAPI):
         add_pages(self)
 
     def openapi(self) -> dict[str, Any]:
-        return complete_spec(deepcopy(super().openapi()), STRUCT_ANSWERS, self.service.settings.needs_key)
+        return complete_spec(deepcopy(super().openapi()), STRUCT_ANSWERS, self.service.settings)
 
     def methods_of(self, path: str) -> list[str]:
         """All that the path takes. Starlette would name only those of the first route that matches."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from marsrank.ranker.featuriser import Featuriser
 from marsrank.ranker.routes import Route
@@ -11,26 +11,26 @@ from marsrank.versions.reference import Reference
 
 
 class SampledQuality(BaseModel):
-    gauc: float | None
-    auc: float | None
-    log_loss: float | None
+    gauc: float | None = Field(description="The AUC within each user, averaged.")
+    auc: float | None = Field(description="The AUC over all examples.")
+    log_loss: float | None = Field(description="The log loss over all examples.")
 
 
 class TierMetrics(BaseModel):
     """What cards of format 1 hold: figures against sampled negatives. Nothing measures these any more."""
 
-    tier: str  # a history tier, or "warm" for every example with a history
-    positives: int
-    model: SampledQuality
-    popularity: SampledQuality
+    tier: str = Field(description="A range of history lengths, or `warm` for every example with a history.")
+    positives: int = Field(description="How many chosen events were measured.")
+    model: SampledQuality = Field(description="The model's figures.")
+    popularity: SampledQuality = Field(description="The figures of ranking by popularity.")
 
 
 class RouteCard(BaseModel):
-    model: str
-    rates: int  # K, or 0 without MARS
-    epochs: int
-    calibration_scale: float  # already part of the graph
-    calibration_shift: float
+    model: str = Field(description="The architecture, such as `sasrec+mars`.")
+    rates: int = Field(description="How many decay rates it has; 0 without MARS.")
+    epochs: int = Field(description="How many epochs it was trained for.")
+    calibration_scale: float = Field(description="Calibration's factor on the logit. Scores include it.")
+    calibration_shift: float = Field(description="Calibration's offset on the logit. Scores include it.")
 
 
 class ModelCard(BaseModel):

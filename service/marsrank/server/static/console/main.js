@@ -1,0 +1,116 @@
+// The console: asks the service again whenever the form or the service's state changes.
+import { ask, get } from "./api.js";
+import { byId, heading, paragraph } from "./dom.js";
+import { composesHistory, daysAhead, readFilter, readRequest } from "./form.js";
+import { DAY_S } from "./format.js";
+import { ItemLabels } from "./items.js";
+import { askForKey, needsKey, whenKeyWorks } from "./key.js";
+import { similarList, userList } from "./lists.js";
+import { Loader } from "./loader.js";
+import { drift, readDrift, versionsLine } from "./status.js";
+import { why } from "./why.js";
+
+const RECOMMENDED = 10;
+const RANKED = 100;
+const SIMILAR = 5;
+const POLL_MS = 3000;
+const TYPING_PAUSE_MS = 300;
+const SLIDING_PAUSE_MS = 50;
+// The fields of /v1/model that make the lists on show out of date when they change.
+const SERVING = ["model_version", "model_digest", "canary", "canary_share", "store_reachable", "read_only"];
+
+const listLoader = new Loader([{ node: byId("list"), title: "Recommendations" }, { node: byId("why"), title: "Why" }]);
+const similarLoader = new Loader([{ node: byId("similar"), title: "Similar items" }]);
+let similarTo = null;
+let inputTimer;
+let serving = null;
+
+async function loadList(signal) {
+  const fields = readRequest();
+  const model = await get("model", { signal });
+  // The read-only key may not explain a stored history, nor move its clock.
+  const explain = !model.read_only || Boolean(fields.history);
+  byId("days").disabled = !explain;
+  if (!explain) byId("days").value = byId("days-shown").value = 0;
+
+  const days = daysAhead();
+  const endpoint = fields.items ? "rank" : "recommend";
+  const request = { ...fields, top_k: fields.items ? RANKED : RECOMMENDED };
+  const today = await ask(endpoint, { ...request, explain: explain && !days }, signal);
+  const answer = days ? await ask(endpoint, { ...request, explain, at: today.t_now + days * DAY_S }, signal) : today;
+  const labels = new ItemLabels(answer, !model.read_only, signal);
+  return [userList({ request, answer, today, days, model }, labels), why(answer, model, labels)];
+}
+
+async function loadSimilar(signal) {
+  const [id, rules] = [similarTo, readFilter()];
+  const [model, answer] = await Promise.all([
+    get("model", { signal }),
+    ask("similar", { items: [id], top_k: SIMILAR, ...rules }, signal),
+  ]);
+  return [similarList(id, answer, new ItemLabels(answer, !model.read_only, signal), rules.filter)];
+}
+
+async function showLists() {
+  clearTimeout(inputTimer);
+  for (const input of byId("request").elements) input.ariaInvalid = "false";
+  if (similarTo !== null) similarLoader.load(loadSimilar);
+  const error = await listLoader.load(loadList);
+  if (error?.input) byId(error.input).ariaInvalid = "true";
+}
+
+async function showSimilar(id) {
+  similarTo = id;
+  byId("similar").hidden = id === null;
+  if (id === null) return;
+  await similarLoader.load(loadSimilar);
+  byId("similar").scrollIntoView({ block: "nearest" });
+}
+
+async function showStatus() {
+  try {
+    const [model, reports] = await Promise.all([get("model"), readDrift()]);
+    const opened = [...byId("drift").querySelectorAll("details[open]")].map((details) => details.dataset.version);
+    byId("versions").textContent = versionsLine(model);
+    byId("drift").replaceChildren(...drift(reports, opened));
+    const before = serving;
+    serving = JSON.stringify(SERVING.map((field) => model[field]));
+    if (serving !== before) showLists();
+  } catch (error) {
+    showOutage(error);
+  }
+}
+
+// Nothing that the service said earlier stays on show, and the lists come back when it does.
+function showOutage(error) {
+  if (error.status === 401) askForKey();
+  byId("versions").textContent = "";
+  byId("drift").replaceChildren(heading("Drift"), paragraph("error", error.message));
+  for (const loader of [listLoader, similarLoader]) loader.load(() => Promise.reject(error));
+  serving = null;
+}
+
+async function keepPolling() {
+  // Polling without a key would only fill the service's metrics with refusals.
+  if (!needsKey()) await showStatus();
+  setTimeout(keepPolling, POLL_MS);
+}
+
+byId("request").addEventListener("submit", (event) => {
+  event.preventDefault();
+  showLists();
+});
+byId("request").addEventListener("input", ({ target }) => {
+  byId("days-shown").value = daysAhead();
+  byId("user").disabled = composesHistory();
+  listLoader.expire();
+  clearTimeout(inputTimer);
+  inputTimer = setTimeout(showLists, target.id === "days" ? SLIDING_PAUSE_MS : TYPING_PAUSE_MS);
+});
+document.addEventListener("click", ({ target }) => {
+  if (target.matches(".item")) showSimilar(target.value);
+  if (target.matches(".close")) showSimilar(null);
+});
+whenKeyWorks(showStatus);
+listLoader.expire();
+keepPolling();
