@@ -1,4 +1,4 @@
-"""format-1.sql is a store as the first release wrote it. Never regenerate it: later releases must open it as it is."""
+"""format-N.sql is a store as a release wrote it. Never regenerate one: later releases must open it as it is."""
 
 import sqlite3
 from contextlib import closing
@@ -6,17 +6,20 @@ from pathlib import Path
 
 import pytest
 
+from marsrank.deletions import hash_user, read_deletions
+from marsrank.events import now_ms
+from marsrank.store.saved_deletions import save_deletions
 from marsrank.store.store import StoreError
-from tests.store.samples import T0, assert_trend, events, stored
+from tests.store.samples import T0, as_trained, assert_same_counts, assert_trend, events, eventually, rows_of, stored
 
 LATE = [(T0 + 9000, "é\0", "buy"), (T0 + 9000, "é\0", "view")]
 
 
 @pytest.fixture
-def database(tmp_path, open_store):
+def database(request, tmp_path, open_store):
     open_store.url, open_store.namespace = f"sqlite:///{tmp_path}/store.db", "marsrank"
     with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
-        db.executescript(Path(__file__).with_name("format-1.sql").read_text())
+        db.executescript(Path(__file__).with_name(getattr(request, "param", "format-1.sql")).read_text())
         yield db
 
 
@@ -47,6 +50,42 @@ async def test_format_1_opens(install, open_store):
     assert store.catalog.items.get("00000001") == {"category": "a|b"}
     assert store.catalog.items.get("é\0") == {"category": "c"}
     assert await store.add_events({"ada": events(12), "gone": events(12)}) == 6
+
+
+async def test_one_import_gives_a_store_of_format_1_its_links_and_doubles_nothing(
+    install, open_store, run_import, eager_compaction, capsys
+):
+    install()
+    store, live, imported = open_store(max_events=4), (T0 + 20_000, "live", ""), (T0 + 30_000, "imported", "")
+    await store.add_events({"bea": [live]})
+    await store.follower.compact()
+    whole = {"ada": [*events(6), *LATE, imported], "bea": await stored(store, "bea")}  # bea is not in the log
+    for is_upgrade in True, False:
+        await run_import(rows_of({"ada": whole["ada"], "gone": events(3)}), max_events=4)
+        assert ("Upgraded" in capsys.readouterr().out) == is_upgrade
+        for one in store, open_store():
+            await one.refresh()
+            assert_trend(one.catalog, [*events(6), *LATE, live, imported])
+            assert_same_counts(one.catalog, as_trained(whole), names=["links"])
+            assert one.catalog.items.get("00000001") == {"category": "a|b"}
+
+
+async def test_a_deletion_of_format_1_is_saved(install, open_store, tmp_path):
+    install()
+    await save_deletions(open_store(), tmp_path / "deletions.csv")
+    assert read_deletions(tmp_path / "deletions.csv") == {hash_user("gone"): T0 + 999_999}
+
+
+async def test_a_deletion_of_format_1_outlasts_the_users_next_record(install, open_store):
+    install()
+    store = open_store(retention_days=0.05 / 86_400)
+    assert await store.add_events({"gone": [(now_ms(), "back", "")]}) == 1
+
+    async def has_expired():
+        return not await stored(store, "gone")
+
+    await eventually(has_expired)
+    assert await store.add_events({"gone": events(3)}) == 0
 
 
 async def test_a_newer_format_is_refused_and_left_alone(database, install, open_store):

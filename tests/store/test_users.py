@@ -1,0 +1,171 @@
+"""One behaviour on every backend: skips, merges and deletions."""
+
+import asyncio
+
+import pytest
+
+from marsrank.deletions import hash_user
+from marsrank.events import HOUR_MS, now_ms
+from marsrank.store import users
+from marsrank.store.errors import Unreachable
+from tests.store.samples import T0, as_trained, assert_same_counts, counted, events, eventually, rows_of, stored
+
+
+async def skipped(store, user_id):
+    skips = (await store.history(user_id, skips=True)).skipped
+    return skips.events() if skips else []
+
+
+async def skips_counted(store):
+    await store.refresh()
+    return round(store.catalog.skips.totals[-1])
+
+
+async def test_skips_enter_no_history_are_capped_and_count_once(worker):
+    store = worker()
+    for _ in range(2):
+        assert await store.add_events({}, {"u": events(300)}) == 0
+    history = await store.history("u")
+    assert (len(history), history.skipped) == (0, None)
+    assert await skipped(worker(), "u") == events(200, 100)
+    assert (await counted(worker()), await skips_counted(worker())) == (0, 300)
+
+
+@pytest.mark.parametrize("order", ["shown first", "click first", "together"])
+async def test_a_row_that_is_chosen_within_the_hour_is_no_skip(worker, order):
+    store, shown = worker(), [(T0, item, "") for item in ("at once", "soon", "late", "earlier", "never")]
+    clicks = [
+        (T0, "at once", ""),
+        (T0 + HOUR_MS, "soon", "buy"),
+        (T0 + HOUR_MS + 1, "late", ""),
+        (T0 - 1, "earlier", ""),
+    ]
+    writes = [({}, {"u": shown}), ({"u": clicks}, {})]
+    writes = {"shown first": writes, "click first": writes[::-1], "together": [({"u": clicks}, {"u": shown})]}[order]
+    for chosen, skips in writes * 2:
+        await store.add_events(chosen, skips)
+    assert await skipped(store, "u") == sorted(shown[2:])
+    assert_same_counts(store.catalog, as_trained({"u": clicks}, shown[2:]))
+
+
+async def test_a_merge_moves_events_and_skips_and_counts_nothing_again(worker, run_import):
+    store, log = worker(), {"member": events(3), "visitor": events(3, 2)}
+    await store.add_events(log, {"visitor": events(2, 10)})
+    assert [await store.merge_user("member", "visitor"), await worker().merge_user("member", "visitor")] == [3, 0]
+    await store.add_events(log, {"visitor": events(2, 10)})
+    await store.add_events({"member": events(5)}, {"member": events(2, 10)})
+    await run_import(rows_of(log))
+    assert (await stored(store, "member"), await skipped(store, "member")) == (events(5), events(2, 10))
+    assert (await stored(store, "visitor"), await skipped(store, "visitor")) == ([], [])
+    await store.refresh()
+    assert_same_counts(store.catalog, as_trained(log, events(2, 10)))
+
+
+async def test_events_that_the_cap_pushed_out_do_not_count_again_after_a_merge(worker):
+    store = worker(max_events=5)
+    await store.add_events({"member": events(4, 20), "visitor": events(12)})
+    await store.merge_user("member", "visitor")
+    assert await stored(store, "member") == events(1, 11) + events(4, 20)
+    assert await store.add_events({"member": events(12) + events(4, 20)}) == 0
+
+
+async def test_what_a_visitor_does_after_a_merge_stays_until_the_next(worker):
+    store = worker()
+    await store.add_events({"visitor": events(2)})
+    await store.merge_user("member", "visitor")
+    await store.add_events({"visitor": events(3)})
+    assert (await stored(store, "member"), await stored(store, "visitor")) == (events(2), events(1, 2))
+    await store.merge_user("member", "visitor")
+    await store.merge_user("visitor", "member")
+    assert (await stored(store, "member"), await stored(store, "visitor")) == ([], events(3))
+
+
+async def test_a_merge_among_writes_loses_none(worker):
+    async def write(store):
+        for number in range(20):
+            await store.add_events({"visitor": events(1, number), "member": events(1, 100 + number)})
+
+    async def merge(store):
+        for _ in range(8):
+            await store.merge_user("member", "visitor")
+
+    store = worker()
+    await asyncio.gather(write(worker()), merge(worker()))
+    await store.merge_user("member", "visitor")
+    assert await stored(store, "member") == events(20) + events(20, 100)
+    assert await counted(store) == 40
+
+
+@pytest.mark.parametrize("writes", range(1, 4))
+async def test_a_merge_that_fails_half_way_is_finished_by_a_repeat(worker, monkeypatch, writes):
+    store, allowed = worker(), iter(range(writes))
+    await store.add_events({"visitor": events(3)})
+    update = store.cas.update
+
+    async def fail_soon(*arguments):
+        if next(allowed, None) is None:
+            raise Unreachable("lost")
+        await update(*arguments)
+
+    monkeypatch.setattr(store.cas, "update", fail_soon)
+    with pytest.raises(Unreachable):
+        await store.merge_user("member", "visitor")
+    assert await worker().merge_user("member", "visitor") == 3
+    assert (await stored(store, "member"), await stored(store, "visitor")) == (events(3), [])
+
+
+async def test_the_merges_of_one_user_are_limited(worker, monkeypatch):
+    monkeypatch.setattr(users, "MOST_MERGES", 2)
+    store = worker()
+    for visitor in "abab":
+        await store.merge_user("member", visitor)
+    with pytest.raises(users.TooManyMerges):
+        await store.merge_user("member", "c")
+
+
+async def test_a_deletion_takes_in_everyone_who_was_merged_into_the_user(worker):
+    store, log = worker(), {"member": events(1), "visitor": events(1, 1), "phone": events(1, 2), "other": events(1)}
+    await store.add_events(log, {"phone": events(1, 9)})
+    await store.merge_user("visitor", "phone")
+    await store.merge_user("member", "visitor")
+    await store.add_events({"phone": events(1, 20)})
+    gone = {hash_user(user) for user in ("member", "visitor", "phone")}
+    assert (await store.delete_user("member")).keys() == (await worker().deletions()).keys() == gone
+    assert await store.add_events(dict.fromkeys(("member", "visitor", "phone"), events(30))) == 0
+    assert [await stored(store, user) for user in log] == [[], [], [], events(1)]
+    assert await skipped(store, "member") == []
+
+
+async def test_a_merge_does_not_give_a_deleted_user_a_past(worker):
+    store, later = worker(), (now_ms() + 5000, "later", "")
+    await store.add_events({"visitor": [*events(2), later]})
+    await store.delete_user("member")
+    await store.merge_user("member", "visitor")
+    assert await stored(store, "member") == [later]
+
+
+@pytest.mark.fault
+async def test_deleted_events_stay_deleted_after_the_record_expires(worker, run_import, record_property):
+    """A deleted user returns and goes quiet, their record expires, and the old log is imported"""
+    store, later = worker(retention_days=0.05 / 86_400), (now_ms() + 5000, "later", "")
+    await store.add_events({"u": events(3)})
+    await store.delete_user("u")
+    assert await store.add_events({"u": [later]}) == 1
+
+    async def has_expired():
+        return await store.backend.read([store.keys.user("u")]) == [None]
+
+    await eventually(has_expired)
+    await run_import([*rows_of({"u": events(3)}), ("u", T0, "shown", "", 0)])
+    assert (await stored(store, "u"), await skipped(store, "u"), await counted(store)) == ([], [], 4)
+    record_property("outcome", "none of the deleted events returns")
+
+
+async def test_a_worker_hears_of_each_deletion_even_after_a_flush(own_redis, open_store):
+    store, listener = open_store(), open_store()
+    assert await listener.deletions() == {}
+    first = await store.delete_user("first")
+    assert await listener.deletions() == first
+    own_redis.command("FLUSHALL")
+    second = await store.delete_user("second")
+    assert await listener.deletions() == first | second
