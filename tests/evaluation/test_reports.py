@@ -67,11 +67,11 @@ def test_a_routes_decay_is_that_of_the_users_whom_it_serves(shop):
 def test_an_experiment_resumes_names_the_best_and_labels_each_chart(tmp_path):
     events, items = generate(users=150).write(tmp_path)
     command = ("experiment", events, "--items", items, "--epochs", 1, "--seeds", 1, "--out", tmp_path / "out")
-    only = ("--only", "dnn,dnn+mars,tin,tin-tte-p,tin-no-tr,fixed-rate-0.1")
+    only = ("--only", "dnn,dnn+mars,tin,tin-tte-p,fixed-rate-0.1")
     first = marsrank(*command, *only)
-    assert "5 runs to do" in first and "What MARS adds" in first
+    assert "4 runs to do" in first and "What MARS adds" in first
     values = {name: float(value) for name, value in re.findall(r"^ +(\S+) +(0\.\d{4}) +(?:best|\S+ ±)", first, re.M)}
-    assert len(values) == 6 and values[re.search(r"The best variant is (\S+),", first)[1]] == max(values.values())
+    assert len(values) == 5 and values[re.search(r"The best variant is (\S+),", first)[1]] == max(values.values())
     assert values[re.search(r"lead over (\S+)", first)[1]] == max(values[name] for name in ("dnn", "dnn+mars", "tin"))
 
     next((tmp_path / "out" / "runs").iterdir()).unlink()

@@ -72,7 +72,7 @@ def _write_report(path: Path, results: Results) -> None:
         page.correlation_section(best.heat_maps[:1] + learned),
         *(page.decay_section(decay, name) for name, run in firsts.items() for decay in run.findings.decays),
     ]
-    page.write_page(path, "marsrank experiment", [results.conclusion()], best.quality.warnings, sections)
+    page.write_page(path, "marsrank experiment", [results.conclusion()], results.warnings, sections)
 
 
 def _digest(timeline: Timeline) -> bytes:

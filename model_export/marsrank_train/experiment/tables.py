@@ -23,6 +23,15 @@ class Results:
         return self.runs[self.variants[0].name][0]
 
     @cached_property
+    def seeds(self) -> int:
+        return len(self.runs[self.best])
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        luck = "With one seed, the intervals leave out the luck of training. Add seeds before you trust a small lead."
+        return self.first.quality.warnings + [luck] * (self.seeds == 1)
+
+    @cached_property
     def group(self) -> str:
         """Variants differ in how they read a history, so users with none say nothing about them."""
         return WARM if WARM in self.first.gains else ALL
@@ -62,7 +71,8 @@ class Results:
             against = "best" if name == best else str(lead(runs, self.runs[best], self.group))
             rows.append([name, figure(abs(mean_gain(runs, self.group))), against, *self._others(runs).values()])
         header = ["variant", self.first.measure, f"lead over {best}", *self._others([self.first])]
-        note = f"Means over {len(self.runs[best])} seed(s), for the group “{self.group}”. {INTERVALS}"
+        seeds = "One seed" if self.seeds == 1 else f"Means over {self.seeds} seeds"
+        note = f"{seeds}, for the group “{self.group}”. {INTERVALS}"
         return Table(f"Study: {study}", note, header, rows)
 
     def _others(self, runs: list[Run]) -> dict[str, str]:

@@ -70,7 +70,7 @@ def experiment(
     variants = choose_variants(only.split(",") if only else None, config.sparse_model)
     results = run_experiment(read_timeline(events, items, options, config), config, variants, seeds, out, echo)
     print_tables(results.tables())
-    for warning in results.first.quality.warnings:
+    for warning in results.warnings:
         echo(f"Warning: {warning}")
     echo(f"{results.conclusion()}\nReport: {out / REPORT}")
 

@@ -34,15 +34,15 @@ class ClickResults:
     def gains(self, version: int) -> Floats:
         return -log_losses(self.versions[version], self.labels)
 
-    def rows(self, version: int, probabilities: bool) -> list[ClickRow]:
-        """`probabilities` says whether the version's scores are click probabilities, and not only an order."""
-        lead = self.gains(version) + log_losses(self.click_rates, self.labels) if probabilities else None
+    def rows(self, probabilities: bool) -> list[ClickRow]:
+        """Of the first version. `probabilities` says whether its scores are click rates, and not only an order."""
+        lead = self.gains(0) + log_losses(self.click_rates, self.labels) if probabilities else None
         return [
             ClickRow(
                 group=group,
                 rows=int(flags.sum()),
                 users=len(np.unique(self.users[flags])),
-                model=self._quality(self.versions[version], flags, probabilities),
+                model=self._quality(self.versions[0], flags, probabilities),
                 click_rates=self._quality(self.click_rates, flags, True),
                 lead=None if lead is None else paired(lead[flags], self.users[flags]),
             )

@@ -38,9 +38,10 @@ class Measurement:
     clicks: ClickResults | None
     warnings: list[str]
 
-    def quality(self, version: int = 0) -> Quality:
-        clicks = self.clicks.rows(version, self.cards[version].labelled) if self.clicks else []
-        return judge(self.start_ms, self.top.rows(version), clicks, self.warnings)
+    def quality(self) -> Quality:
+        """Of the first version. Rows are grouped by its routes."""
+        clicks = self.clicks.rows(self.cards[0].labelled) if self.clicks else []
+        return judge(self.start_ms, self.top.rows(), clicks, self.warnings)
 
     def deciding(self) -> tuple[str, TopResults | ClickResults]:
         """The measure that versions are compared by, and its results."""

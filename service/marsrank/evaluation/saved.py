@@ -24,7 +24,6 @@ class Evaluation(BaseModel):
     worse: bool  # clearly worse than `against`, or with no `against`, than the plain lists
     comparison: Comparison | None
     quality: Quality
-    against_quality: Quality | None
 
 
 def evaluate_saved(
@@ -46,7 +45,6 @@ def evaluate_saved(
         worse=comparison.status == "worse" if comparison else quality.refusal is not None,
         comparison=comparison,
         quality=quality,
-        against_quality=measured.quality(1) if comparison else None,
     )
 
 

@@ -30,8 +30,9 @@ class TopResults:
     def gains(self, version: int) -> Floats:
         return list_gains(self.versions[version], self.chosen)
 
-    def rows(self, version: int) -> list[TopRow]:
-        return [self._row(self.versions[version], group, flags) for group, flags in self.groups.items()]
+    def rows(self) -> list[TopRow]:
+        """Of the first version."""
+        return [self._row(self.versions[0], group, flags) for group, flags in self.groups.items()]
 
     def _row(self, answers: Ints, group: str, flags: Flags) -> TopRow:
         chosen, users = self.chosen[flags], self.users[flags]
