@@ -62,3 +62,13 @@ async def test_sentinel_failover_needs_no_restart(open_store):
         await eventually(lambda: store.history("u"), 40)
         assert await store.add_events({"u": events(2)}) == 1
         assert await counted(open_store(group.url)) == 2
+
+
+async def test_a_primary_stays_in_use_while_its_sentinels_are_down(open_store):
+    with RedisSentinel(down_after_ms=15_000) as group:
+        store = open_store(group.url)
+        await store.add_events({"u": events(1)})
+        group.sentinel.kill()
+        group.servers[0].command("CLIENT", "KILL", "TYPE", "normal")
+        assert await store.add_events({"u": events(2)}) == 1
+        assert await stored(store, "u") == events(2)

@@ -45,7 +45,7 @@ def explain(error: BaseException, url: RedisUrl) -> StoreError:
     if "Cluster mode is not enabled" in text:
         return StoreError(f"{store} is no cluster, or denies its ACL user the permission cluster|slots")
     if text == f"No master found for {url.service!r}":
-        return Unreachable(f"{store} is down: Sentinel knows no such primary, or none that is up")
+        return Unreachable(f"{store} is down: Sentinel knows no such primary")
     if isinstance(error, exceptions.TimeoutError):
         return Unreachable(f"{store} timed out")
     if isinstance(error, _PASSING) or text.startswith("UNBLOCKED") or not isinstance(error, exceptions.ResponseError):

@@ -9,7 +9,7 @@ from redis import exceptions
 from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import SentinelManagedConnection
+from redis.asyncio.sentinel import MasterNotFoundError, SentinelManagedConnection
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
 
@@ -93,6 +93,23 @@ class Client:
             await self._redis.aclose()
 
 
+class _Sentinels(Sentinel):
+    """A primary that answers stays in use while its Sentinels are down, or cannot see it."""
+
+    primary: tuple[str, int] | None = None
+
+    def check_master_state(self, state: dict[str, Any], service_name: str) -> bool:
+        return True
+
+    async def discover_master(self, service_name: str) -> tuple[str, int] | None:
+        try:
+            self.primary = await super().discover_master(service_name)
+        except MasterNotFoundError:
+            if not self.primary:
+                raise
+        return self.primary
+
+
 class SentinelClient(Client):
     def __init__(self, url: RedisUrl, options: dict[str, Any]) -> None:
         self._service = url.service
@@ -102,7 +119,7 @@ class SentinelClient(Client):
             asking |= {"ssl": True, **url.tls}
         if url.uses_tls:
             options = options | {"connection_class": tls.connection_class(url, {}, SentinelManagedConnection)}
-        self._sentinel = Sentinel(url.addresses, sentinel_kwargs=asking)
+        self._sentinel = _Sentinels(url.addresses, sentinel_kwargs=asking)
         self._redis = self._sentinel.master_for(url.service, **options, **url.login)
 
     async def refresh(self) -> None:
@@ -111,7 +128,7 @@ class SentinelClient(Client):
 
     @property
     def address(self) -> object:
-        return self._redis.connection_pool.master_address
+        return self._sentinel.primary
 
     async def is_failing_over(self, address: object) -> bool:
         asked = (sentinel.sentinel_masters() for sentinel in self._sentinel.sentinels)
