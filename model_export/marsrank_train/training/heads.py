@@ -28,6 +28,7 @@ LEAST_STEPS = 60
 FEATURE_DROPOUT = 0.03
 # A softmax leaves each user's level free. This much of a pull makes a score's odds SCORE_GAIN times the item's chance.
 LEVEL_PULL, SCORE_GAIN = 0.02, 10.0
+WITHIN_REACH, LEAST_REACH = 100, 0.05
 POSITIONS = 32
 MEASURED_AT_ONCE = 2048
 
@@ -44,7 +45,7 @@ class HeadFit:
     batch_size, least_gain = 128, 0.002
 
     def __init__(self, name: str, dataset: Dataset, table: Rows, examples: Examples, setting: Setting) -> None:
-        self._name, self._setting, self._examples = name, setting, examples
+        self.name, self._setting, self.examples = name, setting, examples
         self._times_ms, self._random = table.time_ms[examples.places], np.random.default_rng(setting.config.seed)
         self._features, self._feature_places = candidate_features(dataset, table, examples)
         self._signals = torch.as_tensor(examples.signals.get(name, next(iter(examples.signals.values()))))
@@ -56,7 +57,7 @@ class HeadFit:
         older, newer = np.split(self._usable, [self._times_ms[self._usable].searchsorted(validation_ms)])
         if len(older):
             self._trainer(older).until_no_gain(
-                f"the head of {self._name}",
+                f"the head of {self.name}",
                 lambda: self._batches(older),
                 lambda _: -self._mean_loss(newer if len(newer) else older),
                 min(MOST_EPOCHS, 2 * self._setting.config.epochs),
@@ -67,7 +68,7 @@ class HeadFit:
     def finish(self) -> None:
         if len(self._usable):
             batches = [batch for _ in range(FINAL_EPOCHS) for batch in self._batches(self._usable)]
-            self._trainer(self._usable).go_through(f"the head of {self._name}, final fit", batches)
+            self._trainer(self._usable).go_through(f"the head of {self.name}, final fit", batches)
 
     def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
         """From the examples of one period whose histories have these lengths."""
@@ -77,13 +78,13 @@ class HeadFit:
         raise NotImplementedError
 
     def _ranges(self) -> tuple[Range, Range]:
-        users = torch.as_tensor(self._examples.request["user_signals"][self._usable])
+        users = torch.as_tensor(self.examples.request["user_signals"][self._usable])
         return Range.of(self._signals.flatten(0, 1)), Range.of(users)
 
-    def _logits(self, examples: Ints) -> Tensor:
+    def logits(self, examples: Ints) -> Tensor:
         places = self._feature_places[examples]
         features = Encoded(self._features.tokens[places], self._features.numbers[places])
-        request = {name: values[examples] for name, values in self._examples.request.items()}
+        request = {name: values[examples] for name, values in self.examples.request.items()}
         inputs = {name: self._tensor(array) for name, array in (feature_inputs("item", features) | request).items()}
         if self.head.training:
             _drop_features(inputs)
@@ -95,13 +96,13 @@ class HeadFit:
     @torch.no_grad()
     def _all_logits(self, examples: Ints) -> Tensor:
         return torch.cat(
-            [self._logits(part) for part in np.array_split(examples, len(examples) // MEASURED_AT_ONCE + 1)]
+            [self.logits(part) for part in np.array_split(examples, len(examples) // MEASURED_AT_ONCE + 1)]
         )
 
     def _mean_loss(self, examples: Ints) -> float:
         return self._losses(examples, self._all_logits(examples)).mean().item()
 
-    def _between(self, from_ms: int, until_ms: int) -> Ints:
+    def between(self, from_ms: int, until_ms: int) -> Ints:
         return self._usable[slice(*self._times_ms[self._usable].searchsorted([from_ms, until_ms]))]
 
     def _batches(self, examples: Ints) -> list[Ints]:
@@ -113,7 +114,7 @@ class HeadFit:
     def _trainer(self, examples: Ints) -> Trainer[nn.ModuleList]:
         optimiser = Optimiser(self._trained, LEARNING_RATE, self._steps(examples))
         return Trainer(
-            self._trained, lambda _, own: self._losses(own, self._logits(own)).mean(), optimiser, self._setting
+            self._trained, lambda _, own: self._losses(own, self.logits(own)).mean(), optimiser, self._setting
         )
 
     def _tensor(self, array: Floats | Ints) -> Tensor:
@@ -129,7 +130,7 @@ class ChoiceFit(HeadFit):
         nn.init.constant_(self.head.of_user.bias[-1:], math.log(SCORE_GAIN / spec.item_count))
 
     def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
-        examples = self._between(from_ms, until_ms)[-4 * MEASURED_AT_ONCE :]
+        examples = self.between(from_ms, until_ms)[-4 * MEASURED_AT_ONCE :]
         if not len(examples):
             return Calibrator()
         return Calibrator(shift=-self._excess(self._corrected(examples, self._all_logits(examples))).mean().item())
@@ -138,10 +139,15 @@ class ChoiceFit(HeadFit):
         corrected = self._corrected(examples, logits)
         excess = self._excess(corrected)
         losses = excess + math.log(SCORE_GAIN) - corrected[:, 0]
-        return losses + LEVEL_PULL * excess.square() if self.head.training else losses
+        if not self.head.training:
+            return losses
+        # A choice that the head can bring near the top counts for more than one that is far beyond its reach.
+        ahead = (logits[:, 1:] > logits[:, :1]) * self._tensor(np.exp(-self.examples.log_rates[examples, 1:]))
+        reach = 1 / (1 + ahead.sum(dim=1) / WITHIN_REACH) + LEAST_REACH
+        return losses * reach / reach.mean() + LEVEL_PULL * excess.square()
 
     def _corrected(self, examples: Ints, logits: Tensor) -> Tensor:
-        return logits - self._tensor(self._examples.log_rates[examples])
+        return logits - self._tensor(self.examples.log_rates[examples])
 
     def _excess(self, corrected: Tensor) -> Tensor:
         return corrected.logsumexp(dim=1) - math.log(SCORE_GAIN)
@@ -161,13 +167,13 @@ class ClickFit(HeadFit):
         examples: Examples,
         setting: Setting,
     ) -> None:
-        super().__init__(choice._name, dataset, shown.rows, examples, setting)
+        super().__init__(choice.name, dataset, shown.rows, examples, setting)
         self._labels, self._lengths = shown.label[examples.places], dataset.history_lengths(shown.rows, examples.places)
         self._positions = np.clip(shown.position[examples.places] + 1, 0, POSITIONS)
-        if self._name != FALLBACK and self._lengths.any():
+        if self.name != FALLBACK and self._lengths.any():
             self._usable = np.flatnonzero(self._lengths)
         signals, users = self._ranges()
-        if self._name == FALLBACK:  # it learns from returning users' rows too, without their items
+        if self.name == FALLBACK:  # it learns from returning users' rows too, without their items
             signals.scale[NEAR_ALL:CHOICE_SIGNALS] = signals.scale[MATCH] = users.scale[:HISTORY_SIGNALS] = 0
         base_logit = math.log((self._labels.sum() + 1) / (len(self._labels) - self._labels.sum() + 1))
         self.head = ClickHead(spec, signals, users, choice.head, base_logit)
@@ -176,7 +182,7 @@ class ClickFit(HeadFit):
 
     def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
         """A route with few rows leans on the calibration of all."""
-        examples = self._between(from_ms, until_ms)
+        examples = self.between(from_ms, until_ms)
         if not len(examples):
             return Calibrator()
         logits, labels = self._all_logits(examples)[:, 0].cpu().numpy(), self._labels[examples]

@@ -42,7 +42,7 @@ class TrainingRun:
         networks = dict.fromkeys((self.config.sparse_model, self.config.dense_model))
         self.model = SequenceModel(networks, self.spec).to(setting.team.device).eval()
         self._next_item = NextItem(self.model, self.dataset, setting)
-        self._heads: dict[str, HeadFit] = {}
+        self.heads: dict[str, HeadFit] = {}
         self.epochs = 0
         self.trend: Floats  # at the end of the log
 
@@ -57,7 +57,7 @@ class TrainingRun:
     def finish(self) -> dict[Route, Fitted]:
         """The newest events say the most about tomorrow, so what serves goes on to learn from them too."""
         self._next_item.catch_up(self.validation_ms, LATEST_MS, self.config.final_epochs)
-        for head in self._heads.values():
+        for head in self.heads.values():
             head.finish()
         return self._fitted(self.validation_ms, LATEST_MS)
 
@@ -94,15 +94,15 @@ class TrainingRun:
                 name, self.spec, self.dataset, made["cold" if name == FALLBACK else "warm"], self._setting
             )
             choice.fit(self.validation_ms)
-            self._heads[name] = choice
+            self.heads[name] = choice
             if shown and self.dataset.featuriser.reads_skips:
-                self._heads[name] = ClickFit(choice, self.spec, self.dataset, shown, made["clicks"], self._setting)
-                self._heads[name].fit(self.validation_ms)
+                self.heads[name] = ClickFit(choice, self.spec, self.dataset, shown, made["clicks"], self._setting)
+                self.heads[name].fit(self.validation_ms)
 
     def _fitted(self, from_ms: int, until_ms: int) -> dict[Route, Fitted]:
         """The routes' heads, calibrated on one period."""
         fits = {
-            route: (self._heads[name], route_lengths(route, self.config.dense_from))
+            route: (self.heads[name], route_lengths(route, self.config.dense_from))
             for route, name in self.names.items()
         }
         return {
