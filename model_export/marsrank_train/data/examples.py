@@ -24,12 +24,12 @@ from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH
 from marsrank_train.models.sequence_model import SequenceModel
 
 # In one period. A head has few weights, and gains little from more.
-MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 4000, 100_000
+MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 6000, 100_000
 AT_ONCE = 512
 MATCHED_ITEMS = 16_000
 TRAFFIC_MOMENTS = 200
-# Returning users' choices teach the fallback too. This length tells them from the new users whom it serves.
-RETURNING_LENGTH = 0.1
+# Where new users are few, returning ones teach the fallback too. This length tells them from those whom it serves.
+LEAST_COLD_CHOICES, RETURNING_LENGTH = 500, 0.1
 
 
 @dataclass
@@ -118,14 +118,18 @@ class ExampleMaker:
         chosen = {}
         if dataset.featuriser.reads_skips:
             chosen["clicks"] = some(within(self._table("clicks")), MOST_CLICKS * (1 + is_seen))
-        if not is_seen:
-            # An item's first event is left out: nothing shows which other items were waiting for theirs.
-            places = within(events)
-            places = places[dataset.timeline.targets[places]]
-            places = places[dataset.first_ms[events.item[places] + 1] < events.time_ms[places]]
-            is_warm = dataset.history_lengths(events, places) > 0
-            chosen["warm"] = some(places[is_warm], MOST_CHOICES // (3 if chosen else 1))
-            chosen["cold"] = np.concatenate([some(places[own], MOST_COLD_CHOICES) for own in (is_warm, ~is_warm)])
+        # An item's first event is left out: nothing shows which other items were waiting for theirs.
+        places = within(events)
+        places = places[dataset.timeline.targets[places]]
+        places = places[dataset.first_ms[events.item[places] + 1] < events.time_ms[places]]
+        is_warm = dataset.history_lengths(events, places) > 0
+        warm, cold = places[is_warm], places[~is_warm]
+        if is_seen:
+            chosen["cold"] = cold[np.argsort(events.time_ms[cold], kind="stable")[-MOST_COLD_CHOICES:]]
+        else:
+            chosen["warm"] = some(warm, MOST_CHOICES // (4 if chosen else 1))
+            returning = some(warm, max(0, LEAST_COLD_CHOICES - len(cold)))
+            chosen["cold"] = np.concatenate([some(cold, MOST_COLD_CHOICES), returning])
         return {kind: own[np.argsort(self._table(kind).time_ms[own], kind="stable")] for kind, own in chosen.items()}
 
     def _popular(self, model: SequenceModel) -> tuple[Ints, torch.Tensor]:

@@ -7,7 +7,7 @@ from marsrank.evaluation.timeline import Timeline
 from marsrank_train.config import TrainConfig
 
 # The heads learn from the periods before the last one, which is for validation.
-EARLIER_PERIODS, PERIOD_SHARE = 2, 0.1
+EARLIER_PERIODS, PERIOD_SHARE = 3, 0.1
 
 
 def period_starts(timeline: Timeline, config: TrainConfig) -> list[int]:

@@ -13,7 +13,7 @@ from marsrank_train.models.layers import Tensors, swap
 from marsrank_train.models.spec import HIDDEN_WIDTH, ModelSpec
 
 FALLBACK = "popularity"
-FIRST_WIDTH, SECOND_WIDTH = 32, 16
+FIRST_WIDTH, SECOND_WIDTH = 48, 16
 # After its live signals a candidate has its match and two facts: it has an embedding, and it has features.
 MATCH, HAS_EMBEDDING, HAS_FEATURES = -3, -2, -1
 CHOICE_TERMS, CLICK_TERMS = 4, 8
@@ -113,10 +113,9 @@ class ChoiceHead(Head):
 class ClickHead(Head):
     """Its logit is that of a click on a shown item. It builds on a choice head, which has learned from every row."""
 
-    def __init__(self, spec: ModelSpec, signals: Range, users: Range, choice: ChoiceHead, base_logit: float) -> None:
+    def __init__(self, spec: ModelSpec, signals: Range, users: Range, choice: ChoiceHead) -> None:
         super().__init__(spec, signals, users, CLICK_TERMS, CHOICE_TERMS)
-        self.choice, self.of_choice = choice.requires_grad_(False), nn.Parameter(torch.tensor(0.0))
-        nn.init.constant_(self.of_user.bias[FIRST_WIDTH:], base_logit)
+        self.choice, self.of_choice = choice.requires_grad_(False), nn.Parameter(torch.tensor(0.5))
 
     def item_terms(self, inputs: Tensors) -> Tensor:
         return torch.cat([self.choice.item_terms(inputs), super().item_terms(inputs)], dim=-1)

@@ -176,7 +176,9 @@ class ClickFit(HeadFit):
         if self.name == FALLBACK:  # it learns from returning users' rows too, without their items
             signals.scale[NEAR_ALL:CHOICE_SIGNALS] = signals.scale[MATCH] = users.scale[:HISTORY_SIGNALS] = 0
         base_logit = math.log((self._labels.sum() + 1) / (len(self._labels) - self._labels.sum() + 1))
-        self.head = ClickHead(spec, signals, users, choice.head, base_logit)
+        self.head = ClickHead(spec, signals, users, choice.head).to(setting.team.device)
+        with torch.no_grad():
+            self.head.of_user.bias[-1] = base_logit - self._all_logits(self._usable[-MEASURED_AT_ONCE:]).mean()
         self._of_position = nn.Embedding(POSITIONS + 1, 1, _weight=torch.zeros(POSITIONS + 1, 1))
         self._trained.append(self._of_position)
 

@@ -76,8 +76,7 @@ class TrainingRun:
     def _replay(self, periods: list[tuple[int, int]]) -> dict[str, Examples]:
         """Each period is scored as serving would score it: by a model that has learned from all before it."""
         maker = ExampleMaker(self.dataset, periods[0][0], self.config.seed)
-        if self.dataset.featuriser.reads_skips:
-            maker.add_period(self.model, 0, periods[0][0], is_seen=True)
+        maker.add_period(self.model, 0, periods[0][0], is_seen=True)
         for start_ms, stop_ms in periods:
             bar = self._setting.progress.add_task("replaying a period", total=None)
             maker.add_period(self.model, start_ms, stop_ms)
