@@ -140,7 +140,13 @@ def _count_links(
     counted: Ints,
     earlier_rows: Ints,
 ) -> None:
-    for entry in counted:
+    for turn, entry in enumerate(counted):
+        soon = counted[min(turn + 2, len(counted) - 1)]  # the order of time jumps from user to user
+        prefetch(weights, soon)
+        prefetch(before, soon)
+        for back in 0, LINKED_EVENTS // 3, 2 * LINKED_EVENTS // 3, LINKED_EVENTS:
+            prefetch(times_ms, soon - back)
+            prefetch(items, soon - back)
         if abs(weights[entry]) < LEAST_WEIGHT:
             continue
         chosen, at_ms = rows[items[entry]], times_ms[entry]
