@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_run_promotes_its_own_version_and_keeps_ids_as_text_from_file_to_http(ow
         answer = service.score("u0", [*names.values(), "054890"])
         assert (answer["model_version"], answer["route"], answer["unknown_items"]) == ("v3", "dense", ["054890"])
         assert len(set(answer["scores"])) == 4
-        assert all(word in service.output for word in ("GAUC", "popularity", "sqlite:///marsrank.db"))
+        assert all(word in service.output for word in ("NDCG@10", "trending", "sqlite:///marsrank.db"))
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,16 @@ def test_help_imports_nothing_heavy():
     code = "import sys; from marsrank.cli.main import build_app; build_app(); print(*sys.modules)"
     loaded = set(python(code).split())
     assert "typer" in loaded and not {"numpy", "pydantic", "duckdb", "torch", "fastapi"} & loaded
+
+
+def test_onnx_runtime_loads_after_any_module_that_uses_usearch():
+    # USearch brings a C++ runtime of its own. If it is the first to load, importing ONNX Runtime kills the process.
+    service = Path(__file__).parents[2] / "service"
+    users = [path for path in service.rglob("*.py") if re.search(r"^(from|import) usearch", path.read_text(), re.M)]
+    assert users
+    for path in users:
+        module = ".".join(path.relative_to(service).with_suffix("").parts)
+        assert python(f"import {module}, onnxruntime; print('loaded')") == "loaded\n", module
 
 
 def test_without_torch_train_names_the_extra():

@@ -6,17 +6,19 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from statistics import median
 
 import pytest
 
+from loadtest.client import encode
 from marsrank.versions.bundle import MANIFEST, read_card
 from marsrank.versions.pointer import Versions
 from marsrank.versions.quality import Quality
 from marsrank_train.generated.shop import GeneratedLog
-from tests.operations.traffic import Traffic
+from tests.operations.traffic import FULL, Traffic
 from tests.redis_servers import free_port, wait_until
-from tests.running import RunningService, marsrank
-from tests.shops import DAY, publish
+from tests.running import Caller, RunningService, marsrank
+from tests.shops import DAY, event, generate, publish
 
 
 def damaged_copy(models):
@@ -117,6 +119,32 @@ def test_a_deleted_versions_number_is_not_used_again(own, shop, record_property)
     record_property("outcome", "the next version takes a new number")
 
 
+@pytest.mark.fault
+def test_scores_go_on_through_the_promotion_of_a_large_version(tmp_path, record_property):
+    """A version with 500,000 items is promoted"""
+    log, models, count = generate(until=time.time(), users=150), tmp_path / "models", 500_000 if FULL else 10_000
+    items = log.items + [{"item_id": f"more{number}", "category": f"c{number % 50}"} for number in range(count)]
+    shutil.copytree(publish(GeneratedLog(log.events, items), models, epochs=1, final_epochs=0), models / "v2")
+    with (
+        RunningService(models=models, store=f"sqlite:///{tmp_path}/store.db") as service,
+        Caller(service.port) as caller,
+    ):
+        request, seconds, version = encode("/v1/score", {"user_id": "u1", "items": ["i1"] * 100}), [], "v1"
+        point_at(models, "v2")
+        until = time.monotonic() + 120
+        while time.monotonic() < until:
+            started = time.perf_counter()
+            status, _, answer = caller.ask(request)
+            seconds.append(time.perf_counter() - started)
+            assert status == 200
+            if answer["model_version"] != version:  # the old version is freed after this
+                version, until = answer["model_version"], time.monotonic() + 1
+    assert version == "v2"
+    assert not FULL or max(seconds) < 0.05
+    times = f"median {median(seconds) * 1000:.1f} ms, slowest {max(seconds) * 1000:.0f} ms"
+    record_property("outcome", f"{count:,} items: {len(seconds):,} scores, none failed; {times}")
+
+
 def test_fifty_swaps_under_load_one_of_them_corrupt(own):
     damaged_copy(own["models"])
     assert "sparse.onnx is damaged" in marsrank("models", "promote", "v3", succeeds=False, **own)
@@ -191,7 +219,12 @@ def test_stored_histories_mean_the_same_items_after_retraining_with_new_ones(own
         history, at = [row for row in shop.log.events if row["user_id"] == "u1"], time.time()
         inline = [{"item_id": row["item_id"], "timestamp": row["timestamp"]} for row in history]
         assert service.score("u1", at=at)["scores"] == service.score(None, history=inline, at=at)["scores"]
-        same, other = service.score(None, ["i12", "i3"], history=[{"item_id": "i0", "timestamp": at - 60}])["scores"]
-        assert same > other
+        alike = [item["item_id"] for item in shop.log.items if item["category"] == shop.log.items[0]["category"]]
+        others = [item["item_id"] for item in shop.log.items if item["item_id"] not in alike]
+        same, other = (
+            service.score(None, alike[3:], history=[event(None, item) for item in past[:3]])["scores"]
+            for past in (alike, others)
+        )
+        assert sum(same) > sum(other)
     # Offline, the version numbers its items by itself, and must arrive at the inputs that were served.
-    assert re.search(r"v3\s+3\s+0\s+0", marsrank("skew", "--journal", tmp_path / "journal", **own))
+    assert re.search(r"v3\s+4\s+0\s+0", marsrank("skew", "--journal", tmp_path / "journal", **own))
