@@ -19,6 +19,8 @@ from marsrank.versions.pointer import Pointer, Versions
 
 POLL_S = 0.5
 LONGEST_RETRY_POLLS = 16
+# Between the steps of a load. A request needs several turns of the event loop, and should not wait a step for each.
+PAUSE_S = 0.001
 
 log = logging.getLogger("marsrank")
 
@@ -125,10 +127,13 @@ class LoadedVersions:
     async def _load(self, name: str, digest: str) -> Serving:
         version = await asyncio.to_thread(self._open, name, digest)
         rows = await self._store.add_items(version.item_ids)
-        ranker = version.ranker(self._store.catalog, rows, self._dense_from)
+        # A model's constructor makes passes over all items, and reads nothing of the catalogue but its size.
+        model = await asyncio.to_thread(version.model, self._store.catalog, rows)
+        model.dense_from = self._dense_from or model.dense_from
+        ranker = Ranker(model, self._store.catalog)
         try:
             for _ in ranker.warm_up():
-                await asyncio.sleep(0)
+                await asyncio.sleep(PAUSE_S if self._loaded else 0)
             return Serving(name, digest, version.card, ranker, self._monitor.for_version(name, digest, version.card))
         except BaseException:
             ranker.close()
