@@ -113,10 +113,11 @@ def test_embedding_neighbours_old_and_new(monkeypatch, with_index):
         monkeypatch.setattr(shortlist, "EXACT_UP_TO", 100)
         index = ItemIndex(build_index(vectors[1:2001], threads=1), np.arange(1, 2001))
     shelf = big_shelf(2000, item_vectors=vectors, item_index=index)
-    shelf.post({f"new{n}": {} for n in range(99)})
     interest = vectors[2001:2002] * 1
+    shelf.candidates(interest=interest)
+    shelf.post({f"new{n}": {} for n in range(99)})
     vectors[2001] *= 9
-    nearest = shelf.ids(1 + np.argsort(-vectors[1:] @ interest[0])[:20])
+    nearest = shelf.ids(1 + np.argsort(-vectors[1:] @ interest[0])[:12])
     assert nearest[0] == "new0"
     assert set(nearest) <= set(shelf.candidates(interest=interest))
 

@@ -7,7 +7,7 @@ import numpy as np
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.items import with_room
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.links import FOLLOWS, FRESH, NEAR, LinkTable, links_left
 from marsrank.ranker.popular import DEPTH, Popular, Selection
 from marsrank.ranker.rules import Rules, within_cap
@@ -136,7 +136,7 @@ def _best(rows: Ints, scores: Floats, count: int, mask: Flags, marks: Ints, mark
     return best
 
 
-@kernel
+@inner_kernel
 def _sink(keys: Ints, held: Ints, size: int, key: int, place: int) -> None:
     """Replaces the top of a heap."""
     at = 0

@@ -9,7 +9,7 @@ import numpy as np
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.features import feature_name, number_or_none, value_text
 from marsrank.ranker.items import Column, ItemTable, key_of
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.messages import MAX_VALUE_LENGTH, BadRequestError
 
 MAX_CHOICES = 1000
@@ -136,7 +136,7 @@ def _keep_passing(flags: Flags, codes: Ints, passes: Flags) -> None:
         flags[row] &= passes[0]
 
 
-@kernel
+@inner_kernel
 def place_among(ordered: Ints, key: int) -> int:
     """The key's place in a sorted array, or -1."""
     low, high = 0, len(ordered)

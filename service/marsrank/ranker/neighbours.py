@@ -6,9 +6,11 @@ import numpy as np
 from usearch.index import Index
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.kernels import summing_kernel
+from marsrank.ranker.items import with_room
+from marsrank.ranker.kernels import kernel, summing_kernel
 
 EXACT_UP_TO = 20_000
+SEARCH_BREADTH = 40
 
 
 @dataclass(frozen=True)
@@ -16,10 +18,31 @@ class ItemIndex:
     index: Index
     rows: Ints  # the catalogue row of each of the index's keys
 
+    def __post_init__(self) -> None:
+        self.index.expansion_search = SEARCH_BREADTH  # type: ignore[misc]
+
     def search(self, interest: Floats, count: int) -> Ints:
         """int32 rows, best first."""
         rows: Ints = self.rows[self.index.search(interest, count, threads=1).keys].astype(np.int32)
         return rows
+
+
+class CompactVectors:
+    """A small catalogue's vectors in eight bits. Reading them is most of what a product costs."""
+
+    def __init__(self, width: int) -> None:
+        self._whole: Ints = np.zeros((0, width), np.int8)
+        self._scales: Floats = np.zeros(0, np.float32)
+
+    def update(self, vectors: Floats, rows: Ints) -> None:
+        size = int(rows.max(initial=0)) + 1
+        self._whole, self._scales = with_room(self._whole, size), with_room(self._scales, size)
+        self._scales[rows] = np.abs(vectors[rows]).max(axis=1) / 127 + 1e-30
+        self._whole[rows] = np.rint(vectors[rows] / self._scales[rows, None])
+
+    def matches(self, interest: Floats, size: int) -> Floats:
+        """With each of the first rows, times a factor that depends on the interest alone."""
+        return _compact_matches(self._whole, self._scales, interest, size)
 
 
 def build_index(vectors: Floats, threads: int = 0) -> Index | None:
@@ -40,4 +63,20 @@ def matches(vectors: Floats, rows: Ints, interest: Floats) -> Floats:
         for axis in range(len(interest)):
             product += vectors[row, axis] * interest[axis]
         products[place] = product
+    return products
+
+
+@kernel
+def _compact_matches(whole: Ints, scales: Floats, interest: Floats, size: int) -> Floats:
+    largest, wanted = 1e-30, np.empty(len(interest), np.int16)
+    for value in interest:
+        largest = max(largest, abs(value))
+    for axis, value in enumerate(interest):
+        wanted[axis] = value / largest * 1023
+    products = np.empty(size, np.float32)
+    for row in range(size):
+        product = np.int32(0)
+        for axis in range(len(wanted)):
+            product = np.int32(product + np.int32(whole[row, axis]) * np.int32(wanted[axis]))
+        products[row] = np.float32(product) * scales[row]
     return products

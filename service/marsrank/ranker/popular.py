@@ -79,7 +79,8 @@ class Popular:
         """`trained_shares`, by catalogue row, stand in for the trend until the store has counted events."""
         self._catalog, self._items = catalog, catalog.items
         self._trained = np.array(() if trained_shares is None else trained_shares, np.float32)
-        self._edits, self._changes = Changes(), Changes()  # of attributes; of attributes or counts
+        self.edits = Changes()  # rows that are new or whose attributes changed, as of the last `select`
+        self._changes = Changes()  # those, and rows whose counts changed
         self._selections: OrderedDict[Filter, Selection] = OrderedDict()
         self._size = len(self._items.ids)
         self._trend: Trend = catalog.trend
@@ -101,7 +102,7 @@ class Popular:
             yield
         for depth in (DEEP, DEPTH):
             selection.leaders[depth, None] = Leaders(rows[:depth], size <= depth, read_at, len(rows[:depth]))
-        yield from self._categories.build(self._changes.count, self._edits.count)
+        yield from self._categories.build(self._changes.count, self.edits.count)
 
     def select(self, wanted: Filter) -> Selection:
         """The filter's selection, up to date. It holds until the catalogue next changes."""
@@ -114,13 +115,13 @@ class Popular:
         self._selections.move_to_end(wanted)
         if wanted == NO_FILTER:
             selection.mask = self._items.listed
-        elif selection.read_at != self._edits.count:
-            if (edited := self._edits.since(selection.read_at)) is None:
+        elif selection.read_at != self.edits.count:
+            if (edited := self.edits.since(selection.read_at)) is None:
                 selection.mask = wanted.mask(self._items) & self._items.listed
             else:
                 selection.mask = with_room(selection.mask, self._size)
                 selection.mask[edited] = wanted.matches(self._items, edited) & self._items.listed[edited]
-            selection.read_at = self._edits.count
+            selection.read_at = self.edits.count
         return selection
 
     def leaders(self, selection: Selection, depth: int = DEPTH, cap: int | None = None) -> Leaders:
@@ -141,7 +142,7 @@ class Popular:
 
     def of_categories(self, rows: Ints, categories: int) -> Ints:
         """The most popular rows of the first few categories of some rows, the best of each first. 0 is padding."""
-        return self._categories.of(rows, categories, self._changes, self._edits.count)
+        return self._categories.of(rows, categories, self._changes, self.edits.count)
 
     def popularity(self, rows: Ints) -> Floats:
         """Above 0 for every row. Ties are broken by the id, so that all workers agree."""
@@ -173,7 +174,7 @@ class Popular:
         return rows, len(rows) == count
 
     def _edited(self, rows: Ints) -> None:
-        self._edits.add(rows)
+        self.edits.add(rows)
         self._changes.add(rows)
 
     def _notice_growth(self) -> None:

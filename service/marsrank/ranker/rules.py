@@ -9,7 +9,7 @@ from marsrank.arrays import Floats, Ints
 from marsrank.ranker.features import CATEGORY, feature_name
 from marsrank.ranker.filters import Filter
 from marsrank.ranker.items import AVAILABLE, ItemTable
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.messages import BadRequestError, ListRequest
 from marsrank.ranker.query import Query
 
@@ -154,7 +154,7 @@ def _new_set(entries: int) -> Ints:
     return np.zeros(size, np.int64)
 
 
-@kernel
+@inner_kernel
 def _slot_of(keys: Ints, key: int) -> int:
     """Where a key other than 0 is, or belongs, in an open-addressed set."""
     slot = ((key * 0x1E3779B97F4A7C15) >> 32) & (len(keys) - 1)

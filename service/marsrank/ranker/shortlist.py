@@ -15,7 +15,7 @@ from marsrank.ranker.items import ItemTable
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.messages import DEFAULT_TOP_K
 from marsrank.ranker.model import Model, Users
-from marsrank.ranker.neighbours import EXACT_UP_TO, matches
+from marsrank.ranker.neighbours import EXACT_UP_TO, SEARCH_BREADTH, CompactVectors, matches
 from marsrank.ranker.popular import Popular, Selection
 from marsrank.ranker.query import Query
 from marsrank.ranker.rules import NO_FILTER, Rules, within_cap
@@ -23,13 +23,14 @@ from marsrank.ranker.similar import Scored, Similar
 from marsrank.ranker.titles import Titles
 
 # How many rows each source adds to those of the sources before it, for a list of up to QUOTAS_SERVE items.
-OWN, STRONG_LINKS, CLOSE_LINKS, SECOND_HOP, POPULAR, OF_CATEGORY, NEIGHBOURS, NEWEST = 200, 80, 60, 30, 80, 30, 80, 8
+OWN, STRONG_LINKS, CLOSE_LINKS, SECOND_HOP, POPULAR, OF_CATEGORY, NEIGHBOURS, NEWEST = 200, 70, 30, 10, 60, 15, 60, 8
 QUOTAS_SERVE = 25
+POPULAR_WITHOUT_LINKS = 200
 BOOSTED_SHARE = 0.3  # of the quotas, again, for each boost
 WHOLE_UP_TO = 400  # a selection of this size is scored whole
 
-LINKS = LinkWeighting(np.array([1.0, 1.0, 1.0]), prior=1.0, power=0.5)
-LEAST_EVENT_WEIGHT = 0.01  # of the heaviest event's
+LINKS = LinkWeighting(np.array([1.0, 2.0, 0.5]), prior=1.0, power=0.5)
+LINKED_EVENTS = 20  # the newest
 HOP_FROM = 8
 CATEGORIES = 3
 # An index holds the items that training knew. This many of the newest rows are compared one by one.
@@ -59,6 +60,8 @@ class Shortlister:
         self._titles = Titles(catalog.items)
         self._similar = Similar(catalog, self._popular, self._candidates, self._titles)
         self._all_rows = np.arange(EXACT_UP_TO + 1, dtype=np.int32)
+        self._compact: CompactVectors | None = None
+        self._compact_at_edit = -1
 
     def shortlist(self, users: Users, queries: Sequence[Query], rules: Sequence[Rules]) -> Ints:
         """int32 [B, N], padded with 0: distinct rows that each query's rules allow, and enough to fill its list."""
@@ -85,9 +88,11 @@ class Shortlister:
         within_cap(empty, np.flatnonzero(some.mask(empty)), 1, 1)
         rows = self._all_rows[:1]
         self._popular.of_categories(rows, CATEGORIES)
-        _closeness(rows, np.zeros(1, np.float32), self._catalog.trend.counts)
+        _closeness(rows, _link_weights(np.zeros(1, np.float32)), self._catalog.trend.counts)
         if (vectors := self._model.item_vectors) is not None:
-            self._matches(rows, np.zeros(vectors.shape[1], np.float32))
+            interest = np.zeros(vectors.shape[1], np.float32)
+            self._matches(rows, interest)
+            CompactVectors(len(interest)).matches(interest, 0)
         yield
 
     def close(self) -> None:
@@ -115,9 +120,9 @@ class Shortlister:
         return is_small
 
     def _taste(self, users: Users, user: int, query: Query, rules: Rules, scale: float) -> Taste:
-        events, weights = users.event_rows[user].astype(np.int32), users.event_weights[user].astype(np.float32)
-        weights[weights < LEAST_EVENT_WEIGHT * weights.max()] = 0
-        linked, strength = self._candidates.linked(events, weights, LINKS)
+        events = np.ascontiguousarray(users.event_rows[user], np.int32)
+        weights = _link_weights(np.ascontiguousarray(users.event_weights[user, :LINKED_EVENTS], np.float32))
+        linked, strength = self._candidates.linked(events[:LINKED_EVENTS], weights, LINKS)
         own = events[:0]
         if not rules.leaves_seen_out:
             past = query.history.items
@@ -125,9 +130,9 @@ class Shortlister:
         interest = None if users.interest is None else np.ascontiguousarray(users.interest[user], np.float32)
         size, index, of_all, neighbours = len(self._catalog.items.ids), self._model.item_index, None, None
         if interest is not None and size <= len(self._all_rows):
-            of_all = self._matches(self._all_rows[:size], interest)
+            of_all = self._matches_of_all(interest, size)
         elif interest is not None and index is not None:
-            neighbours = index.search(interest, round(NEIGHBOURS * scale))
+            neighbours = index.search(interest, round(SEARCH_BREADTH * scale))
         closeness = _closeness(linked, strength, self._catalog.trend.counts)
         of_categories = self._popular.of_categories(events, CATEGORIES)
         return Taste(own, linked, strength, closeness, of_categories, interest, of_all, neighbours)
@@ -143,7 +148,7 @@ class Shortlister:
             hopped, strength = candidates.linked(closest, np.ones(len(closest), np.float32), LINKS)
             candidates.take_best(hopped, strength, round(SECOND_HOP * scale), mask)
         popular = self._popular.leaders(selection).rows
-        candidates.take(popular, round(POPULAR * scale), mask)
+        candidates.take(popular, round((POPULAR if len(taste.linked) else POPULAR_WITHOUT_LINKS) * scale), mask)
         candidates.take(taste.of_categories, round(OF_CATEGORY * scale), mask)
         newest = np.arange(size - 1, max(0, size - 1 - NEWEST_COMPARED), -1, dtype=np.int32)
         if taste.matches is not None:
@@ -158,6 +163,17 @@ class Shortlister:
                 )
             candidates.take_best(newest, self._matches(newest, taste.interest), round(2 * NEWEST * scale), mask)
         candidates.take(newest, round(NEWEST * scale), mask)
+
+    def _matches_of_all(self, interest: Floats, size: int) -> Floats:
+        edits = self._popular.edits
+        self._compact = self._compact or CompactVectors(len(interest))
+        if self._compact_at_edit != edits.count:
+            edited = edits.since(self._compact_at_edit)
+            self._compact.update(
+                cast(Floats, self._model.item_vectors), self._all_rows[:size] if edited is None else edited
+            )
+            self._compact_at_edit = edits.count
+        return self._compact.matches(interest, size)
 
     def _matches(self, rows: Ints, interest: Floats) -> Floats:
         return matches(cast(Floats, self._model.item_vectors), rows, interest)
@@ -174,3 +190,14 @@ def _closeness(rows: Ints, strength: Floats, counts: Floats) -> Floats:
     for place, row in enumerate(rows):
         closeness[place] = strength[place] / np.sqrt(np.float32(max(counts[row, -1], 0) + 1))
     return closeness
+
+
+@kernel
+def _link_weights(by_time: Floats) -> Floats:
+    """The newest events count even when their time weights have faded."""
+    weights, heaviest = np.empty_like(by_time), 1e-30
+    for weight in by_time:
+        heaviest = max(heaviest, weight)
+    for back, weight in enumerate(by_time):
+        weights[back] = weight / heaviest + 1 / (1 + back)
+    return weights
