@@ -2,28 +2,37 @@ import numpy as np
 import pytest
 
 from marsrank.events import DAY_MS, HOUR_MS, parse_time_ms, time_resolution_ms
+from marsrank.logs.options import ReadOptions
+from marsrank.logs.reader import open_log
 from marsrank.ranker.features import Feature, FeatureGroup, by_feature_name, number_or_none, value_text
 
 MORNING_MS = 1_710_498_600_000  # 2024-03-15 10:30 UTC
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
+def test_a_request_takes_the_times_that_a_file_takes(tmp_path):
+    texts = [
         "2024-03-15 10:30:00 UTC",
         "2024-03-15 10:30:00.000 UTC",
         "2024-03-15 12:30:00 +0200",
+        "2024-03-15 10:30:00+00",
         "2024-03-15 5:30 GMT-5",
         " 2024-03-15t10:30:00z ",
+        "20240315T103000Z",
         "2024/03/15 10:30",
-        "March 15, 2024 10:30 AM",
+        "2024年3月15日 10:30",
+        "March 15th, 2024 10:30 a.m.",
         "Mar 15, 2024 at 10:30 pm +12:00",
         "Fri, 15 Mar 2024 10:30:00 GMT",
+        "Fri Mar 15 10:30:00 +0000 2024",
+        "15-Mar-24 10:30",
         "15/Mar/2024:11:30:00 +0100",
-    ],
-)
-def test_a_request_takes_the_times_that_a_file_takes(text):
-    assert parse_time_ms(text) == MORNING_MS
+    ]
+    assert {text: parse_time_ms(text) for text in texts} == dict.fromkeys(texts, MORNING_MS)
+    (tmp_path / "log.csv").write_text(
+        "user_id,item_id,timestamp\n" + "".join(f'u,i,"{text}"\n' for text in texts), "utf-8"
+    )
+    with open_log(tmp_path / "log.csv", None, ReadOptions()) as log:
+        assert log.db.sql("SELECT timestamp_ms FROM events").fetchall() == [(MORNING_MS,)] * len(texts)
 
 
 def test_a_day_alone_is_its_midnight():
