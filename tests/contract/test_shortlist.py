@@ -34,7 +34,7 @@ def test_each_source_reaches_an_unpopular_item():
     found = shelf.candidates(past=["i2000"])
     assert named([3001, 4002, 0]) <= set(found)
     assert "i2000" not in found
-    assert Counter(shelf.items.get(item)["category"] for item in found)["c0"] >= 30
+    assert Counter(shelf.items.get(item)["category"] for item in found)["c0"] >= shortlist.OF_CATEGORY
     assert len(found) == len(set(found)) < 600
     assert "i2000" in shelf.candidates(past=["i2000", *named(range(100))], exclude_seen=False)
 
@@ -50,6 +50,7 @@ def test_a_list_is_filled_whatever_is_left_out(kind):
     ask = shelf.recommend if kind == "recommend" else lambda **fields: shelf.similar("i0", **fields)
     assert set(ask(exclude=list(named(range(5000)) - named(range(2500, 2510))))) == named(range(2500, 2510))
     assert len(set(ask(top_k=4000))) == 4000
+    assert len(ask(top_k=10_000, max_per_category=2**63 - 1)) >= 4999
     varied = [shelf.items.get(item)["category"] for item in ask(top_k=51, max_per_category=1)]
     assert len(set(varied)) == 51
     assert len(ask(top_k=51, max_per_category=1, exclude=list(named(range(1, 4950))))) == 50 + (kind == "recommend")

@@ -24,6 +24,7 @@ DEPTH = 1024
 DEEP, ENOUGH_FROM_DEEP = 8192, 256
 CATEGORY_DEPTH = 32
 MASK_BYTES, MOST_FILTERS = 64 << 20, 512
+MOST_LISTS_A_FILTER = 8
 REMEMBERED_CHANGES = 1 << 16
 ROWS_A_STEP = 1 << 15
 
@@ -136,6 +137,8 @@ class Popular:
             )
             leaders.rows, leaders.complete = rows, leaders.complete and is_whole
         if not leaders or changed is None or (not leaders.complete and len(leaders.rows) < leaders.built_length // 2):
+            if len(selection.leaders) >= MOST_LISTS_A_FILTER:
+                selection.leaders.popitem()
             leaders = selection.leaders[depth, cap] = self._build(selection, depth, cap)
         leaders.read_at = self._changes.count
         return leaders

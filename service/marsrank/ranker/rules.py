@@ -10,7 +10,7 @@ from marsrank.ranker.features import CATEGORY, feature_name
 from marsrank.ranker.filters import Filter
 from marsrank.ranker.items import AVAILABLE, ItemTable
 from marsrank.ranker.kernels import inner_kernel, kernel
-from marsrank.ranker.messages import BadRequestError, ListRequest
+from marsrank.ranker.messages import DEFAULT_TOP_K, BadRequestError, ListRequest
 from marsrank.ranker.query import Query
 
 NO_FILTER = Filter()
@@ -29,7 +29,8 @@ class Rules:
     def __init__(self, query: Query, items: ItemTable, repeats: bool) -> None:
         """`repeats` says that the training log had repeats, so that seen items stay in by default."""
         request = query.rules or _NO_RULES
-        self._query, self._items, self.cap = query, items, request.max_per_category
+        self._query, self._items, cap = query, items, request.max_per_category
+        self.cap = cap if cap and cap < (query.top_k or max(len(query.items), DEFAULT_TOP_K)) else None
         self.filter, self.boosts = _parse(request)
         # A worker that has never reached its store knows no attributes, which is no fault of the request.
         if (request.filter or request.boost) and not query.degraded:
@@ -101,12 +102,6 @@ class Rules:
         own_rows[: len(records)] = table.merge(list(map(str, range(len(records)))), merged)
         table.listed[1 : len(records) + 1] &= ~self._items.deleted.take(stored, mode="clip")
         return table, own_rows
-
-
-def check_rules(request: ListRequest, items: ItemTable, item_features: Records | None = None) -> None:
-    """Raises what `Rules` would, with no need of a history."""
-    _parse(request)
-    _check_names(request, items, item_features)
 
 
 def within_cap(items: ItemTable, rows: Ints, cap: int, count: int) -> Ints:
