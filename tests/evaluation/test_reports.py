@@ -15,7 +15,7 @@ from tests.evaluation.logs import timeline_of, write
 from tests.running import marsrank
 from tests.shops import generate
 
-LONG = "Electronics > Computers and accessories > "
+LONG = "Electronics > Computers <img src=x onerror=alert(1)> > "
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +43,9 @@ def test_a_report_fits_the_screen_and_shows_whole_names(page, tiny, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     names = page.locator(".heat").first.locator("th[scope=row]")
     assert len(set(names.all_inner_texts())) == names.count() > 1
+    assert LONG in names.first.inner_text() and page.locator("img").count() == 0
+    assert page.locator("svg").evaluate_all("all => all.length > 3 && all.every(svg => svg.querySelector('polyline'))")
+    assert page.locator("polyline").first.bounding_box()["width"] > 50
     assert names.evaluate_all("all => all.every(th => th.scrollWidth <= th.clientWidth + 1)")
 
 
