@@ -7,7 +7,6 @@ from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from usearch.index import Index
 
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.batch import Batch, Vocabulary
@@ -19,7 +18,7 @@ from marsrank.ranker.item_features import ItemFeatures
 from marsrank.ranker.items import with_room
 from marsrank.ranker.kernels import summing_kernel
 from marsrank.ranker.model import Attention, Inputs, Scores, Users
-from marsrank.ranker.neighbours import ItemIndex
+from marsrank.ranker.neighbours import Index, ItemIndex
 from marsrank.ranker.query import Query
 from marsrank.ranker.routes import ROUTES, Route
 from marsrank.ranker.signals import Past, Signals

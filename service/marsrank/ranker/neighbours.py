@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+import numba  # noqa: F401  # If USearch is first to load a C++ runtime, importing ONNX Runtime later crashes.
 import numpy as np
-from usearch.index import Index
+from usearch.index import Index as Index
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.items import with_room

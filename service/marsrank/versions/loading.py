@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import orjson
-from usearch.index import Index
 
 from marsrank.arrays import Ints
 from marsrank.ranker import format1
@@ -15,6 +14,7 @@ from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.features import Encoded
 from marsrank.ranker.graph_model import GraphModel, Trained
 from marsrank.ranker.model import Model
+from marsrank.ranker.neighbours import Index
 from marsrank.ranker.ranker import Ranker
 from marsrank.ranker.routes import ROUTES
 from marsrank.ranker.trend import RATES
