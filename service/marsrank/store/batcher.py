@@ -25,7 +25,7 @@ class Batcher(Generic[Job, Result]):
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Result] = loop.create_future()
         self._waiting[future] = job
-        if self._task is None:
+        if self._task is None or self._task.done():
             self._task = loop.create_task(self._drain())
         return future
 
@@ -35,7 +35,6 @@ class Batcher(Generic[Job, Result]):
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-            self._task = None
 
     async def _drain(self) -> None:
         # A job whose caller has given up is not started.
@@ -48,7 +47,7 @@ class Batcher(Generic[Job, Result]):
             except Exception as error:
                 for future in batch:
                     fail(future, error)
-        self._running, self._waiting, self._task = {}, {}, None
+        self._running, self._waiting = {}, {}
 
 
 def fail(future: asyncio.Future[Result], error: Exception) -> None:
