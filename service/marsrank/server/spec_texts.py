@@ -154,7 +154,7 @@ past their limit, and 500 for a bug in marsrank.
 
 ### Limits
 
-A request past a limit is refused whole. The store keeps each user's newest {settings.max_events:,} events.
+A request past a limit gets 413, 422 or 431. The store keeps each user's newest {settings.max_events:,} events.
 
 <details><summary>This service's limits</summary>
 

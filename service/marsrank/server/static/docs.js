@@ -4,11 +4,13 @@ import { headerValue, send } from "./http.js";
 const spec = await (await send("openapi.json")).json();
 
 // Swagger UI would leave the last answer on show when it refuses to send a request.
-const validateParams = (original, { specActions }) => (pathAndMethod, ...rest) => {
-  specActions.clearResponse(...pathAndMethod);
-  specActions.clearRequest(...pathAndMethod);
-  return original(pathAndMethod, ...rest);
-};
+const validateParams =
+  (original, { specActions }) =>
+  (pathAndMethod, ...rest) => {
+    specActions.clearResponse(...pathAndMethod);
+    specActions.clearRequest(...pathAndMethod);
+    return original(pathAndMethod, ...rest);
+  };
 
 SwaggerUIBundle({
   dom_id: "#reference",

@@ -42,9 +42,10 @@ function inPlainWords(status, { detail, field }, input) {
   const cause = field ? detail.slice(`${field}: `.length) : detail;
   if (status === 401) return "Enter the service's API key above.";
   if (status === 413) return "The request is too large for the service. Shorten the candidates or the history.";
-  if (field === "Host") return "With no API key, the service answers only at localhost, an IP address or a name in --allowed-hosts.";
+  if (field === "Host") return "The service has no key, and does not answer to this host name. See --allowed-hosts.";
   if (status !== 400 && status !== 422) return sentence(cause);
-  if (field?.startsWith("filter.")) return `The filter cannot use “${field.slice("filter.".length)}”. ${sentence(cause)}`;
+  const attribute = field?.match(/^filter\.(.+)/)?.[1];
+  if (attribute) return `The filter cannot use “${attribute}”. ${sentence(cause)}`;
   if (cause.startsWith("holds ")) return `The ${input} field ${cause}.`;
   return `The service cannot read the ${input ? `${input} field` : "request"}. It may be too long.`;
 }

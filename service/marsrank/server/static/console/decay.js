@@ -7,8 +7,15 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [28, WIDTH - 26, 22, HEIGHT - 20];
 const POINTS = 80;
 const COLOURS = 4;
 const TICKS = [
-  [1 / 1440, "1 min"], [1 / 144, "10 min"], [1 / 24, "1 hour"], [1 / 4, "6 h"], [1, "1 day"],
-  [7, "1 week"], [30, "1 month"], [365, "1 year"], [3650, "10 years"],
+  [1 / 1440, "1 min"],
+  [1 / 144, "10 min"],
+  [1 / 24, "1 h"],
+  [1 / 4, "6 h"],
+  [1, "1 d"],
+  [7, "7 d"],
+  [30, "30 d"],
+  [365, "1 y"],
+  [3650, "10 y"],
 ];
 
 export function decayChart({ lambda: rates, alpha: mixing, half_lives_days: halfLives, events }) {
@@ -46,13 +53,20 @@ export function decayChart({ lambda: rates, alpha: mixing, half_lives_days: half
 
 function legend(halfLives, mixing) {
   const entry = (className, text) => element("span", { className }, text);
-  const rate = (days, k) => entry(colourOf(k), `half-life ${duration(days * DAY_S)}, share ${Math.round(100 * mixing[k])}%`);
+  const rate = (days, k) =>
+    entry(colourOf(k), `half-life ${duration(days * DAY_S)}, share ${Math.round(100 * mixing[k])}%`);
   return element("figcaption", {}, ...halfLives.map(rate), entry("mix", "their mixture, with the user's events"));
 }
 
 /** At least two, which hold both ages between them if any do. */
 function ticksAround(youngest, oldest) {
-  const first = Math.min(Math.max(TICKS.findLastIndex(([days]) => days <= youngest), 0), TICKS.length - 2);
+  const first = Math.min(
+    Math.max(
+      TICKS.findLastIndex(([days]) => days <= youngest),
+      0,
+    ),
+    TICKS.length - 2,
+  );
   const last = TICKS.findIndex(([days], index) => index > first && days >= oldest);
   return TICKS.slice(first, last < 0 ? undefined : last + 1);
 }

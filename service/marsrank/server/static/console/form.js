@@ -9,7 +9,11 @@ const COMPARISONS = { "<": "lt", "<=": "lte", ">": "gt", ">=": "gte" };
 const DECIMAL = /^-?(\d+\.?\d*|\.\d+)$/;
 
 const badInput = (input, message) => new Problem(message, { input });
-const linesOf = (input) => byId(input).value.split("\n").map((line) => line.trim()).filter(Boolean);
+const linesOf = (input) =>
+  byId(input)
+    .value.split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
 
 // The slider is quadratic, since most happens in the first days. It ends at a year.
 export const daysAhead = () => Number((365 * (byId("days").value / 100) ** 2).toPrecision(3));
@@ -38,7 +42,10 @@ function readHistory() {
       throw badInput("history", `Write each past event as “item, days ago”, not as “${line}”.`);
     }
     if (days < 0 || days > MAX_DAYS_AGO) {
-      throw badInput("history", `An event can be from 0 to ${MAX_DAYS_AGO.toLocaleString("en")} days ago, not ${days}.`);
+      throw badInput(
+        "history",
+        `An event can be from 0 to ${MAX_DAYS_AGO.toLocaleString("en")} days ago, not ${days}.`,
+      );
     }
     // Only events strictly before `at` count.
     return { item_id: checkedId(item, "history"), timestamp: at - Math.max(days * DAY_S, 1) };

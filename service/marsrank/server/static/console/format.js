@@ -1,7 +1,13 @@
 // Numbers, lengths of time and sentences, as people read them.
 
 export const DAY_S = 86400;
-const UNITS = [["year", 365 * DAY_S], ["day", DAY_S], ["hour", 3600], ["minute", 60], ["second", 1]];
+const UNITS = [
+  ["year", 365 * DAY_S],
+  ["day", DAY_S],
+  ["hour", 3600],
+  ["minute", 60],
+  ["second", 1],
+];
 
 const rounded = (value, digits) => value.toLocaleString("en", { maximumSignificantDigits: digits });
 

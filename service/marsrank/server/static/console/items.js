@@ -62,5 +62,8 @@ function attributesOf(item) {
   if (!item) return [];
   const others = Object.entries(item.features).filter(([name]) => name !== "title");
   const texts = [spelled(item.category), ...others.map(([name, value]) => `${name} ${spelled(value)}`)];
-  return texts.filter(Boolean).slice(0, ATTRIBUTES_SHOWN).map((text) => shortened(text, LONGEST_VALUE));
+  return texts
+    .filter(Boolean)
+    .slice(0, ATTRIBUTES_SHOWN)
+    .map((text) => shortened(text, LONGEST_VALUE));
 }

@@ -14,7 +14,8 @@ export function userList({ request, answer, today, days, model }, labels) {
     answer.degraded && paragraph("warning", "The store cannot be reached, so this is the list for a new user."),
     unknownNote(answer.unknown_items),
     rankedTable(answer, labels, compared && today, request.filter),
-    request.items?.length > request.top_k && answer.ranked.length === request.top_k &&
+    request.items?.length > request.top_k &&
+      answer.ranked.length === request.top_k &&
       paragraph("soft", `These are the best ${request.top_k} of ${count(request.items.length, "candidate")}.`),
     answer.ranked.length > 0 && paragraph("soft", "Click an item to see similar ones."),
     answer.model_version === model.model_version && element("small", {}, model.score_meaning),
@@ -44,7 +45,10 @@ function source({ model_version: version, route, history_length: events, explana
 
 function unknownNote(ids) {
   if (!ids.length) return null;
-  const named = ids.slice(0, UNKNOWN_NAMED).map((id) => `“${id}”`).join(", ");
+  const named = ids
+    .slice(0, UNKNOWN_NAMED)
+    .map((id) => `“${id}”`)
+    .join(", ");
   const more = ids.length > UNKNOWN_NAMED ? ` and ${ids.length - UNKNOWN_NAMED} more` : "";
   return paragraph("warning", `Training never saw ${named}${more}. Such an item is new, or its id is mistyped.`);
 }

@@ -19,7 +19,10 @@ const SLIDING_PAUSE_MS = 50;
 // The fields of /v1/model that make the lists on show out of date when they change.
 const SERVING = ["model_version", "model_digest", "canary", "canary_share", "store_reachable", "read_only"];
 
-const listLoader = new Loader([{ node: byId("list"), title: "Recommendations" }, { node: byId("why"), title: "Why" }]);
+const listLoader = new Loader([
+  { node: byId("list"), title: "Recommendations" },
+  { node: byId("why"), title: "Why" },
+]);
 const similarLoader = new Loader([{ node: byId("similar"), title: "Similar items" }]);
 let similarTo = null;
 let inputTimer;

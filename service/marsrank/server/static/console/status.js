@@ -16,12 +16,17 @@ const SIGNAL_NAMES = {
 /** A whole report for each version that serves, with its role. The active one comes first. */
 export async function readDrift() {
   const first = await get("drift");
-  const others = first.versions.slice(1).map(({ model_version: name }) =>
-    // A version that has stopped serving since the first answer is refused, and is left out.
-    get(`drift?version=${encodeURIComponent(name)}`).catch((error) => (error.status === 422 ? null : Promise.reject(error))),
-  );
-  const reports = [first, ...(await Promise.all(others))];
-  return reports.map((report, index) => report && { ...report, role: first.versions[index].role }).filter(Boolean);
+  const others = await Promise.all(first.versions.slice(1).map(reportOf));
+  return [{ ...first, role: "active" }, ...others.filter(Boolean)];
+}
+
+async function reportOf({ model_version: name, role }) {
+  try {
+    return { ...(await get(`drift?version=${encodeURIComponent(name)}`)), role };
+  } catch (error) {
+    if (error.status === 422) return null; // it has just stopped serving
+    throw error;
+  }
 }
 
 export function versionsLine(model) {
@@ -31,7 +36,9 @@ export function versionsLine(model) {
     model.shadow && `${model.shadow} is the shadow`,
     model.refused && `a change was refused: ${model.refused}`,
     model.read_only && "read-only key",
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 /** `opened` has the versions whose quiet signals the reader has unfolded. */
@@ -51,7 +58,9 @@ function statusWord(status) {
 
 function feedLine({ feed, store_reachable: reachable }) {
   if (!reachable) return paragraph("feed bad", "The store cannot be reached. Every user gets the list for a new user.");
-  if (feed.newest_event_age_s === null) return paragraph("feed bad", "The store has no events. Fill it with “marsrank import”.");
+  if (feed.newest_event_age_s === null) {
+    return paragraph("feed bad", "The store has no events. Fill it with “marsrank import”.");
+  }
   const [age, limit] = [feed.newest_event_age_s, feed.age_limit_s].map(duration);
   if (feed.status === "drifted") {
     return paragraph("feed bad", `The feed has stalled: the newest event is ${age} old, and the limit is ${limit}.`);
@@ -76,7 +85,8 @@ function versionDrift(report, open) {
     ...report.advice.map((text) => paragraph("warning", text)),
     alarming.length > 0 && signalsTable(alarming, report),
     quiet.length > 0 && folded,
-    judged.length < signals.length && paragraph("soft", `${judged.length} of ${signals.length} signals have a verdict. ${needs}`),
+    judged.length < signals.length &&
+      paragraph("soft", `${judged.length} of ${signals.length} signals have a verdict. ${needs}`),
   );
 }
 

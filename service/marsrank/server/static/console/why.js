@@ -13,8 +13,9 @@ export function why(answer, model, labels) {
     heading("Why ", labels.name(explanation.top_candidates[0]), " is first"),
     explanation.lambda ? decayChart(explanation) : paragraph("soft", "This route's model has no decay curves."),
     element("div", { className: "scroll" }, eventsTable(explanation, labels)),
-    isCut && element("small", {}, `These are the newest ${explanation.events.length} of ${answer.history_length} events.`),
-    element("small", {}, "An event's effect is how much lower that item's score would be without it."),
+    isCut &&
+      element("small", {}, `These are the newest ${explanation.events.length} of ${answer.history_length} events.`),
+    element("small", {}, "The effect is how much that item's score would fall without the event."),
   ];
 }
 
