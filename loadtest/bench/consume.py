@@ -1,6 +1,7 @@
 """Events per CPU second of `marsrank consume`, beside POST /v1/events. Kafka is librdkafka's mock cluster."""
 
 import random
+import signal
 import time
 from pathlib import Path
 
@@ -13,19 +14,23 @@ from tests.redis_servers import RedisServer
 from tests.running import RunningService, marsrank
 
 WARM_UP, EVENTS, USERS, ITEMS = 5000, 100_000, 20_000, 10_000
-BATCHES = (100, 5000)
+BATCHES = (100, 10_000)
 
 
-def from_kafka(events: list[dict[str, object]]) -> float:
+def from_kafka(events: list[dict[str, object]], by_user: bool) -> float:
+    partition = (lambda event: int(event["user_id"][1:])) if by_user else None
     with (
         RedisServer() as redis,
         MockKafka() as kafka,
         RunningConsumer(kafka, prefix=ON_SERVER_CORE, store=redis.url) as consumer,
     ):
-        kafka.send(events[:WARM_UP])
+        kafka.send(events[:WARM_UP], partition)
         consumer.wait_for(WARM_UP)
         before = cpu_seconds(consumer.process.pid)
-        kafka.send(events[WARM_UP:])
+        # A backlog, as the service's requests are ready too.
+        consumer.process.send_signal(signal.SIGSTOP)
+        kafka.send(events[WARM_UP:], partition)
+        consumer.process.send_signal(signal.SIGCONT)
         while kafka.committed() < len(events):
             time.sleep(0.2)
         return EVENTS / (cpu_seconds(consumer.process.pid) - before)
@@ -54,7 +59,10 @@ def main(folder: Path, models: str = "") -> None:
         {"user_id": f"u{chance.randrange(USERS)}", "item_id": f"i{chance.randrange(ITEMS)}", "timestamp": start_ms + at}
         for at in range(WARM_UP + EVENTS)
     ]
-    rows = [["marsrank consume", from_kafka(events)]]
+    rows = [
+        ["`marsrank consume`, partitioned by user", from_kafka(events, by_user=True)],
+        ["`marsrank consume`, users spread over all partitions", from_kafka(events, by_user=False)],
+    ]
     for batch in BATCHES:
         rows.append(
             [f"POST /v1/events, {batch:,} a request", over_http(events, batch, Path(models or folder / "models"))]

@@ -75,7 +75,7 @@ def read_timeline(events: LogInput, items: LogInput | None, options: ReadOptions
 def timeline_of(opened: Log, config: TrainConfig) -> Timeline:
     log.info("%s", opened.summary)
     kinds = config.features.kinds
-    check_trainable(opened.db, config.positive_actions, kinds, config.validation_share)
+    check_trainable(opened.db, config.positive_actions, kinds)
     return load_timeline(opened.db, kinds, config.features.item, config.positive_actions)
 
 

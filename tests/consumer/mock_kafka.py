@@ -31,9 +31,12 @@ class MockKafka:
         self._producer.close()
 
     def send(self, messages, partition=None):
+        """`partition` is a function of a message. By default the partitions take turns."""
         for message in messages:
             value = json.dumps(message).encode() if isinstance(message, dict) else message
-            self._producer.produce(TOPIC, value, partition=self.sent % PARTITIONS if partition is None else partition)
+            self._producer.produce(
+                TOPIC, value, partition=(partition(message) if partition else self.sent) % PARTITIONS
+            )
             self.sent += 1
             if not self.sent % 50_000:
                 self._producer.flush()

@@ -83,7 +83,7 @@ def test_events_items_and_bad_messages(kafka, redis, tmp_path):
     }
     items = [{"item_id": "a", "category": ["x"], "features": {"price": 1}}, {"item_id": "a", "features": {"price": 2}}]
     shown = event | {"item_id": "b", "label": 0, "request_id": "r", "position": 3}
-    kafka.send([*bad, event | {"session": "ignored"}, *items, shown], partition=1)
+    kafka.send([*bad, event | {"session": "ignored"}, *items, shown], partition=lambda _: 1)
     with RunningConsumer(kafka, "--journal", tmp_path, store=redis.url) as consumer:
         kafka.wait_for_commits()
         assert consumer.samples("marsrank_kafka_messages_total") == [4, len(bad)]

@@ -63,7 +63,7 @@ def test_it_fails_wherever_training_would(check, tmp_path):
     assert refusal("--positive-actions", "BUY") is None
     assert "names 'buy', but the log's actions are 'BUY'" in refusal("--positive-actions", "buy")
     assert "every row has label 0" in refusal(label=0)
-    assert "too short" in refusal(rows=rows[:2])
+    assert "too short" in refusal(rows=rows[:1])
     assert "no row has a value" in refusal("--config", tmp_path / "price.toml")
 
 

@@ -33,7 +33,7 @@ def validate(
     with open_log(events, items, replace(options, skip_bad_rows=True), training.features.kinds) as log:
         _report(log.summary, Profile.of(log.db), options.skip_bad_rows)
         actions = options.positive_actions or training.positive_actions
-        check_trainable(log.db, actions, training.features.kinds, training.validation_share)
+        check_trainable(log.db, actions, training.features.kinds)
 
 
 def _report(summary: Summary, profile: "Profile", skip_bad_rows: bool) -> None:

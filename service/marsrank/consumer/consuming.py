@@ -30,7 +30,7 @@ from marsrank.store.settings import StoreSettings
 from marsrank.store.store import Store
 from marsrank.store.streams import Stream
 
-BATCH = 5000
+BATCH = 50_000  # reached only in a backlog, where one write of a history then takes several events
 BATCH_WAIT_S = 0.1
 RETRY_AFTER_S = 1.0
 CONNECT_WAIT_S = 10.0

@@ -111,9 +111,7 @@ def _replacing(option: str, query: str | None, changes: dict[str, str]) -> str:
     return f"{option} {pasteable(f'SELECT * REPLACE ({replaced}) FROM {source}')}"
 
 
-def check_trainable(
-    db: Database, positive_actions: Sequence[str], features: FeatureKinds, validation_share: float
-) -> None:
+def check_trainable(db: Database, positive_actions: Sequence[str], features: FeatureKinds) -> None:
     """Everything for which training refuses a log that could be read."""
     chosen = "label IS DISTINCT FROM 0"
     actions = [row[0] for row in db.execute(f"SELECT DISTINCT action FROM events WHERE {chosen} ORDER BY 1").fetchall()]
@@ -130,14 +128,7 @@ def check_trainable(
         if not scalar(db, f"SELECT EXISTS ({in_events}) OR EXISTS (FROM items WHERE json_exists(attributes, {key}))"):
             raise MarsrankError(f"the feature {name!r} is declared, but no row has a value for it")
     wanted = f"action IN ({', '.join(map(literal, positive_actions))})" if positive_actions else "true"
-    before, after = db.execute(f"""
-        WITH targets AS (SELECT user_id, timestamp_ms FROM events WHERE label = 0 OR {wanted}),
-            firsts AS (SELECT user_id, min(timestamp_ms) AS first_ms FROM events WHERE {chosen} GROUP BY 1),
-            split AS (SELECT -quantile_disc(-timestamp_ms, {validation_share}) AS split_ms FROM targets)
-        SELECT bool_or(timestamp_ms < split_ms), bool_or(timestamp_ms >= split_ms)
-        FROM targets JOIN firsts USING (user_id), split WHERE timestamp_ms > first_ms""").fetchall()[0]
-    if not (before and after):
-        raise MarsrankError(
-            "the log is too short to learn from: it needs users who return, both before and during its last"
-            f" {validation_share:.0%} of rows"
-        )
+    firsts = f"(SELECT user_id, min(timestamp_ms) AS first_ms FROM events WHERE {chosen} GROUP BY 1)"
+    returns = f"FROM events JOIN {firsts} USING (user_id) WHERE timestamp_ms > first_ms AND (label = 0 OR {wanted})"
+    if not scalar(db, f"SELECT EXISTS ({returns})"):
+        raise MarsrankError("the log is too short to learn from: no user returns after their first event")

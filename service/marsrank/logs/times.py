@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import duckdb
 
 from marsrank.errors import MarsrankError
-from marsrank.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, TOO_EARLY
+from marsrank.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, NAMED_DAYS, TOO_EARLY, YEAR_FIRST_DAYS
 from marsrank.logs.options import DateOrder
 from marsrank.logs.sql import Database, cause_of, literal
 from marsrank.logs.summary import Fault
@@ -19,10 +19,6 @@ DATE = (
     r" ?(z|utc|gmt)? ?(?:([+-])([01]?\d|2[0-3]):?([0-5]\d)?)?( \d{4})?)?$"
 )
 # In these formats a space stands for any separator. %y comes first, since %Y would read 24 as the year 24.
-NAMED_DAYS = [
-    day.format(month, year) for day in ("%d {} {}", "{} %d {}") for month in ("%b", "%B") for year in ("%y", "%Y")
-]
-YEAR_FIRST_DAYS = ["%Y %m %d", "%Y%m%d", "%Y %b %d", "%Y %B %d", "%G w%V %u"]
 ORDERED_DAYS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"], None: []}
 CLOCKS = ["%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S.%n", "%I:%M:%S.%n%p", "%H%M%S", "%H%M", "%H"]
 YEAR_LAST = r"^\D*(\d\d?[-/. ]+\d\d?[-/. ]+\d\d(\d\d)?)\b"
@@ -71,8 +67,8 @@ class Times:
 
     def _date_ms(self) -> str:
         words = _words(r"regexp_replace(part.day || part.year, '(\d)(st|nd|rd|th)\b|\bat\b', '\1', 'g')")
-        day = rf"""CASE WHEN regexp_matches(part.day, '^\d{{4}}') THEN try_strptime({words}, {YEAR_FIRST_DAYS})
-            ELSE try_strptime(replace({words}, 'sept ', 'sep '), {ORDERED_DAYS[self.order] + NAMED_DAYS}) END"""
+        day = rf"""CASE WHEN regexp_matches(part.day, '^\d{{4}}') THEN try_strptime({words}, {list(YEAR_FIRST_DAYS)})
+            ELSE try_strptime(replace({words}, 'sept ', 'sep '), {[*ORDERED_DAYS[self.order], *NAMED_DAYS]}) END"""
         clock = "replace(part.clock[2:], ',', '.') || if(part.half = '', '', part.half || 'm')"
         moment = f"(({day})::DATE + if(part.clock = '', TIME '00:00', try_strptime({clock}, {CLOCKS})::TIME))"
         minutes = "('0' || part.zone_hours)::INT * 60 + ('0' || part.zone_minutes)::INT"
