@@ -15,7 +15,7 @@ from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.history import History
 from marsrank.ranker.messages import BadRequestError, ListRequest
 from marsrank.ranker.query import MESSAGES, Query
-from marsrank.ranker.ranker import BATCH_ROWS, MOST_PADDING
+from marsrank.ranker.ranker import BATCH_ROWS, BATCH_USERS, MOST_PADDING
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher
 from marsrank.versions.loading import load_ranker
@@ -89,7 +89,7 @@ def assert_as_alone(job, shared):
         if (expected := getattr(alone, name)) is None:
             assert getattr(shared, name) is None
         else:
-            np.testing.assert_allclose(getattr(shared, name), expected, rtol=1e-4, atol=1e-6, strict=True)
+            np.testing.assert_allclose(getattr(shared, name), expected, rtol=1e-4, strict=True)
     for name in ("route", "events_read", "idle_days", "missing_features"):
         assert getattr(shared, name) == getattr(alone, name)
     if query.kind != "score":
@@ -99,8 +99,8 @@ def assert_as_alone(job, shared):
     read = query.history.items[::-1][: ranker.model.vocabulary.model_events] + query.items
     assert shared.unknown_items == list(dict.fromkeys(item for item in read if item.startswith("new")))
     assert shared.unknown_candidates == [item for item in query.items if item.startswith("new")]
-    journalled = shared.served_inputs()
-    for name, array in alone.served_inputs().items():
+    journalled = shared.served_inputs(everything := np.arange(len(query.items)))
+    for name, array in alone.served_inputs(everything).items():
         np.testing.assert_allclose(journalled[name], array, rtol=1e-4, atol=1e-5, strict=True)
 
 
@@ -121,10 +121,11 @@ def test_a_run_is_bounded_and_a_small_request_is_not_padded_to_a_large_one(ranke
     monkeypatch.setattr(
         ranker.model, "encode", lambda route, batch: batches.append(batch) or encode_users(route, batch)
     )
-    ranker.answer([any_query(chance, events=[50], candidates=[3, 500]) for _ in range(200)])
+    ranker.answer([any_query(chance, events=[50], candidates=[3, 500, 2500]) for _ in range(200)])
     assert 2 < len(batches) < 40
     for batch in batches:
-        assert batch.event_rows.size + batch.item_rows.size <= BATCH_ROWS
+        assert len(batch.queries) <= BATCH_USERS
+        assert batch.item_rows.size <= BATCH_ROWS
         assert batch.item_rows.shape[1] <= min(len(query.items) for query in batch.queries) + MOST_PADDING
 
 
@@ -163,8 +164,8 @@ def test_an_unknown_candidate_is_a_repeat_only_of_itself(rankers):
     history = History.of([(NOW_MS - DAY_MS, "new0", "")])
     [result] = rankers[1].answer([Query(None, ["new0", "new1", "new2"], NOW_MS, history=history)])
     repeated, other, another = result.scores
-    assert other == pytest.approx(another, abs=1e-7)
-    assert abs(repeated - other) > 1e-5
+    assert other == pytest.approx(another, rel=1e-5, abs=0)
+    assert repeated != pytest.approx(other, rel=1e-3, abs=0)
 
 
 @pytest.fixture(params=["redis", "sqlite"])

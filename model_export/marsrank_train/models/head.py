@@ -81,10 +81,13 @@ class Head(nn.Module):
         return terms
 
     def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
-        signals = torch.minimum(signals, self.high)
-        hidden = torch.relu(signals @ swap(self.first.weight * self.scale) + user_terms[..., :FIRST_WIDTH])
+        # ONNX Runtime is several times quicker at expanding and then adding than at broadcasting along a short axis.
+        signals = torch.minimum(signals, self.high.expand_as(signals))
+        hidden = signals @ swap(self.first.weight * self.scale)
+        hidden = torch.relu(hidden + user_terms[..., :FIRST_WIDTH].expand_as(hidden)) @ swap(self.second.weight)
+        hidden = torch.relu(hidden + self.second.bias.expand_as(hidden))
         # [1, H] @ [H, N] is tens of times quicker in ONNX Runtime than [N, H] @ [H].
-        logits = self.last @ swap(torch.relu(self.second(hidden))) + (self.direct * self.scale) @ swap(signals)
+        logits = self.last @ swap(hidden) + (self.direct * self.scale) @ swap(signals)
         return (logits + user_terms[..., FIRST_WIDTH:]).squeeze(1)
 
 

@@ -49,6 +49,7 @@ class ScoredRecord(ScoredHead):
     arrived_ms: int = 0  # by the clock, whereas `at` can set t_now_ms to anything
     anchors: list[str] = []  # the items that `similar` was asked about
     skipped: list[Event] = []  # the user's rows with label 0 that the model read
+    replayed: list[int] = []  # the places of the items whose inputs are kept; none means all
 
 
 class PostedEvent(NamedTuple):

@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from marsrank.journal.format import ScoredRecord, pack_array
 from marsrank.ranker.features import value_text
 from marsrank.ranker.result import Result
+
+# A candidate's inputs take ten times the room of its id and score, so `skew` gets those of this many.
+REPLAYED_ITEMS = 16
 
 
 def scored_record(
     result: Result, version: str, is_shadow: bool, request_id: str, trace_id: str | None, arrived_ms: int
 ) -> ScoredRecord:
     query, history = result.query, result.query.history
+    count = len(result.scored_items)
+    replayed = np.arange(0, count, count // REPLAYED_ITEMS + 1)
     is_similar = query.kind == "similar"
     return ScoredRecord(
         request_id=request_id,
@@ -24,8 +31,9 @@ def scored_record(
         item_features=[] if is_similar else [_as_text(features) for features in query.item_features or []],
         user_features=_as_text(query.user_features),
         context=_as_text(query.context),
-        inputs={name: pack_array(array) for name, array in result.served_inputs().items()},
+        inputs={name: pack_array(array) for name, array in result.served_inputs(replayed).items()},
         scores=pack_array(result.model_scores),
+        replayed=replayed.tolist(),
         kind=query.kind,
         trace_id=trace_id,
         arrived_ms=arrived_ms,

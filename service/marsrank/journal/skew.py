@@ -70,7 +70,10 @@ def _replay(ranker: Ranker, record: ScoredRecord) -> tuple[bool, float]:
     history = History.of(record.history)
     history.skipped = History.of(record.skipped) or None
     declared = by_feature_name(record.user_features), by_feature_name(record.context)
-    batch = ranker.pack([Query(record.user_id, record.items, record.t_now_ms, None, *declared, history)])
+    places = record.replayed or list(range(len(record.items)))
+    batch = ranker.pack(
+        [Query(record.user_id, [record.items[place] for place in places], record.t_now_ms, None, *declared, history)]
+    )
     served = {name: unpack_array(packed) for name, packed in record.inputs.items()}
     same_inputs, scores = ranker.model.replay(ranker.model.encode(record.route, batch), batch.item_rows, served)
-    return same_inputs, float(np.abs(scores - unpack_array(record.scores)).max())
+    return same_inputs, float(np.abs(scores - unpack_array(record.scores)[places]).max())

@@ -17,11 +17,17 @@ from marsrank.ranker.query import Query, Record
 
 
 class Overrides(NamedTuple):
-    """The candidates that have values of their own, at `rows[users, places]`."""
+    """The candidates that have values of their own, at `rows[users, places]`, in the order of the users."""
 
     users: Ints
     places: Ints
     features: Encoded  # all of each one's features, with its own values laid over the catalogue's
+
+    def of(self, some: slice) -> "Overrides | None":
+        """Those of some of the users, who are then counted from 0."""
+        own = slice(*self.users.searchsorted((some.start, some.stop)))
+        features = Encoded(self.features.tokens[own], self.features.numbers[own])
+        return Overrides(self.users[own] - some.start, self.places[own], features) if own.stop > own.start else None
 
 
 def encode_records(group: FeatureGroup, records: Sequence[Record | None], field: str) -> Encoded:

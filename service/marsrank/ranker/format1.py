@@ -31,8 +31,8 @@ LIVE_INPUTS = ("item_trend", "item_tokens", "item_numbers")
 WARM_STORE_SHARE = 0.5
 # With fewer recent events than this, a recent share leans on the all-time share.
 PRIOR_EVENTS = 20.0
-# The most candidates of one user in a run. A graph's memory grows with events times candidates.
-PART = 512
+# The most candidates of one user in a run, and the most items of all users. Memory grows with events times candidates.
+PART, RUN_ROWS = 512, 4096
 RECENT_RATE = 3  # the half-life of 14 days
 
 
@@ -129,19 +129,16 @@ class Format1Model:
         return PaddedUsers(route, batch.event_rows, weights, ages_days, None, None, None, inputs, batch.event_counts)
 
     def score(self, users: PaddedUsers, rows: Ints, overrides: Overrides | None = None) -> Scores:
-        inputs, graph, count = self.inputs(users, rows, overrides), self.graphs[users.route], rows.shape[1]
-        if count <= PART:
-            outputs = graph.run(inputs)
-            scores = outputs["scores"]
-        else:
-            parts = []
-            for start in range(0, count, PART):
-                outputs = graph.run(_cut(inputs, slice(None), None, np.arange(start, min(start + PART, count))))
-                parts.append(outputs["scores"])
-            scores = np.concatenate(parts, axis=1)
+        inputs, at_once = (
+            self.inputs(users, rows, overrides),
+            max(1, RUN_ROWS // (rows.shape[1] + users.event_rows.shape[1])),
+        )
+        some = (slice(start, start + at_once) for start in range(0, len(rows), at_once))
+        runs = [self._run(users.route, {name: array[own] for name, array in inputs.items()}) for own in some]
+        outputs = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
         if "lambda" in outputs:
             users.rates, users.mixing = outputs["lambda"][:, 0], outputs["alpha"][:, 0]
-        return Scores(scores, partial(_journalled, inputs, users.event_counts))
+        return Scores(outputs["scores"], partial(_journalled, inputs, users.event_counts))
 
     def attention(self, users: PaddedUsers, rows: Ints, overrides: Overrides | None = None) -> Attention:
         outputs = self.graphs[users.route].run(self.inputs(users, rows, overrides), explain=True)
@@ -173,6 +170,14 @@ class Format1Model:
             "item_trend": self._trend.take(keys),
         }
         return users.inputs | items | _feature_inputs("item", features)
+
+    def _run(self, route: Route, inputs: Inputs) -> dict[str, Any]:
+        graph, count = self.graphs[route], inputs["item_ids"].shape[1] - inputs[MASK].shape[1]
+        if count <= PART:
+            return graph.run(inputs)
+        parts = (np.arange(start, min(start + PART, count)) for start in range(0, count, PART))
+        runs = [graph.run(_cut(inputs, slice(None), None, part)) for part in parts]
+        return runs[0] | {"scores": np.concatenate([run["scores"] for run in runs], axis=1)}
 
 
 class _TrendInputs:

@@ -16,16 +16,16 @@ from marsrank.ranker.features import Encoded
 from marsrank.ranker.featuriser import Featuriser, feature_inputs
 from marsrank.ranker.item_features import ItemFeatures
 from marsrank.ranker.items import with_room
-from marsrank.ranker.kernels import summing_kernel
-from marsrank.ranker.model import Attention, Inputs, Scores, Users
+from marsrank.ranker.kernels import prefetch, summing_kernel
+from marsrank.ranker.model import Attention, Inputs, Scores, Users, joined
 from marsrank.ranker.neighbours import Index, ItemIndex
 from marsrank.ranker.query import Query
 from marsrank.ranker.routes import ROUTES, Route
-from marsrank.ranker.signals import Past, Signals
+from marsrank.ranker.signals import AHEAD, LINE, Past, Signals
 from marsrank.ranker.trend import HALF_LIVES_DAYS
 
-# A head that attends to the history needs memory for events times candidates, so it takes this many at a time.
-PART = 512
+# The candidates in one run of a head. One that attends to the history needs memory for each event too, so takes fewer.
+PART, LEAST_PART = 2048, 512
 RECENT_RATE = HALF_LIVES_DAYS.index(14.0)
 # A replay takes these as they were served: the catalogue cannot rewind, and the journal has no skips.
 LIVE_INPUTS = ("signals", "user_signals", "states", "candidates")
@@ -62,6 +62,14 @@ class Trained(NamedTuple):
 class EncodedUsers(Users):
     past: Past
     inputs: Inputs  # the user graph's inputs and outputs
+
+    def of(self, some: slice) -> "EncodedUsers":
+        past, inputs = (
+            Past(*[array[some] for array in self.past]),
+            {name: array[some] for name, array in self.inputs.items()},
+        )
+        read = inputs.get("interest"), inputs.get("lambda"), inputs.get("alpha")
+        return EncodedUsers(self.route, past.rows, self.event_weights[some], past.ages_days, *read, past, inputs)
 
 
 class GraphModel:
@@ -120,14 +128,16 @@ class GraphModel:
         return EncodedUsers(route, rows, event_weights, ages_days, inputs.get("interest"), *mars, past, inputs)
 
     def score(self, users: EncodedUsers, rows: Ints, overrides: Overrides | None = None) -> Scores:
-        head, inputs = self.trained.heads[users.route], self.head_inputs(users, rows, overrides)
-        if rows.shape[1] <= PART or "candidates" not in inputs:
-            scores = head.run(inputs)["scores"]
-        else:
-            parts = (slice(start, start + PART) for start in range(0, rows.shape[1], PART))
-            cuts = (inputs | {name: inputs[name][:, part] for name in BY_CANDIDATE} for part in parts)
-            scores = np.concatenate([head.run(cut)["scores"] for cut in cuts], axis=1)
-        return Scores(scores, partial(self._journalled, users, inputs))
+        """Takes a few users at a time, so that their candidates' signals stay in the processor's cache."""
+        head = self.trained.heads[users.route]
+        cells = users.event_rows.shape[1] if "candidates" in head.input_names else 1
+        part = max(LEAST_PART, PART // cells)
+        at_once = max(1, part // max(rows.shape[1], 1))
+        if at_once >= len(rows):
+            inputs = self.head_inputs(users, rows, overrides)
+            return Scores(_in_parts(head, inputs, part), partial(self._journalled, users, inputs))
+        some = [slice(start, start + at_once) for start in range(0, len(rows), at_once)]
+        return joined([self.score(users.of(own), rows[own], overrides and overrides.of(own)) for own in some])
 
     def attention(self, users: EncodedUsers, rows: Ints, overrides: Overrides | None = None) -> Attention:
         outputs = self.trained.user_graphs[users.route].run(users.inputs, explain=True)
@@ -195,13 +205,30 @@ class GraphModel:
         }
 
 
+def _in_parts(head: Graph, inputs: Inputs, part: int) -> Floats:
+    count = inputs["signals"].shape[1]
+    if count <= part:
+        scores: Floats = head.run(inputs)["scores"]
+        return scores
+    part = -(-count // -(-count // part))  # of equal size
+    cut = [name for name in BY_CANDIDATE if name in inputs]
+    parts = ({name: inputs[name][:, start : start + part] for name in cut} for start in range(0, count, part))
+    return np.concatenate([head.run(inputs | own)["scores"] for own in parts], axis=1)
+
+
 @summing_kernel
 def _add_items(interest: Floats, vectors: Floats, terms: Floats, rows: Ints, signals: Floats, match: int) -> None:
+    width, first_term = interest.shape[1], np.uint32(match + 1)
     for user in range(len(rows)):
         for place in range(rows.shape[1]):
-            row, product = max(rows[user, place], 0), np.float32(0)
-            for axis in range(interest.shape[1]):
+            if place + AHEAD < rows.shape[1]:
+                later = max(rows[user, place + AHEAD], 0)
+                prefetch(terms, later * terms.shape[1])
+                for axis in range(0, width + 1, LINE):
+                    prefetch(vectors, later * width + axis)
+            row, product = np.uint32(max(rows[user, place], 0)), np.float32(0)
+            for axis in range(width):
                 product += interest[user, axis] * vectors[row, axis]
-            signals[user, place, match] = product
-            for term in range(terms.shape[1]):
-                signals[user, place, match + 1 + term] = terms[row, term]
+            signals[user, place, np.uint32(match)] = product
+            for term in range(np.uint32(terms.shape[1])):
+                signals[user, place, first_term + term] = terms[row, term]

@@ -1,9 +1,10 @@
 """What the ranker asks of a model version, whatever its format. Shapes: B users, L events, N candidates, K rates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Floats, Ints
@@ -33,6 +34,13 @@ class Scores(NamedTuple):
     values: Floats  # float32 [B, N]
     # The graph's inputs for one user and the candidates at some places. The journal calls it later, on its own thread.
     inputs: Callable[[int, Ints], Inputs]
+
+
+def joined(parts: Sequence[Scores]) -> Scores:
+    """Of a batch that was scored some users at a time, and equally many in each part but the last."""
+    at_once = len(parts[0].values)
+    values = np.concatenate([part.values for part in parts])
+    return Scores(values, lambda user, places: parts[user // at_once].inputs(user % at_once, places))
 
 
 class Attention(NamedTuple):

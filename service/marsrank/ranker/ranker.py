@@ -23,8 +23,8 @@ from marsrank.ranker.routes import ROUTES, Route, route_for
 from marsrank.ranker.rules import Rules
 from marsrank.ranker.shortlist import Shortlister
 
-# The most events and candidates in one run of a model, padding included. Larger runs gain no more.
-BATCH_ROWS = 4096
+# The most users and the most candidates in one run of a model, padding included. Larger runs gain no more.
+BATCH_USERS, BATCH_ROWS = 32, 40_000
 # Beyond this many padded candidates, a query is cheaper in a run of its own.
 MOST_PADDING = 100
 USUAL_SHORTLIST, SHORTLISTED_FOR_EACH = 400, 15
@@ -174,7 +174,7 @@ class Ranker:
             start = 0
             while start < len(places):
                 widest = widths[places[start]]
-                stop = min(len(places), start + max(1, BATCH_ROWS // (widest + self.model.vocabulary.model_events)))
+                stop = min(len(places), start + max(1, min(BATCH_USERS, BATCH_ROWS // max(widest, 1))))
                 while widest - widths[places[stop - 1]] > MOST_PADDING:
                     stop -= 1
                 yield kind, route, places[start:stop]

@@ -45,9 +45,9 @@ class Result(Struct, gc=False):
     def unknown_items(self) -> list[str]:
         return list(dict.fromkeys(self.unknown_events + self.unknown_candidates))
 
-    def served_inputs(self) -> Inputs:
-        places = np.arange(len(self.scored_items)) if self.places is None else self.places
-        return self.inputs(self.user, places) if self.inputs else {}
+    def served_inputs(self, some: Ints) -> Inputs:
+        """The graphs' inputs for the scored items at these places."""
+        return self.inputs(self.user, some if self.places is None else self.places[some]) if self.inputs else {}
 
 
 def new_results(

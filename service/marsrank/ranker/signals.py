@@ -44,7 +44,7 @@ _ONE_BITS, _BITS_A_UNIT = 0x3F800000, np.float32(1 / (4 * 2**23))
 
 # A candidate's row of a large table is asked for this many candidates before it is read.
 AHEAD = 8
-_LINE = 16  # float32 or int32 values in a line of the processor's cache
+LINE = 16  # float32 or int32 values in a line of the processor's cache
 _MARKS, _EPOCHS_KEPT = 1 << 16, 8
 
 
@@ -501,7 +501,7 @@ def _find_candidates(links: LinkTable, scratch: _Scratch, row: int, source: int)
 @inner_kernel
 def _prefetch_neighbours(links: LinkTable, row: int) -> None:
     width = links.neighbours.shape[1]
-    for slot in range(0, width if row > 0 else 0, _LINE):
+    for slot in range(0, width if row > 0 else 0, LINE):
         prefetch(links.neighbours, row * width + slot)
 
 
