@@ -1,57 +1,156 @@
 """Everything else that callers use, with the default models."""
 
+import asyncio
 import subprocess
+import sys
 import time
-from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from loadtest.bench.measuring import per_cpu_second, print_table, take_client_core
-from loadtest.bench.world import World, requests, serve, size_name
+import marsrank
+from loadtest.bench.measuring import (
+    ROUNDS,
+    Server,
+    microseconds,
+    per_cpu_second,
+    print_table,
+    take_client_core,
+    take_turns,
+)
+from loadtest.bench.servers import CURRENT, metric
+from loadtest.bench.world import World, bodies, requests, size_name
+from loadtest.client import encode
 from tests.redis_servers import RedisServer
-from tests.running import COMMAND, marsrank
 
-SIZES = ((8, 20), (8, 100), (50, 500), (50, 5000))
-ROUNDS = 3
+SIZES = ((8, 20), (50, 500), (50, 5000))
+RULES = {
+    "filter": {"price": {"lte": 50}},
+    "boost": [{"filter": {"category": ["c1", "c2"]}, "factor": 1.5}],
+    "exclude": [f"i{number:07}" for number in range(50)],
+    "exclude_seen": True,
+    "max_per_category": 2,
+}
+AT_ONCE = 16
 
 
-def main(folder: Path) -> None:
-    world = World(folder)
-    models, _ = world.train()
+def prepare(folder: Path, *_: str) -> None:
+    World.generated(folder).models()
+
+
+def main(folder: Path, *_: str) -> None:
+    world = World.generated(folder)
+    models = world.models()
     take_client_core()
-    sqlite, costs = f"sqlite:///{folder}/store.db", defaultdict(list)
-    with RedisServer() as redis:
+    with ExitStack() as stack:
+        redis, sqlite = (
+            stack.enter_context(RedisServer()),
+            f"sqlite:///{stack.enter_context(TemporaryDirectory())}/store.db",
+        )
         world.load(redis.url)
         world.load(sqlite)
-        for title, store, settings, asked in ROUNDS * (
-            ("/v1/score", redis.url, {}, {}),
-            ("/v1/score, SQLite", sqlite, {}, {}),
-            ("/v1/score, journal on", redis.url, {"journal": folder / "journal"}, {}),
-            ("/v1/score, explain", redis.url, {}, {"explain": True}),
-            ("/v1/rank, top 10", redis.url, {}, {"path": "/v1/rank", "top_k": 10}),
-            ("/v1/rank, all", redis.url, {}, {"path": "/v1/rank"}),
-        ):
-            with serve(models, store, **settings) as service:
-                loads = [requests(*size, count=300, **asked) for size in SIZES]
-                costs[title].append([1e6 / per_cpu_second(service.process.pid, service.port, one, 1) for one in loads])
-        rows = [[title, *map(median, zip(*rounds, strict=True))] for title, rounds in costs.items()]
-        print_table(["µs of CPU a request", *map(size_name, SIZES)], rows)
+        plain, on_sqlite, journalling = map(
+            stack.enter_context,
+            (
+                CURRENT.serve(models, redis.url),
+                CURRENT.serve(models, sqlite),
+                CURRENT.serve(models, redis.url, journal=stack.enter_context(TemporaryDirectory())),
+            ),
+        )
+        with_candidates(plain, on_sqlite, journalling)
+        lists(plain, journalling)
+        from_python(world, plain)
+        the_rest(plain, redis)
 
-        with serve(models, redis.url) as service:
-            before = redis.client().info("cpu")
-            per_cpu_second(service.process.pid, service.port, requests(8, 100) + requests(50, 100), 3)
-            after, scored = redis.client().info("cpu"), service.metric("marsrank_requests_total")
-            redis_s = sum(after[name] - before[name] for name in ("used_cpu_sys", "used_cpu_user"))
-            rows = [["Redis's CPU for a score request", f"{redis_s / scored * 1e6:.1f} µs"]]
-            for path in ("/metrics", "/v1/drift", "/v1/model", "/v1/users/h50-1"):
-                get = [f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode()]
-                rows.append([path, f"{1e3 / per_cpu_second(service.process.pid, service.port, get, 1, 1):.1f} ms"])
-    marsrank("--help")
-    for words in ("--help", "train --help"):
-        times = []
-        for _ in range(9):
+
+def with_candidates(plain: Server, on_sqlite: Server, journalling: Server) -> None:
+    rank = {"path": "/v1/rank", "top_k": 10}
+    rows: dict[str, tuple[Server, dict[str, Any]]] = {
+        "`/v1/score`": (plain, {}),
+        "on SQLite": (on_sqlite, {}),
+        "with the journal": (journalling, {}),
+        "with `explain`": (plain, {"explain": True}),
+        "`/v1/rank`, top 10": (plain, rank),
+        "with every rule": (plain, rank | RULES),
+    }
+    rates = take_turns(
+        {(title, size): (server, requests(*size, **asked)) for title, (server, asked) in rows.items() for size in SIZES}
+    )
+    costs = [[title, *(1e6 / rates[title, size] for size in SIZES)] for title in rows]
+    print_table(["µs of CPU a request", *map(size_name, SIZES)], costs)
+
+
+def lists(plain: Server, journalling: Server) -> None:
+    recommend, similar = partial(requests, path="/v1/recommend"), partial(requests, path="/v1/similar")
+    cases = {
+        "`/v1/recommend`, a new user": (plain, [encode("/v1/recommend", {"user_id": "new"})]),
+        "8 events": (plain, recommend(8, 0)),
+        "50 events": (plain, recommend(50, 0)),
+        "50 events, with the journal": (journalling, recommend(50, 0)),
+        "50 events, with every rule": (plain, recommend(50, 0, **RULES)),
+        "50 events, top 500": (plain, recommend(50, 0, top_k=500)),
+        "`/v1/similar`, one item": (plain, similar(8, 1, user_id=None)),
+        "a basket of 30, and a user with 50 events": (plain, similar(50, 30)),
+    }
+    print_table(["", "µs of CPU a request"], [[title, 1e6 / rate] for title, rate in take_turns(cases).items()])
+
+
+def from_python(world: World, server: Server) -> None:
+    """The clients' figures are the caller's own CPU time."""
+    start = time.perf_counter()
+    ranker = marsrank.Ranker.load(world.models(), world.events, world.items)
+    load_s = time.perf_counter() - start
+    asked = [("score", bodies(*size)) for size in SIZES] + [("recommend", bodies(25, 0))]
+
+    def costs(call: Callable[[str, dict[str, Any]], object], share: int = 1) -> list[float]:
+        def cost(kind: str, given: list[dict[str, Any]]) -> float:
+            fields = cycle(given)
+            return median(microseconds(lambda: call(kind, next(fields))) for _ in range(ROUNDS)) / share
+
+        return [cost(*one) for one in asked]
+
+    with marsrank.Client(server.url) as client, asyncio.Runner() as runner:
+        async_client = marsrank.AsyncClient(server.url)
+
+        async def together(kind: str, fields: dict[str, Any]) -> None:
+            await asyncio.gather(*(getattr(async_client, kind)(**fields) for _ in range(AT_ONCE)))
+
+        many = microseconds(lambda: list(ranker.recommend_many(f"h25-{user}" for user in range(1000)))) / 1000
+        rows = [
+            ["`Ranker`", *costs(lambda kind, fields: getattr(ranker, kind)(**fields))],
+            ["`Ranker.recommend_many`, for each user", *[""] * len(SIZES), many],
+            ["`Client`", *costs(lambda kind, fields: getattr(client, kind)(**fields))],
+            [f"`AsyncClient`, {AT_ONCE} calls at once", *costs(lambda *call: runner.run(together(*call)), AT_ONCE)],
+        ]
+        runner.run(async_client.close())
+    print_table(["µs of the caller's CPU", *(f"score {size_name(size)}" for size in SIZES), "recommend"], rows)
+    print(f"\n`Ranker.load` takes {load_s:.1f} s for the log of {len(ranker.user_ids):,} users.")
+
+
+def the_rest(server: Server, redis: RedisServer) -> None:
+    with redis.client() as client:
+        before, served = client.info("cpu"), metric(server, "requests_total")
+        per_cpu_second(server, requests(8, 100) + requests(50, 100))
+        after, served = client.info("cpu"), metric(server, "requests_total") - served
+    redis_s = sum(after[name] - before[name] for name in ("used_cpu_sys", "used_cpu_user"))
+    rows = [["Redis's CPU for a score request", f"{redis_s / served * 1e6:.1f} µs"]]
+    for path in ("/metrics", "/v1/drift", "/v1/model", "/v1/users/h50-1", "/v1/items/i0000001"):
+        get = [f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode()]
+        rows.append([f"`GET {path}`", f"{1e3 / per_cpu_second(server, get, 0.4, 1):.1f} ms"])
+    for title, arguments in {
+        "`marsrank --help`": ["-m", "marsrank", "--help"],
+        "`import marsrank`": ["-c", "import marsrank"],
+        "`marsrank.Client`": ["-c", "import marsrank; marsrank.Client"],
+    }.items():
+        seconds = []
+        for _ in range(5):
             start = time.perf_counter()
-            subprocess.run([*COMMAND, *words.split()], check=True, capture_output=True)
-            times.append(time.perf_counter() - start)
-        rows.append([f"marsrank {words}", f"{median(times):.2f} s"])
+            subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+            seconds.append(time.perf_counter() - start)
+        rows.append([f"{title}, with Python's start", f"{median(seconds):.2f} s"])
     print_table(["", "time"], rows)

@@ -1,124 +1,85 @@
 """Requests per CPU second of the serving processes. All servers take turns; Redis's own time counts for none."""
 
-import json
 import time
-from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 
+import duckdb
 import numpy as np
 import orjson
-import uvloop
 
-from loadtest.bench.graphs import inputs_of
-from loadtest.bench.measuring import cpu_seconds, family, per_cpu_second, print_table, take_client_core
-from loadtest.bench.peers.launch import COMMANDS, running_peer
-from loadtest.bench.peers.scoring import key_of
-from loadtest.bench.tiled import export_tiled
-from loadtest.bench.world import World, bodies, requests, serve, size_name
-from marsrank.arrays import Floats
-from marsrank.ranker.model import Graphs, Model
-from marsrank.store.store import Store
+from loadtest.bench.measuring import Server, print_table, take_client_core, take_turns, times
+from loadtest.bench.peers.histories import key_of
+from loadtest.bench.servers import CURRENT, Release, ask, earlier_release, peer, require_whole_job
+from loadtest.bench.world import SIZES, Size, World, bodies, requests, size_name
 from tests.redis_servers import RedisServer
-from tests.running import RunningService
 
-SIZES = ((8, 20), (8, 100), (25, 60), (50, 100), (50, 250), (50, 500))
-OURS, DEFAULTS = "marsrank", "marsrank, default models"
-GRAPHS = ("tiled graph", "our graph")
-
-
-def prepare_peers(world: World, models: Path, redis: RedisServer) -> Model:
-    """Gives the peers the same histories and item inputs."""
-    with redis.client() as client, client.pipeline(transaction=False) as pipeline:
-        for user, past in world.histories.items():
-            pipeline.rpush(key_of(user), *(orjson.dumps({"item_id": item, "timestamp": at}) for at, item in past))
-        pipeline.execute()
-
-    async def load_catalog() -> None:
-        await store.refresh()
-        await store.close()
-
-    store, graphs = Store(redis.url), Graphs.open(models / "v1")
-    uvloop.run(load_catalog())
-    model = Model(graphs, store.catalog, store.catalog.add(graphs.bundle.items.ids))
-    rows = np.arange(len(store.catalog.ids))
-    trend, tokens = model.items.trend(rows).astype(np.float32), model.items.features(rows).tokens
-    np.savez(world.folder / "items.npz", item_ids=model.items.index[rows], item_tokens=tokens, item_trend=trend)
-    (world.folder / "rows.json").write_text(json.dumps(store.catalog.rows))
-    return model
+MODEL = "din+mars"
+# One seed gives one result, so this trains the same weights. The scores are checked to be equal.
+TEXTBOOK = Release("textbook", module="loadtest.bench.peers.textbook_din")
+PEERS, GRAPHS = ("FastAPI", "Mosec", "BentoML", "LitServe"), ("tiled graph", "our graph")
+PEERS_SIZES = ((8, 20), (8, 100), (50, 500))
 
 
-def main(folder: Path, rounds: str = "3", seconds: str = "1") -> None:
-    world = World(folder, {length for length, _ in SIZES})
-    (models, network), (default_models, _) = world.train("din+mars"), world.train()
+def prepare(folder: Path, *_: str) -> None:
+    world = World.generated(folder)
+    world.models(), world.models(earlier_release(folder)), world.models(model=MODEL), world.models(TEXTBOOK, MODEL)
+
+
+def main(folder: Path, *_: str) -> None:
+    prepare(folder)
+    world = World.generated(folder)
     take_client_core()
-    with ExitStack() as stack:
-        redis = stack.enter_context(RedisServer())
+    with RedisServer() as redis:
         world.load(redis.url)
-        model = prepare_peers(world, models, redis)
-        export_tiled(network, model, inputs_of(model, world, SIZES[0]), folder / "tiled.onnx")
-
-        ours, defaults = (stack.enter_context(serve(path, redis.url)) for path in (models, default_models))
-        servers = {OURS: (ours.process.pid, ours.port), DEFAULTS: (defaults.process.pid, defaults.port)}
-        [check] = bodies(50, 100, count=1, at=int(time.time()) + 5)
-        expected = ours.request("POST", "/v1/score", check)["scores"]
-        for kind, graph in zip(GRAPHS, (folder / "tiled.onnx", models / "v1" / "sparse.onnx"), strict=True):
-            for name in COMMANDS:
-                pid, port, answer = stack.enter_context(
-                    running_peer(name, folder, "/v1/score", check, graph=graph, redis=redis.url)
-                )
-                np.testing.assert_allclose(answer["scores"], expected, atol=1e-5)
-                servers[f"{name}, {kind}"] = pid, port
-        rates = take_turns(servers, int(rounds), float(seconds))
-        if ours.metric("marsrank_degraded_total") or not ours.metric("marsrank_drift_observations_total"):
-            raise SystemExit("marsrank did not do its whole job")
-        inside = [look_inside(ours, size) for size in SIZES]
-    report(rates, inside)
+        beside_the_earlier_release(world, redis, folder)
+        beside_the_peers(world, redis)
 
 
-def look_inside(service: RunningService, size: tuple[int, int]) -> tuple[float, float]:
-    """The share of its CPU time that is spent in ONNX Runtime, and the requests that one run scores."""
-
-    def readings() -> Floats:
-        names = ("graph_cpu_seconds", "requests", "graph_runs")
-        return np.array([cpu_seconds(service.process.pid), *(service.metric(f"marsrank_{n}_total") for n in names)])
-
-    load, before = requests(*size), readings()
-    per_cpu_second(service.process.pid, service.port, load, 4)
-    cpu_s, graph_s, served, runs = readings() - before
-    return graph_s / cpu_s, served / runs
+def rates_of(servers: dict[str, Server], sizes: tuple[Size, ...]) -> dict[str, np.ndarray]:
+    loads = {size: requests(*size) for size in sizes}
+    rates = take_turns({(name, size): (server, loads[size]) for name, server in servers.items() for size in sizes})
+    return {name: np.array([rates[name, size] for size in sizes]) for name in servers}
 
 
-def take_turns(servers: dict[str, tuple[int, int]], rounds: int, seconds: float) -> dict[str, list[float]]:
-    """A server that waits its turn is suspended, since some poll while idle."""
-    loads, rates = {size: requests(*size) for size in SIZES}, defaultdict(list)
-
-    def signal(name: str, action: str) -> None:
-        for process in family(servers[name][0]):
-            getattr(process, action)()
-
-    try:
-        for name in servers:
-            signal(name, "suspend")
-        for _ in range(rounds):
-            for name, (pid, port) in servers.items():
-                signal(name, "resume")
-                per_cpu_second(pid, port, loads[SIZES[0]], 0.5)
-                for size in SIZES:
-                    rates[name, size].append(per_cpu_second(pid, port, loads[size], seconds))
-                signal(name, "suspend")
-    finally:
-        for name in servers:
-            signal(name, "resume")
-    return {name: [median(rates[name, size]) for size in SIZES] for name in servers}
-
-
-def report(rates: dict[str, list[float]], inside: list[tuple[float, float]]) -> None:
+def beside_the_earlier_release(world: World, redis: RedisServer, folder: Path) -> None:
+    earlier = earlier_release(folder)
+    world.load(redis.url, earlier, earlier.name)
+    with (
+        CURRENT.serve(world.models(), redis.url) as ours,
+        earlier.serve(world.models(earlier), redis.url, namespace=earlier.name) as theirs,
+    ):
+        rates = rates_of({CURRENT.name: ours, earlier.name: theirs}, SIZES)
+        require_whole_job(ours)
     rows = [[name, *values] for name, values in rates.items()]
-    for kind in GRAPHS:
-        best = np.max([values for name, values in rates.items() if name.endswith(kind)], axis=0)
-        rows.append([f"**marsrank ÷ the best peer, {kind}**", *(f"**{ratio:.1f}×**" for ratio in rates[OURS] / best)])
-    rows.append(["marsrank's time in ONNX Runtime", *(f"{share:.0%}" for share, _ in inside)])
-    rows.append(["marsrank's requests in one run", *(f"{together:.1f}" for _, together in inside)])
-    print_table(["requests per CPU second", *map(size_name, SIZES)], rows)
+    rows.append(["**ratio**", *map(times, rates[CURRENT.name] / rates[earlier.name])])
+    print_table(["requests per CPU second, default models", *map(size_name, SIZES)], rows)
+
+
+def beside_the_peers(world: World, redis: RedisServer) -> None:
+    copy_histories(world, redis)
+    models = world.models(model=MODEL)
+    [check] = bodies(50, 100, at=int(time.time()))[:1]
+    with ExitStack() as stack:
+        servers = {CURRENT.name: stack.enter_context(CURRENT.serve(models, redis.url))}
+        expected = ask(servers[CURRENT.name], "/v1/score", check).json()["scores"]
+        for graph, folder in zip(GRAPHS, (world.models(TEXTBOOK, MODEL), models), strict=True):
+            for name in PEERS:
+                running = peer(name, "/v1/score", check, redis=redis.url, version=folder / "v1", graph=graph)
+                server = servers[f"{name}, {graph}"] = stack.enter_context(running)
+                np.testing.assert_allclose(ask(server, "/v1/score", check).json()["scores"], expected, rtol=1e-4)
+        rates = rates_of(servers, PEERS_SIZES)
+        require_whole_job(servers[CURRENT.name])
+    ours, best_tiled = rates[CURRENT.name], np.max([rates[f"{name}, tiled graph"] for name in PEERS], axis=0)
+    rows = [[name, *values] for name, values in rates.items()]
+    rows.append(["**marsrank ÷ the best peer, tiled graph**", *map(times, ours / best_tiled)])
+    rows.append(["**marsrank ÷ Mosec, our graph**", *map(times, ours / rates["Mosec, our graph"])])
+    print_table([f"requests per CPU second, `{MODEL}`", *map(size_name, PEERS_SIZES)], rows)
+
+
+def copy_histories(world: World, redis: RedisServer) -> None:
+    query = "SELECT user_id, item_id, timestamp FROM read_csv(?) WHERE user_id LIKE 'h%' ORDER BY timestamp, item_id"
+    with redis.client() as client, client.pipeline(transaction=False) as pipeline:
+        for user_id, item_id, timestamp in duckdb.execute(query, [str(world.events)]).fetchall():
+            pipeline.rpush(key_of(user_id), orjson.dumps({"item_id": item_id, "timestamp": timestamp}))
+        pipeline.execute()

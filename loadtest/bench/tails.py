@@ -6,63 +6,79 @@ from pathlib import Path
 import numpy as np
 import uvloop
 
-from loadtest.bench.measuring import print_table, take_client_core
-from loadtest.bench.world import SIZES, World, requests, serve, size_name
+from loadtest.bench.measuring import QUICK, ROUNDS, print_table, take_client_core, times
+from loadtest.bench.servers import CURRENT
+from loadtest.bench.world import World, requests, size_name
 from loadtest.client import Reply, closed_loop, on_schedule
 from tests.redis_servers import RedisServer
 
-SECONDS = 2
-FILLING_S = 4
-ROUNDS = 5
+SIZES = ((8, 20), (8, 100), (50, 500))
+SECONDS, FILLING_S = (0.3, 0.3) if QUICK else (1.5, 3.0)
+CAPACITY = "capacity with 16 connections, requests a second"
 
 
 def milliseconds(replies: list[Reply], percentile: float) -> float:
     return float(np.percentile([reply.seconds for reply in replies], percentile)) * 1000 if replies else float("nan")
 
 
-def measure(port: int, load: list[bytes]) -> dict[str, float]:
-    def scheduled(load: list[bytes], rate: float, seconds: float = SECONDS, pool: int = 200) -> list[Reply]:
-        return uvloop.run(on_schedule(port, load, rate, seconds, pool))
+def scheduled(port: int, load: list[bytes], rate: float, seconds: float = SECONDS, pool: int = 200) -> list[Reply]:
+    return uvloop.run(on_schedule(port, load, rate, seconds, pool))
 
-    unloaded = milliseconds(scheduled(load, 200, 1), 50)
+
+def below_capacity(port: int, load: list[bytes], large: bytes) -> dict[str, float]:
+    unloaded = milliseconds(scheduled(port, load, 200, SECONDS / 2), 50)
     capacity = len(uvloop.run(closed_loop(port, load, SECONDS))) / SECONDS
-    busy = milliseconds(scheduled(load, 0.7 * capacity), 99)
-    # One large request, then 49 small ones.
-    mixed = scheduled(requests(50, 5000, count=1) + load[:49], min(1000, capacity / 3))
-    # In the first seconds the queue fills. Answers count by when they arrive.
-    rate = 1.5 * capacity
-    flood = enumerate(scheduled(load, rate, FILLING_S + SECONDS, pool=10_000))
-    flooded = [one for number, one in flood if 0 <= number / rate + one.seconds - FILLING_S < SECONDS]
+    busy = milliseconds(scheduled(port, load, 0.7 * capacity), 99)
+    mixed = scheduled(port, [large, *load[:49]], min(1000, capacity / 3))
     return {
-        "capacity, requests a second": capacity,
+        CAPACITY: capacity,
         "unloaded median, ms": unloaded,
         "p99 at 70% of capacity, ms": busy,
-        "the same ÷ the unloaded median": busy / unloaded,
-        "p99 behind 5,000 candidates, ms": milliseconds([one for n, one in enumerate(mixed) if n % 50], 99),
+        "**the same ÷ the unloaded median**": busy / unloaded,
+        "p99 when every 50th request has 5,000 candidates, ms": milliseconds(
+            [one for number, one in enumerate(mixed) if number % 50], 99
+        ),
         "median of those large requests, ms": milliseconds(mixed[::50], 50),
-        "% of capacity kept under 150%": 100 * sum(one.status == 200 for one in flooded) / SECONDS / capacity,
-        "median of its answers, ms": milliseconds([one for one in flooded if one.status == 200], 50),
-        "median of its 503s, ms": milliseconds([one for one in flooded if one.status == 503], 50),
     }
 
 
-def main(folder: Path) -> None:
-    world = World(folder)
-    models, _ = world.train()
+def past_capacity(port: int, load: list[bytes], capacity: float) -> dict[str, float]:
+    """In the first seconds the queue fills. Answers count by when they arrive."""
+    rate = 1.5 * capacity
+    flood = enumerate(scheduled(port, load, rate, FILLING_S + SECONDS, pool=9000))
+    replies = [one for number, one in flood if 0 <= number / rate + one.seconds - FILLING_S < SECONDS]
+    answered, refused = ([one for one in replies if one.status == status] for status in (200, 503))
+    return {
+        "throughput at 150% of capacity, % of it": 100 * len(answered) / SECONDS / capacity,
+        "median of its answers, ms": milliseconds(answered, 50),
+        "median of its 503s, ms": milliseconds(refused, 50),
+    }
+
+
+def prepare(folder: Path, *_: str) -> None:
+    World.generated(folder).models()
+
+
+def main(folder: Path, *_: str) -> None:
+    world, columns = World.generated(folder), []
+    models, large = world.models(), requests(50, 5000)[0]
+    loads = {size_name(size): requests(*size) for size in SIZES} | {"recommend": requests(25, 0, "/v1/recommend")}
     take_client_core()
-    gc.disable()  # the client's pauses would count as the service's
-    loads = [requests(*size) for size in SIZES]
     with RedisServer() as redis:
         world.load(redis.url)
+        for load in loads.values():
+            # A service that has just been flooded keeps a shorter queue, so each load gets a new one.
+            with CURRENT.serve(models, redis.url) as server:
+                gc.disable()  # the client's pauses would count as the service's
+                rounds = [below_capacity(server.port, load, large) for _ in range(ROUNDS)]
+                column = {title: float(np.median([one[title] for one in rounds])) for title in rounds[0]}
+                columns.append(column | past_capacity(server.port, load, column[CAPACITY]))
+                gc.enable()
+    rows = [[title, *(cell(title, column[title]) for column in columns)] for title in columns[0]]
+    print_table(["", *loads], rows)
 
-        def on_a_fresh_service(load: list[bytes]) -> dict[str, float]:
-            # One that has just been flooded keeps a shorter queue.
-            with serve(models, redis.url) as service:
-                return measure(service.port, load)
 
-        rounds = [list(map(on_a_fresh_service, loads)) for _ in range(ROUNDS)]
-    rows = [
-        [title, *(f"{np.nanmedian([one[title] for one in of_size]):,.1f}" for of_size in zip(*rounds, strict=True))]
-        for title in rounds[0][0]
-    ]
-    print_table([f"medians of {ROUNDS} rounds", *map(size_name, SIZES)], rows)
+def cell(title: str, value: float) -> str:
+    if np.isnan(value):
+        return "none"
+    return times(value) if "÷" in title else f"{value:,.0f}" if value >= 20 else f"{value:.2f}"

@@ -1,93 +1,78 @@
-"""A generated shop of 10,000 items, models trained on it, and users whose histories have exact lengths."""
+"""A shop to measure on: its files, models that are barely trained on it, and requests. Weights do not affect speed."""
 
 import random
-import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
-from loadtest.bench.measuring import ON_SERVER_CORE
+from loadtest.bench.logs import USERS_OF_A_LENGTH, write_events, write_items
+from loadtest.bench.servers import CURRENT, Release
 from loadtest.client import encode
-from marsrank.ranker.routes import ROUTES
-from marsrank.versions.pointer import Versions
-from marsrank_train.config import TrainConfig
-from marsrank_train.data.dataset import Dataset
-from marsrank_train.generated.shop import GeneratedLog
-from marsrank_train.models.network import FALLBACK, Network
-from marsrank_train.pipeline import write_version
-from marsrank_train.training.team import join_team
-from marsrank_train.training.workshop import TrainingRun
-from tests.running import RunningService, marsrank
-from tests.shops import DAY, generate, timeline_of
 
 ITEMS = 10_000
-USERS = 1000
-SIZES = ((8, 20), (8, 100), (50, 100), (50, 500))
+LENGTHS = (8, 25, 50)
+# History × candidates.
+Size = tuple[int, int]
+SIZES: tuple[Size, ...] = ((8, 20), (8, 100), (25, 250), (50, 500), (50, 5000))
+
+EARLIER_TRAINING = "epochs = 1\nfinal_epochs = 0\n"
+TRAINING = "max_steps = 1\nfinal_epochs = 0\n"
 
 
-def size_name(size: tuple[int, int]) -> str:
+def size_name(size: Size) -> str:
     return f"{size[0]}×{size[1]}"
 
 
-@dataclass
+@dataclass(frozen=True)
 class World:
+    """What a folder already holds is not made again."""
+
     folder: Path
-    lengths: Iterable[int] = (8, 50)
+    events: Path  # for the store
+    training_events: Path
+    items: Path
 
-    def __post_init__(self) -> None:
-        now, chance = int(time.time()), random.Random(0)
-        self.shop = generate(until=now, users=3000, items=ITEMS)
-        self.histories = {
-            f"h{length}-{user}": sorted(
-                (now - chance.randrange(60 * DAY), f"i{chance.randrange(ITEMS)}") for _ in range(length)
-            )
-            for length in self.lengths
-            for user in range(USERS)
-        }
+    @classmethod
+    def generated(cls, folder: Path, items: int = ITEMS) -> Self:
+        """The store's log is long enough to fill the links of the popular items, whose cost grows with that."""
+        folder /= f"{items}-items"
+        folder.mkdir(exist_ok=True)
+        stored, trained = 500_000 + 2 * items, 20_000 + items * 6 // 5
+        return cls(
+            folder,
+            write_events(folder / "events.csv", stored, stored // 15, items, LENGTHS),
+            write_events(folder / "training.csv", trained, trained // 15, items),
+            write_items(folder / "items.csv", items, described=True),
+        )
 
-    def train(self, name: str | None = None) -> tuple[Path, Network]:
-        """One model on both routes, or the defaults. Returns the models folder and the sparse route's network."""
-        config = TrainConfig(epochs=1, final_epochs=1).changed(sparse_model=name, dense_model=name)
-        if name:
-            # With one route there is one calibrator, as in the peers' one graph.
-            config = config.changed(dense_from=1000)
-        versions = Versions(self.folder / (name or "default"))
-        with join_team("cpu") as team, versions.staging() as staged:
-            workshop = TrainingRun(Dataset(timeline_of(self.shop, config), config), config, team)
-            fits = dict(
-                workshop.fit([(model, config) for model in (FALLBACK, config.sparse_model, config.dense_model)])
-            )
-            write_version(staged, workshop, {route: fits[number] for number, route in enumerate(ROUTES)}, config)
-            versions.add(staged)
-        return versions.folder, fits[1].final
+    @classmethod
+    def of_split(cls, folder: Path, split: Path) -> Self:
+        (folder / split.name).mkdir(exist_ok=True)
+        return cls(folder / split.name, split / "train.csv.gz", split / "train.csv.gz", split / "items.csv.gz")
 
-    def load(self, store: str) -> None:
-        rows = [
-            {"user_id": user, "item_id": item, "timestamp": at}
-            for user, past in self.histories.items()
-            for at, item in past
-        ]
-        events, items = GeneratedLog(self.shop.events + rows, self.shop.items).write(self.folder)
-        marsrank("import", events, "--items", items, store=store)
+    def models(self, release: Release = CURRENT, model: str | None = None) -> Path:
+        """With one model on both warm routes, or the defaults."""
+        out = self.folder / f"{release.name}-{model or 'default'}"
+        if not (out / "active.json").exists():
+            settings = EARLIER_TRAINING if release.code else TRAINING
+            if model:
+                settings += f'sparse_model = "{model}"\ndense_model = "{model}"\n'
+            (config := self.folder / "config.toml").write_text(settings)
+            release.run("train", self.training_events, "--items", self.items, "--out", out, "--config", config)
+        return out
+
+    def load(self, store: str, release: Release = CURRENT, namespace: str = "marsrank") -> None:
+        release.run("import", self.events, "--items", self.items, "--store", store, "--namespace", namespace)
 
 
-def serve(models: Path, store: str, **settings: object) -> RunningService:
-    return RunningService(prefix=ON_SERVER_CORE, models=models, store=store, **settings)
+def bodies(length: int, candidates: int, items: int = ITEMS, **fields: object) -> list[dict[str, Any]]:
+    """Of users with so many events, each with candidates of its own from the whole catalogue."""
+    chance, count = random.Random(candidates), min(USERS_OF_A_LENGTH, 500_000 // max(candidates, 1))
+    made = [{"user_id": f"h{length}-{user}", **fields} for user in range(count)]
+    for body in made if candidates else ():
+        body["items"] = [f"i{number:07}" for number in chance.sample(range(items), candidates)]
+    return made
 
 
-def bodies(
-    length: int, candidates: int, count: int = 1000, items: int = ITEMS, **fields: object
-) -> list[dict[str, object]]:
-    chance = random.Random(candidates)
-    return [
-        {
-            "user_id": f"h{length}-{user % USERS}",
-            "items": [f"i{n}" for n in chance.sample(range(items), candidates)],
-            **fields,
-        }
-        for user in range(count)
-    ]
-
-
-def requests(length: int, candidates: int, path: str = "/v1/score", count: int = 1000, **fields: object) -> list[bytes]:
-    return [encode(path, body) for body in bodies(length, candidates, count, **fields)]
+def requests(length: int, candidates: int, path: str = "/v1/score", **fields: Any) -> list[bytes]:
+    return [encode(path, body) for body in bodies(length, candidates, **fields)]

@@ -3,7 +3,8 @@ import os
 import bentoml
 from redis.asyncio import Redis
 
-from loadtest.bench.peers.scoring import MODEL_EVENTS, PeerModel, key_of
+from loadtest.bench.peers.histories import MODEL_EVENTS, key_of
+from loadtest.bench.peers.scoring import PeerModel
 
 
 @bentoml.service(workers=1, logging={"access": {"enabled": False}}, metrics={"enabled": False})

@@ -7,7 +7,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from loadtest.bench.peers.scoring import MODEL_EVENTS, PeerModel, key_of
+from loadtest.bench.peers.histories import MODEL_EVENTS, key_of
+from loadtest.bench.peers.scoring import PeerModel
 
 
 class Request(BaseModel):

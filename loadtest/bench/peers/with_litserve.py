@@ -11,7 +11,7 @@ class Scorer(litserve.LitAPI):
         self._model = PeerModel()
 
     def predict(self, requests: list[dict[str, Any]]) -> list[dict[str, list[float]]]:
-        return self._model.score_batch(requests)
+        return [{"scores": scores.tolist()} for scores in self._model.score_batch(requests)]
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ class Scorer(Worker):
         return orjson.loads(data)
 
     def serialize(self, data: Any) -> bytes:
-        return orjson.dumps(data)
+        return orjson.dumps({"scores": data}, option=orjson.OPT_SERIALIZE_NUMPY)
 
-    def forward(self, data: list[dict[str, Any]]) -> list[dict[str, list[float]]]:
+    def forward(self, data: list[dict[str, Any]]) -> list[Any]:
         return self._model.score_batch(data)
 
 
