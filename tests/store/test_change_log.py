@@ -6,6 +6,7 @@ import logging
 import pytest
 
 from marsrank.events import DAY_MS, now_ms
+from marsrank.ranker import links
 from marsrank.store import changes, follower, merge, publisher, snapshots, tables
 from marsrank.store.errors import Unreachable
 from marsrank.store.store import Store
@@ -128,6 +129,18 @@ async def test_compaction_bounds_the_log_and_changes_no_state(worker, monkeypatc
         assert store.catalog.items.get("described") == {"n": 1}
         assert store.flushes == 0
     assert rows_before.items() <= asleep.catalog.items.rows.items()
+
+
+async def test_links_keep_their_counts_while_the_table_grows_and_narrows(worker, monkeypatch):
+    monkeypatch.setattr(links, "SLOT_BUDGET", 1 << 19)
+    store, log = worker(), random_log(2, items=8)
+    posts = [store.add_events({user: history}) for user, history in log.items()]
+    rows, *_ = await asyncio.gather(store.add_items([f"new{number}" for number in range(9000)]), *posts)
+    await store.refresh()
+    assert [store.catalog.items.ids[row] for row in rows[[0, -1]]] == ["new0", "new8999"]
+    assert store.catalog.links.table.neighbours.shape[1] == links.NARROWEST
+    ids = [f"i{number}" for number in range(8)]
+    assert counts_of(store.catalog, ids)["links"] == pytest.approx(counts_of(as_trained(log), ids)["links"], abs=1e-4)
 
 
 async def test_a_snapshot_leaves_out_the_events_that_arrive_while_it_is_written(worker, eager_compaction, monkeypatch):

@@ -10,7 +10,17 @@ from marsrank.deletions import hash_user, read_deletions
 from marsrank.events import now_ms
 from marsrank.store.saved_deletions import save_deletions
 from marsrank.store.store import StoreError
-from tests.store.samples import T0, as_trained, assert_same_counts, assert_trend, events, eventually, rows_of, stored
+from tests.store.samples import (
+    T0,
+    as_trained,
+    assert_same_counts,
+    assert_trend,
+    counts_of,
+    events,
+    eventually,
+    rows_of,
+    stored,
+)
 
 LATE = [(T0 + 9000, "é\0", "buy"), (T0 + 9000, "é\0", "view")]
 
@@ -86,6 +96,27 @@ async def test_a_deletion_of_format_1_outlasts_the_users_next_record(install, op
 
     await eventually(has_expired)
     assert await store.add_events({"gone": events(3)}) == 0
+
+
+@pytest.mark.parametrize("database", ["format-2.sql"], indirect=True)
+async def test_format_2_opens(database, install, open_store):
+    """It has a snapshot, then an import and each kind of change."""
+    install()
+    store = open_store(max_events=4)
+    await store.refresh()
+    history, catalog = await store.history("ada", skips=True), store.catalog
+    assert (history.events(), history.skipped.events()) == (events(2, 4) + LATE, events(2, 20))
+    assert await stored(store, "bea") == [(T0 + 1, "a", ""), (T0 + 1000, "b", "buy")]
+    assert await store.deletions() == {hash_user("gone"): T0 + 999_999}
+    assert await store.add_events({"ada": events(6), "gone": events(6), "visitor": [(T0 + 1, "a", "")]}) == 0
+    assert [catalog.items.get(item) for item in ("a", "b", "00000001")] == [
+        {"category": ["x", 1]},
+        {"price": 2.5},
+        None,
+    ]
+    assert (catalog.trend.totals[-1], catalog.skips.totals[-1]) == (11, 2)
+    linked = counts_of(catalog, ["00000000", "00000001", "c", "d"])["links"]
+    assert linked[0, 1] == pytest.approx([1, 1, 1], rel=0.01) and linked[3, 2] == pytest.approx([1, 1, 0], rel=0.01)
 
 
 async def test_a_newer_format_is_refused_and_left_alone(database, install, open_store):

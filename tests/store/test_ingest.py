@@ -47,6 +47,8 @@ def test_skip_bad_stores_the_good_events_and_names_the_fault_of_each_other(servi
 def test_skip_bad_does_not_excuse_a_bad_request(service):
     assert service.request("POST", "/v1/events", {"events": [1] * 10_001, "skip_bad": True}, 422)["field"] == "events"
     assert service.request("POST", "/v1/events", {"events": [1], "skip_bad": True, "x": 1}, 422)["field"] == "x"
+    nested = b'{"skip_bad": true, "events": %b}' % (b"[" * 100_000 + b"]" * 100_000)
+    assert service.http.post("/v1/events", content=nested).status_code == 422
 
 
 def test_a_probes_events_reach_the_history_and_not_the_catalogue(service, name):

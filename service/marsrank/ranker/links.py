@@ -6,7 +6,7 @@ replaces the weakest there. So an update costs the same in a row of any width, a
 
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Links:
 
     def has_room(self, size: int) -> bool:
         capacity, width = self.table.neighbours.shape
-        return size <= capacity and width <= _width_for(size)
+        return bool(size <= capacity and width <= _width_for(size))
 
     def reserve(self, size: int) -> None:
         """Makes room for this many rows. The old table is only read, so this may run beside its readers."""
@@ -91,7 +91,7 @@ class Links:
         """Adds exported rows to these rows. `row_of_neighbour` maps the exporter's rows to this table's."""
         mapped = exported._replace(neighbours=row_of_neighbour[exported.neighbours].astype(np.int32))
         # Copies, since a kernel is compiled again for arrays that are read-only.
-        _merge(self.table, np.array(rows, np.int32), LinkRows(*map(np.array, mapped)))
+        _merge(self.table, np.array(rows, np.int32), LinkRows._make(map(np.array, mapped)))
 
     def rewind(self, to_ms: int) -> None:
         """Brings rows that were last written under a clock that was ahead back to this time."""
@@ -273,7 +273,7 @@ def _meet(table: LinkTable, row: int, epoch: int) -> tuple[float, float]:
 def _merge(table: LinkTable, rows: Ints, exported: LinkRows) -> None:
     link = 0
     for place, row in enumerate(rows):
-        epoch = np.int64(exported.epochs[place])
+        epoch: Any = np.int64(exported.epochs[place])
         if not epoch:
             continue
         slow, fast = _meet(table, row, epoch) if table.epochs[row] != epoch else (1.0, 1.0)

@@ -46,8 +46,11 @@ def decode_events(body: bytes | bytearray) -> EventsRequest:
     and reject one by one."""
     try:
         return _decode_request(body)
-    except (msgspec.ValidationError, UnicodeDecodeError):
-        unread = msgspec.json.decode(body, type=_UnreadEvents)
+    except (msgspec.ValidationError, UnicodeDecodeError) as fault:
+        try:
+            unread = msgspec.json.decode(body, type=_UnreadEvents)
+        except RecursionError:
+            raise fault from None
         if not unread.skip_bad:
             raise
     events: list[Any] = unread.events

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 from itertools import count
 from math import gcd
+from typing import cast
 
 import numpy as np
 from msgspec import Raw, Struct, msgpack
@@ -96,12 +97,10 @@ class Track(Struct, array_like=True, gc=False):
         return time * 1000 if size == SECONDS_SIZE else time
 
     def times_ms(self) -> Ints:
-        times_ms: Ints
         if self.time_size == SECONDS_SIZE:
-            times_ms = np.frombuffer(self.times, _UINT32) * _THOUSAND
-        else:  # each reads on into its neighbour, whose two bytes the mask removes
-            times_ms = np.ndarray((len(self),), _INT64, self.times + b"\0\0", 0, (self.time_size,)) & _SIX_BYTES
-        return times_ms
+            return cast(Ints, np.frombuffer(self.times, _UINT32) * _THOUSAND)
+        # Each reads on into its neighbour, whose two bytes the mask removes.
+        return cast(Ints, np.ndarray((len(self),), _INT64, self.times + b"\0\0", 0, (self.time_size,)) & _SIX_BYTES)
 
     def history(self) -> History:
         names, codes = self.actions, self.action_codes

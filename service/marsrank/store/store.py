@@ -124,8 +124,9 @@ class Store:
 
     async def get_item(self, item_id: str) -> dict[str, Any] | None:
         """An item's attributes, with what other workers have just written; None if it is unknown or deleted."""
-        async with self.timeout():
-            await asyncio.shield(self._start(self.follower.catch_up()))
+        if not self.follower.is_loading:
+            async with self.timeout():
+                await asyncio.shield(self._start(self.follower.catch_up()))
         return self.catalog.items.get(item_id)
 
     async def delete_item(self, item_id: str) -> None:

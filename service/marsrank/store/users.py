@@ -34,6 +34,10 @@ class Marks(Struct):
     merged_from: list[bytes] = []  # users' hashes
     merged_into: list[tuple[int, bytes]] = []  # the time up to which events went to a user, and that user's hash
 
+    def apply_to(self, record: Record) -> None:
+        record.deleted_until_ms = max(record.deleted_until_ms, self.deleted_until_ms)
+        record.moved_until_ms = max(record.moved_until_ms, self.moved_until_ms)
+
 
 class Users:
     """Users are named by their keys."""
@@ -80,18 +84,19 @@ class Users:
     async def load(self, keys: Sequence[bytes]) -> list[tuple[bytes | None, Record]]:
         """Records to be changed, each with its stored form. An absent one starts from the user's marks."""
         loaded = [(stored, _unpack(stored)) for stored in (await self._backend.read(keys) if keys else ())]
-        absent = [(key, record) for key, (stored, record) in zip(keys, loaded, strict=True) if not stored]
-        for (_, record), marks in zip(absent, await self.marks([key for key, _ in absent]), strict=True):
-            if marks:
-                record.deleted_until_ms, record.moved_until_ms = marks.deleted_until_ms, marks.moved_until_ms
         # Format 1 kept a deletion in the record alone.
-        await self._keep_deletions(
-            {
-                key: record.deleted_until_ms
-                for key, (stored, record) in zip(keys, loaded, strict=True)
-                if record.deleted_until_ms and stored and stored[0] == format1.FORMAT
-            }
-        )
+        unsure = {
+            key: record
+            for key, (stored, record) in zip(keys, loaded, strict=True)
+            if not stored or (record.deleted_until_ms and stored[0] == format1.FORMAT)
+        }
+        unmarked = {}
+        for (key, record), marks in zip(unsure.items(), await self.marks(list(unsure)), strict=True):
+            if marks:
+                marks.apply_to(record)
+            if record.deleted_until_ms > (marks.deleted_until_ms if marks else 0):
+                unmarked[key] = record.deleted_until_ms
+        await self._keep_deletions(unmarked)
         return loaded
 
     async def scan(self) -> AsyncIterator[list[bytes]]:
@@ -119,9 +124,9 @@ class Users:
         async def prepare(keys: list[bytes]) -> Swaps:
             swaps = {}
             for key, stored, marks in zip(keys, await self._backend.read(keys), await self.marks(keys), strict=True):
-                record, marks = _unpack_or_drop(stored), marks or Marks()
-                record.deleted_until_ms = max(record.deleted_until_ms, marks.deleted_until_ms)
-                record.moved_until_ms = max(record.moved_until_ms, marks.moved_until_ms)
+                record = _unpack_or_drop(stored)
+                if marks:
+                    marks.apply_to(record)
                 erased[key] = merge.erase(record, until_ms[key])
                 swaps[key] = stamp_of(stored), new_stamp() + encode(record)
             return swaps
@@ -160,8 +165,8 @@ class Users:
             marks.deleted_until_ms = max(marks.deleted_until_ms, by_key[key])
 
         if until_ms:
-            await self._cas.edit(list(by_key), Marks, mark)
             await self._deletions_writer.append(entry_body(by_hash))
+            await self._cas.edit(list(by_key), Marks, mark)
         return by_hash
 
     async def _note_merge(self, key: bytes, source_key: bytes, newest_ms: int) -> None:
