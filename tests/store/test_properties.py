@@ -135,11 +135,13 @@ def test_actions_that_no_event_uses_do_not_pile_up():
     assert len(packed) < 300
 
 
-async def test_a_record_cut_anywhere_is_refused_and_can_be_deleted(open_store, tmp_path):
+async def test_a_record_that_is_cut_or_garbled_is_refused_and_can_be_deleted(open_store, tmp_path):
     store, packed = open_store(f"sqlite:///{tmp_path}/store.db"), added(None, [(T0, "a", "view"), (T0 + 1, "b", "")], 9)
-    for size in range(1, len(packed)):
-        await store.backend.swap({store.keys.user(str(size)): (b"", packed[:size])}, 0)
+    for number, damaged in enumerate(
+        [*(packed[:size] for size in range(1, len(packed))), packed.replace(b"a\xff", b"\xc3\xff")]
+    ):
+        await store.backend.swap({store.keys.user(str(number)): (b"", damaged)}, 0)
         with pytest.raises(StoreError, match="damaged"):
-            await store.history(str(size))
-        await store.delete_user(str(size))
-        assert await stored(store, str(size)) == []
+            await store.history(str(number))
+        await store.delete_user(str(number))
+        assert await stored(store, str(number)) == []

@@ -217,8 +217,8 @@ class Store:
 
         def forget(task: asyncio.Task[None]) -> None:
             self._refreshes.discard(task)
-            if not task.cancelled():
-                task.exception()  # `follow` reports the store's faults
+            with suppress(StoreError, asyncio.CancelledError):  # `follow` reports the store's faults
+                task.result()
 
         task = asyncio.create_task(work)
         self._refreshes.add(task)

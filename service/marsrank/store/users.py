@@ -206,9 +206,12 @@ def _unpack_or_drop(stored: bytes | None) -> Record:
     if stored:
         require_format(stored[0])
     try:
-        return _unpack(stored)
+        record = _unpack(stored)
+        for track in record.events, record.skips():
+            track.history()
     except StoreError:
         return _unpack(None)
+    return record
 
 
 def _check_merges(marks: Marks) -> None:
