@@ -18,6 +18,7 @@ SwaggerUIBundle({
   spec: { ...spec, servers: [{ url: new URL(".", location).href.replace(/\/$/, "") }] },
   plugins: [() => ({ statePlugins: { spec: { wrapActions: { validateParams } } } })],
   deepLinking: true,
+  defaultModelExpandDepth: 2,
   tryItOutEnabled: true,
   displayRequestDuration: true,
   // By default the document's address goes to a validator on the internet.

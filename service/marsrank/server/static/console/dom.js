@@ -14,6 +14,11 @@ export function element(tag, properties = {}, ...children) {
 export const heading = (...children) => element("h2", {}, ...children);
 export const paragraph = (className, ...children) => element("p", { className }, ...children);
 
+/** Replacing what has not changed would take away the reader's selection and focus. */
+export function replaceIfChanged(parent, children) {
+  if (children.map((child) => child.textContent).join("") !== parent.textContent) parent.replaceChildren(...children);
+}
+
 /**
  * A column has a `title` and a `cell(row, place)` that gives a text or a node. The one that `wraps` takes the room
  * that the others leave. A column with a `share(row)` from 0 to 1 draws it as a bar.

@@ -1,6 +1,6 @@
 // The console: asks the service again whenever the form or the service's state changes.
 import { ask, get } from "./api.js";
-import { byId, heading, paragraph } from "./dom.js";
+import { byId, heading, paragraph, replaceIfChanged } from "./dom.js";
 import { composesHistory, daysAhead, readFilter, readRequest } from "./form.js";
 import { DAY_S } from "./format.js";
 import { ItemLabels } from "./items.js";
@@ -75,7 +75,7 @@ async function showStatus() {
     const [model, reports] = await Promise.all([get("model"), readDrift()]);
     const opened = [...byId("drift").querySelectorAll("details[open]")].map((details) => details.dataset.version);
     byId("versions").textContent = versionsLine(model);
-    byId("drift").replaceChildren(...drift(reports, opened));
+    replaceIfChanged(byId("drift"), drift(reports, opened));
     const before = serving;
     serving = JSON.stringify(SERVING.map((field) => model[field]));
     if (serving !== before) showLists();
