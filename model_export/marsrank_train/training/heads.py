@@ -42,7 +42,7 @@ class HeadFit:
     """One head with its examples. `fit` stops short of the validation period, and `finish` goes on to learn from it."""
 
     head: Head
-    batch_size, least_gain = 128, 0.002
+    batch_size, least_gain = 128, 0.001
 
     def __init__(self, name: str, dataset: Dataset, table: Rows, examples: Examples, setting: Setting) -> None:
         self.name, self._setting, self.examples = name, setting, examples
@@ -59,7 +59,7 @@ class HeadFit:
             self._trainer(older).until_no_gain(
                 f"the head of {self.name}",
                 lambda: self._batches(older),
-                lambda _: -self._mean_loss(newer if len(newer) else older),
+                lambda _: self._quality(newer if len(newer) else older),
                 min(MOST_EPOCHS, 2 * self._setting.config.epochs),
                 self.least_gain,
             )
@@ -99,8 +99,8 @@ class HeadFit:
             [self.logits(part) for part in np.array_split(examples, len(examples) // MEASURED_AT_ONCE + 1)]
         )
 
-    def _mean_loss(self, examples: Ints) -> float:
-        return self._losses(examples, self._all_logits(examples)).mean().item()
+    def _quality(self, examples: Ints) -> float:
+        return -self._losses(examples, self._all_logits(examples)).mean().item()
 
     def between(self, from_ms: int, until_ms: int) -> Ints:
         return self._usable[slice(*self._times_ms[self._usable].searchsorted([from_ms, until_ms]))]
@@ -139,12 +139,19 @@ class ChoiceFit(HeadFit):
         corrected = self._corrected(examples, logits)
         excess = self._excess(corrected)
         losses = excess + math.log(SCORE_GAIN) - corrected[:, 0]
-        if not self.head.training:
-            return losses
         # A choice that the head can bring near the top counts for more than one that is far beyond its reach.
-        ahead = (logits[:, 1:] > logits[:, :1]) * self._tensor(np.exp(-self.examples.log_rates[examples, 1:]))
-        reach = 1 / (1 + ahead.sum(dim=1) / WITHIN_REACH) + LEAST_REACH
+        reach = 1 / (1 + self._ahead(examples, logits) / WITHIN_REACH) + LEAST_REACH
         return losses * reach / reach.mean() + LEVEL_PULL * excess.square()
+
+    def _quality(self, examples: Ints) -> float:
+        """Like NDCG@10, with a gain that fades in place of the cut, so that it moves smoothly between epochs."""
+        ahead = self._ahead(examples, self._all_logits(examples))
+        return (1 / torch.log2(2 + ahead) / (1 + (ahead / 20).square())).mean().log().item()
+
+    def _ahead(self, examples: Ints, logits: Tensor) -> Tensor:
+        """About how many items of the whole catalogue outrank each choice."""
+        rows, counts = self.examples.rows[examples], np.exp(-self.examples.log_rates[examples])
+        return ((logits >= logits[:, :1]) * self._tensor(counts * (rows != rows[:, :1]))).sum(dim=1)
 
     def _corrected(self, examples: Ints, logits: Tensor) -> Tensor:
         return logits - self._tensor(self.examples.log_rates[examples])
