@@ -43,7 +43,9 @@ def with_features(plain):
         row | {"action": ("view", "buy")[number % 3 == 0], "hour": number % 24}
         for number, row in enumerate(plain.events)
     ]
-    return GeneratedLog(events, [row | {"category": f"{row['category']}|c{n % 2}"} for n, row in enumerate(plain.items)])
+    return GeneratedLog(
+        events, [row | {"category": f"{row['category']}|c{n % 2}"} for n, row in enumerate(plain.items)]
+    )
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,9 @@ from tests.shops import DAY, END, generate, timeline_of
 def dataset_of(tmp_path):
     def read(*events, names=("user_id", "item_id", "timestamp"), **settings):
         config = TrainConfig().changed(**settings)
-        path, _ = GeneratedLog([dict(zip(names, row, strict=True)) for row in events], [{"item_id": "a"}]).write(tmp_path)
+        path, _ = GeneratedLog([dict(zip(names, row, strict=True)) for row in events], [{"item_id": "a"}]).write(
+            tmp_path
+        )
         with open_log(path, None, ReadOptions(), config.features.kinds) as log:
             return Dataset(load_timeline(log.db, config.features.kinds, (), config.positive_actions), config)
 
@@ -39,7 +41,9 @@ def test_a_history_holds_only_events_strictly_before_and_no_more_than_the_store_
 
 def test_impressions_stay_out_of_histories(dataset_of):
     names = ("user_id", "item_id", "timestamp", "label", "request_id")
-    dataset = dataset_of(("u", "a", END, 0, "r1"), ("u", "b", END + 9, 1, "r1"), ("u", "c", END + 20, 0, "r2"), names=names)
+    dataset = dataset_of(
+        ("u", "a", END, 0, "r1"), ("u", "b", END + 9, 1, "r1"), ("u", "c", END + 20, 0, "r2"), names=names
+    )
     assert lengths(dataset, dataset.timeline.impressions.rows) == [0, 0, 1]
 
 

@@ -65,6 +65,18 @@ def test_any_tiny_log_is_refused_with_the_cause_or_trains(seed, tmp_path):
         assert all(0 < score < 1 for score in scores(ranker, ["i0", "i1"], past))
 
 
+@pytest.mark.fault
+def test_no_graph_grows_with_the_catalogue(tmp_path, record_property):
+    """A catalogue whose embeddings pass the 2 GB that an ONNX file can hold"""
+    sizes = []
+    for items in (100, 5000):
+        (folder := tmp_path / str(items)).mkdir()
+        fit(generate(users=60, items=items), folder=folder, epochs=1)
+        sizes.append(sum(path.stat().st_size for path in folder.glob("*.onnx")))
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
+    record_property("outcome", "no graph holds them: 50 times the items give graphs of the same size")
+
+
 def test_a_large_catalogue_trains_by_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(encoders, "SPARSE_FROM", 10)
     plain = generate(users=600, items=60, appeal=0, taste=0)

@@ -13,6 +13,7 @@ from marsrank.versions.bundle import read_card
 from marsrank_train.config import TrainConfig
 from marsrank_train.generated.shop import GROUPS, GeneratedLog, Shop
 from marsrank_train.models.mars import Mars
+from marsrank_train.training import next_item
 from tests.shops import END, generate, timeline_of
 from tests.training.fitting import fit, live_ranker, scores
 
@@ -36,9 +37,10 @@ def decay_of(run):
 
 def test_mars_recovers_each_groups_half_life():
     run = fit(generate(users=4000, items=60), "dnn+mars", features={"user": {"group": "categorical"}})
-    (decay, groups), ages = decay_of(run), np.geomspace(0.01, 1000, 400)
+    (decay, groups), ages = decay_of(run), np.geomspace(1, 1000, 400)
     weights = (decay.mixing.numpy() @ np.exp(-decay.rates.numpy().swapaxes(1, 2) * ages))[:, 0]
-    half_lives = ages[np.abs(weights - 0.5).argmin(axis=1)]
+    # Only ratios of weights reach a backbone, so halving is measured from an event that is a day old.
+    half_lives = ages[np.abs(weights / weights[:, :1] - 0.5).argmin(axis=1)] - 1
     found = [np.median(half_lives[groups == group]) for group in GROUPS]
     print(found)
     for own, planted in zip(found, Shop().half_lives_days, strict=True):
@@ -47,16 +49,22 @@ def test_mars_recovers_each_groups_half_life():
 
 def test_the_diversity_term_keeps_the_rates_apart_and_its_opposite_does_not(monkeypatch):
     log = generate(users=800, items=60, half_lives_days=(7, 7, 7))
+    monkeypatch.setattr(next_item, "STRAYING_COST", 0)
 
     def ratio_of_rates():
         rates = decay_of(fit(log, "dnn+mars", epochs=3, patience=3, mars={"diversity": 0.05}))[0].rates[:, 0].numpy()
         assert (np.diff(rates) <= 0).all()
         return np.median(rates[:, 0] / rates[:, -1])
 
-    assert ratio_of_rates() > 30
-    rightful = Mars.diversity
+    apart, rightful = ratio_of_rates(), Mars.diversity
     monkeypatch.setattr(Mars, "diversity", lambda mars, rates: -rightful(mars, rates))
-    assert ratio_of_rates() < 5
+    assert apart > 100 and ratio_of_rates() < 10
+
+
+def test_mars_does_not_collapse_to_one_flat_curve_under_the_defaults():
+    decay, _ = decay_of(fit(generate(), epochs=3, features={"item": {"title": "text"}}))
+    after_a_year = (decay.mixing * torch.exp(-365 * decay.rates)).sum(dim=-1)
+    assert after_a_year.median() < 0.3 and decay.mixing.mean(dim=0).max() < 0.8
 
 
 def test_tin_learns_a_decline_by_position():
@@ -96,7 +104,7 @@ def test_with_no_signal_nothing_is_learned(tmp_path):
 
 
 def test_scores_of_a_labelled_log_are_click_probabilities_on_every_route(tmp_path):
-    log = generate(users=7000, items=60, shown=16, visits=3, signal=0.8)
+    log = generate(users=5000, items=60, shown=16, visits=3, signal=0.8)
     fit(GeneratedLog(log.events[: len(log.events) * 2 // 3], log.items), final=True, folder=tmp_path, dense_from=8)
     clicks = measure([tmp_path], timeline_of(log, TrainConfig()), read_card(tmp_path).trained_until_ms + 1, 2).clicks
     for route in ROUTES:

@@ -12,12 +12,15 @@ from marsrank_train.models.layers import Interest, Match, Sequence, Tensors, mas
 from marsrank_train.models.mars import Decay, Mars
 from marsrank_train.models.spec import USER_WIDTH, ModelSpec
 
+# An interest is scaled to length 1, unless it has faded to about this length.
+FAINT_INTEREST = 0.01
+
 
 class Reading(NamedTuple):
     """What a network has made of some histories."""
 
     history: Sequence  # as the backbone saw it
-    interest: Interest  # its vector has length 1
+    interest: Interest  # its vector is at most 1 long
     decay: Decay | None
 
     def link_weights(self) -> Tensor:
@@ -58,7 +61,7 @@ class SequenceNetwork(nn.Module):
         if decay and self.summarises:
             summary = decay.summary(states, mask)
             vector, states = vector + summary, states + summary
-        vector = vector * torch.rsqrt(vector.square().sum(dim=-1, keepdim=True) + 1e-4)
+        vector = vector * torch.rsqrt(vector.square().sum(dim=-1, keepdim=True) + FAINT_INTEREST**2)
         return Reading(history, Interest(vector, states, attention), decay)
 
     def match(self, reading: Reading, candidates: Tensor) -> Match:

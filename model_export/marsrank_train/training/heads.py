@@ -15,7 +15,7 @@ from marsrank.ranker.featuriser import HISTORY_SIGNALS, feature_inputs
 from marsrank.ranker.signals import CHOICE_SIGNALS, NEAR_ALL
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.examples import Examples, candidate_features
-from marsrank_train.models.head import FALLBACK, MATCH, ChoiceHead, ClickHead, Head, Range
+from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH, ChoiceHead, ClickHead, Head, Range
 from marsrank_train.models.layers import Tensors
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.calibration import Calibrator, fit_calibrator
@@ -181,7 +181,9 @@ class ClickFit(HeadFit):
             self._usable = np.flatnonzero(self._lengths)
         signals, users = self._ranges()
         if self.name == FALLBACK:  # it learns from returning users' rows too, without their items
-            signals.scale[NEAR_ALL:CHOICE_SIGNALS] = signals.scale[MATCH] = users.scale[:HISTORY_SIGNALS] = 0
+            signals.scale[NEAR_ALL:CHOICE_SIGNALS] = users.scale[:HISTORY_SIGNALS] = 0
+        # Most rows are older than the periods, and have no match. It reaches this head through the choice head alone.
+        signals.scale[[MATCH, HAS_EMBEDDING]] = 0
         base_logit = math.log((self._labels.sum() + 1) / (len(self._labels) - self._labels.sum() + 1))
         self.head = ClickHead(spec, signals, users, choice.head).to(setting.team.device)
         with torch.no_grad():

@@ -24,6 +24,7 @@ SHARPNESS = 12.0
 STOPPING_EXAMPLES, RANKED_FOR_EACH_NEGATIVE, STOPPING_DEPTH = 3000, 8, 50
 # The items of a basket share one history, so an epoch takes only so many for each.
 MOST_OF_A_BASKET = 8
+STRAYING_COST = 0.003
 LEAST_GAIN = 0.0005
 
 
@@ -118,7 +119,8 @@ class NextItem:
             logit = torch.add(of_own, network.match(reading, own).values, alpha=SHARPNESS)
             logits = torch.add(of_others, network.match(reading, others).values, alpha=SHARPNESS)
             losses.append(-functional.log_softmax(torch.cat([logit, logits], dim=1), dim=1)[:, 0].mean())
-            if network.mars and reading.decay and config.mars.diversity:
+            if network.mars and reading.decay:
+                losses.append(STRAYING_COST * network.mars.straying(reading.decay))
                 losses.append(-config.mars.diversity * network.mars.diversity(reading.decay.rates[:64]))
         return torch.stack(losses).sum()
 
