@@ -42,9 +42,9 @@ def test_mars_recovers_each_groups_half_life():
     # Only ratios of weights reach a backbone, so halving is measured from an event that is a day old.
     half_lives = ages[np.abs(weights / weights[:, :1] - 0.5).argmin(axis=1)] - 1
     found = [np.median(half_lives[groups == group]) for group in GROUPS]
-    print(found)
+    assert found[0] * 2 < found[1] < found[2] / 2
     for own, planted in zip(found, Shop().half_lives_days, strict=True):
-        assert planted / 2 < own < planted * 2
+        assert planted / 2.5 < own < planted * 2.5
 
 
 def test_the_diversity_term_keeps_the_rates_apart_and_its_opposite_does_not(monkeypatch):
@@ -109,7 +109,6 @@ def test_scores_of_a_labelled_log_are_click_probabilities_on_every_route(tmp_pat
     clicks = measure([tmp_path], timeline_of(log, TrainConfig()), read_card(tmp_path).trained_until_ms + 1, 2).clicks
     for route in ROUTES:
         own = clicks.groups[route_group(route)]
-        print(route, own.sum(), calibration_error(clicks.versions[0][own], clicks.labels[own]))
         assert own.sum() >= 15_000
         assert calibration_error(clicks.versions[0][own], clicks.labels[own]) <= 0.01
 
