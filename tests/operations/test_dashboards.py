@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import subprocess
 import sys
 import time
@@ -10,8 +11,10 @@ import httpx
 import pytest
 import yaml
 
+from tests.consumer.mock_kafka import MockKafka, RunningConsumer
 from tests.redis_servers import free_port, wait_until
 from tests.running import RunningService, environment
+from tests.shops import event
 
 ROOT = Path(__file__).parents[2]
 PROMETHEUS = ROOT / "deploy" / "prometheus"
@@ -43,11 +46,18 @@ def test_the_rules_pass_their_promtool_tests():
 def test_every_panel_has_data_from_a_real_prometheus_under_locust_load(own, shop, tmp_path):
     panels = json.loads((ROOT / "deploy/grafana/dashboards/marsrank.json").read_text())["panels"]
     queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
-    with RunningService(**own, workers=2, api_key="key") as service:
+    with (
+        RunningService(**own, workers=2, api_key="key") as service,
+        MockKafka() as kafka,
+        RunningConsumer(kafka, store=own["store"]) as consumer,
+    ):
+        kafka.send([event("from-kafka", "i1")])
         config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         config["rule_files"] = [str(PROMETHEUS / name) for name in config["rule_files"]]
-        config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{service.port}"]}]
+        config["scrape_configs"][0]["static_configs"] = [
+            {"targets": [f"127.0.0.1:{port}" for port in (service.port, consumer._port)]}
+        ]
         (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
         address = f"127.0.0.1:{free_port()}"
         command = [
@@ -65,15 +75,21 @@ def test_every_panel_has_data_from_a_real_prometheus_under_locust_load(own, shop
                 return any(math.isfinite(float(series["value"][1])) for series in answer["data"]["result"])
             return False
 
+        def score_more():
+            """Drift needs 300 samples of one kind, which a busy machine may not get from locust in time."""
+            for _ in range(50):
+                service.score()
+
         try:
             wait_until(lambda: has_data("up == 1"), "the first scrape")
-            options = ("--seconds=12", "--rate=400", "--candidates=20", "--as-live", "--max-p99-ms=10000")
+            options = ("--seconds=6", "--rate=400", "--candidates=20", "--as-live", "--max-p99-ms=10000")
             done = locust(
                 service, *options, "--ids-from", shop.events, "--html", tmp_path / "report.html", api_key="key"
             )
             assert done.returncode == 0, done.stderr
-            for query in queries:
-                wait_until(lambda query=query: has_data(query), query, 10)
+            alerted = set(re.findall(r"marsrank_\w+", (PROMETHEUS / "alerts.yml").read_text()))
+            for query in *queries, *alerted:
+                wait_until(lambda query=query: has_data(query) or score_more(), query)
         finally:
             prometheus.terminate()
             prometheus.wait()
