@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from marsrank.errors import MarsrankError, describe
 from marsrank.ranker.features import CATEGORY, Kind
@@ -79,15 +79,6 @@ class TrainConfig(Section):
     t_now: Literal["label", "last_event"] = "label"
     jitter_days: float = Field(0.0, ge=0)
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
-
-    @field_validator("sparse_model", "dense_model")
-    @classmethod
-    def _model_exists(cls, name: str) -> str:
-        from marsrank_train.models.backbones import MODEL_NAMES
-
-        if name not in MODEL_NAMES:
-            raise ValueError(f"no model is called {name!r}; choose from {', '.join(MODEL_NAMES)}")
-        return name
 
     def changed(self, **changes: Any) -> "TrainConfig":
         """A copy with some settings replaced. None leaves a setting alone, and a dict updates a section."""

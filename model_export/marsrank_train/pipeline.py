@@ -22,6 +22,7 @@ from marsrank.versions.card import ModelCard, RouteCard
 from marsrank.versions.pointer import Versions
 from marsrank_train.config import TrainConfig
 from marsrank_train.export import export_graphs
+from marsrank_train.models.backbones import check_model_names
 from marsrank_train.report.page import write_training_report
 from marsrank_train.training.heads import Fitted
 from marsrank_train.training.run import TrainingRun, training_setting
@@ -38,6 +39,7 @@ def train(events: LogInput, items: LogInput | None, out: Path, config: TrainConf
 
 def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, versions: Versions) -> str | None:
     """Returns the new version's name; under torchrun, only in the first process."""
+    check_model_names(config.sparse_model, config.dense_model)
     # Staged first, so that a folder that cannot be written fails now and not after the training.
     with versions.staging() as folder, tempfile.TemporaryDirectory(dir=folder.parent, prefix=".staging-") as checked:
         timeline = read()
@@ -61,6 +63,7 @@ def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, version
 
 def train_checked(timeline: Timeline, config: TrainConfig, folder: Path) -> tuple[int, dict[str, Learned]]:
     """Writes a version that has not seen the validation period. Gives that period's start, and the networks' hooks."""
+    check_model_names(config.sparse_model, config.dense_model)
     with training_setting(config) as setting:
         run = TrainingRun(timeline, setting)
         write_version(folder, run, run.fit(), is_final=False)

@@ -1,5 +1,5 @@
-"""format-1/ is a model folder and a journal as the first release wrote them, from a generated log. Never regenerate
-them: later releases must open them as they are."""
+"""format-1/ is a model folder and a journal as the first release wrote them, and format-2/ a model folder, all from
+generated logs. Never regenerate them: later releases must open them as they are."""
 
 import csv
 import re
@@ -8,13 +8,20 @@ from pathlib import Path
 
 import pytest
 
+from marsrank.versions.loading import load_ranker
 from tests.running import RunningService, marsrank
 from tests.shops import DAY, END
+from tests.training.fitting import scores
 
 SCORES = {
     ("cold", 0): [0.034549028, 0.07352808, 0.015099168],
     ("sparse", 2): [0.074555665, 0.01279965, 0.018895],
     ("dense", 4): [0.030177891, 0.025185823, 0.009936541],
+}
+FORMAT_2_SCORES = {
+    0: [0.352159, 0.345897, 4.80447e-06],
+    2: [0.317664, 0.184815, 7.70113e-07],
+    4: [0.269994, 0.266243, 6.01761e-07],
 }
 
 
@@ -28,10 +35,10 @@ def test_a_model_folder_of_format_1_gives_the_scores_that_it_gave(released):
     items = ["i1", {"item_id": "i2", "features": {"price": 3}}, "new"]
     given = {"at": END + 60, "context": {"hour": 9}, "user_features": {"group": "slow"}}
     with RunningService(**released) as service:
-        for (route, length), scores in SCORES.items():
+        for (route, length), expected in SCORES.items():
             history = [{"item_id": f"i{n}", "timestamp": END - n * DAY, "action": "buy"} for n in range(length)]
             answer = service.score("u1", items, history=history, **given)
-            assert (answer["route"], answer["scores"]) == (route, pytest.approx(scores, abs=1e-5))
+            assert (answer["route"], answer["scores"]) == (route, pytest.approx(expected, abs=1e-5))
 
 
 def test_a_journal_of_format_1_replays_and_exports(released, tmp_path):
@@ -44,3 +51,11 @@ def test_a_journal_of_format_1_replays_and_exports(released, tmp_path):
         ("kept", "i2", "0", "9"),
         ("kept", "i9", "", ""),
     }
+
+
+def test_a_model_folder_of_format_2_gives_the_scores_that_it_gave():
+    ranker = load_ranker(Path(__file__).with_name("format-2") / "models" / "v1")
+    given = {"item_features": [{}, {"price": 3}, {}], "context": {"hour": 9}, "user_features": {"group": "slow"}}
+    for length, expected in FORMAT_2_SCORES.items():
+        history = [((END - n * DAY) * 1000, f"i{n}", "buy") for n in range(length)]
+        assert scores(ranker, ["i1", "i2", "new"], history, **given) == pytest.approx(expected, rel=1e-4)

@@ -14,11 +14,11 @@ from marsrank.ranker.features import Encoded
 from marsrank.ranker.featuriser import HISTORY_SIGNALS, feature_inputs
 from marsrank.ranker.signals import CHOICE_SIGNALS, NEAR_ALL
 from marsrank_train.data.dataset import Dataset
-from marsrank_train.data.examples import Examples, candidate_features
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH, ChoiceHead, ClickHead, Head, Range
 from marsrank_train.models.layers import Tensors
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.calibration import Calibrator, fit_calibrator
+from marsrank_train.training.examples import Examples, candidate_features
 from marsrank_train.training.optimisers import Optimiser
 from marsrank_train.training.trainer import Setting, Trainer
 

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from marsrank.arrays import Ints
 from marsrank_train.data.dataset import Dataset
-from marsrank_train.models.sequence_model import SequenceModel
 from marsrank_train.training.optimisers import Optimiser
+from marsrank_train.training.sequence_model import SequenceModel
 from marsrank_train.training.trainer import Setting, Trainer
 
 # A small log gets smaller batches and a large one larger, so that an epoch has a useful number of steps.

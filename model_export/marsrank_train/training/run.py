@@ -18,13 +18,13 @@ from marsrank.events import LATEST_MS
 from marsrank.ranker.routes import Route, route_lengths
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
-from marsrank_train.data.examples import ExampleMaker, Examples
 from marsrank_train.data.split import period_starts
 from marsrank_train.models.head import FALLBACK
-from marsrank_train.models.sequence_model import SequenceModel
 from marsrank_train.models.spec import ModelSpec
+from marsrank_train.training.examples import ExampleMaker, Examples
 from marsrank_train.training.heads import ChoiceFit, ClickFit, Fitted, HeadFit
 from marsrank_train.training.next_item import NextItem
+from marsrank_train.training.sequence_model import SequenceModel
 from marsrank_train.training.team import join_team
 from marsrank_train.training.trainer import Setting
 

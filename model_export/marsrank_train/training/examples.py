@@ -21,7 +21,7 @@ from marsrank_train.data.dataset import Dataset, Histories
 from marsrank_train.data.fitting import with_traffic
 from marsrank_train.data.negatives import MATCHES, NEGATIVES, Negatives
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH
-from marsrank_train.models.sequence_model import SequenceModel
+from marsrank_train.training.sequence_model import SequenceModel
 
 # In one period. A head has few weights, and gains little from more.
 MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 6000, 100_000
