@@ -13,7 +13,7 @@ from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model import Inputs
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank_train.config import TrainConfig
-from marsrank_train.data.fitting import fit_featuriser
+from marsrank_train.data.fitting import fit_featuriser, tables_of
 
 SAMPLED_HISTORIES = 4000
 
@@ -59,7 +59,8 @@ class Dataset:
     def history_lengths(self, table: Rows, places: Ints) -> Ints:
         events = self.timeline.events
         starts, stops = _spans(events.user_starts, events.time_ms, table.user[places], table.time_ms[places])
-        return np.minimum(stops - starts, self.featuriser.read_events)
+        lengths: Ints = np.minimum(stops - starts, self.featuriser.read_events)
+        return lengths
 
     def histories(
         self, table: Rows, places: Ints, *, with_skips: bool = False, days_after_last_event: Floats | None = None
@@ -69,7 +70,7 @@ class Dataset:
         found = _newest(timeline.events, users, t_now_ms, self.featuriser.read_events)
         rows, times_ms = _columns(timeline.events, found)
         actions = self._action_index[timeline.action[found]]
-        skipped_rows, skip_times_ms = np.zeros((len(users), 1), np.int32), np.zeros((len(users), 1), np.int64)
+        skipped_rows, skip_times_ms = _columns(timeline.events, np.full((len(users), 1), -1))
         if with_skips and self.featuriser.reads_skips and timeline.skips is not None:
             skips = _newest(timeline.skips, users, t_now_ms, STORED_EVENTS)
             skips[timeline.skips.until_ms[skips] < t_now_ms[:, None]] = -1
@@ -96,7 +97,7 @@ class Dataset:
         timeline, group = self.timeline, self.featuriser.item
         features = group.encode({}, len(timeline.item_ids) + 1)
         own = Encoded(features.tokens[1:], features.numbers[1:])
-        for table in filter(None, (timeline.impressions and timeline.impressions.rows, timeline.events)):
+        for table in reversed(tables_of(timeline)):
             for name, column in _values(group, table, slice(None)).items():
                 given = np.flatnonzero(~np.fromiter(map(is_missing, column.tolist()), bool, len(column)))
                 given = given[np.argsort(table.time_ms[given], kind="stable")]

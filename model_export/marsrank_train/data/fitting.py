@@ -20,7 +20,7 @@ LEAST_LABELLED_ROWS, LEAST_OF_EACH_LABEL = 1000, 50
 
 def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
     """All but the traffic and the typical age, which are measured through it."""
-    tables = [timeline.events, *([timeline.impressions.rows] if timeline.impressions else [])]
+    tables = tables_of(timeline)
     times_of_day_ms = np.unique(np.concatenate([np.unique(rows.time_ms % DAY_MS) for rows in tables]))[:100_000]
     span_ms = timeline.newest_ms - min(int(rows.time_ms.min()) for rows in tables)
     actions, predicts_clicks = _actions(timeline, config), _has_enough_labels(timeline)
@@ -32,12 +32,17 @@ def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
         traffic=[],
         actions=actions,
         action_worth=_action_worth(timeline, actions),
-        item=_group({CATEGORY: "categorical"} | config.features.item, tables, timeline),
+        item=_group({CATEGORY: "categorical", **config.features.item}, tables, timeline),
         user=_group(config.features.user, tables),
         context=_group(config.features.context, tables),
         repeats=timeline.repeats,
         reads_skips=predicts_clicks,
     )
+
+
+def tables_of(timeline: Timeline) -> list[Rows]:
+    """The events, and the labelled rows if there are any."""
+    return [timeline.events, *([timeline.impressions.rows] if timeline.impressions else [])]
 
 
 def with_traffic(featuriser: Featuriser, totals: Floats) -> Featuriser:

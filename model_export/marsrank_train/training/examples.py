@@ -161,7 +161,7 @@ class ExampleMaker:
     def _fill(self, job: _Job, own: slice, at_ms: int) -> None:
         examples = job.examples
         for number, (name, whole) in enumerate(job.pasts.items()):
-            past = Past(*[array[own] for array in whole])
+            past = Past._make([array[own] for array in whole])
             if job.matches is not None and not number:
                 chosen = examples.rows[own, 0].copy()
                 examples.rows[own], examples.log_rates[own] = self._negatives.draw(
@@ -227,7 +227,7 @@ def _totals(dataset: Dataset, from_ms: int) -> Floats:
     """The trend's totals at moments that are spread evenly over the events from a time on."""
     events, trend = dataset.timeline.events, Trend()
     activity = Activity.of_log(dataset.timeline.item_ids, events.user, events.item, events.time_ms)
-    first = min(np.count_nonzero(events.time_ms < from_ms), len(events))
+    first = int(np.count_nonzero(events.time_ms < from_ms))
     rows, totals = np.zeros(len(activity.item_ids), np.int32), []
     for start, stop in pairwise([0, *np.linspace(first, len(events), TRAFFIC_MOMENTS).astype(int).tolist()]):
         trend.count(activity.part(start, stop), rows)

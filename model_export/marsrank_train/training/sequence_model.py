@@ -46,7 +46,8 @@ class SequenceModel(nn.Module):
         table = self.items(self.embeddings(distinct, id_dropout), features)
         vectors = nn.functional.embedding(torch.as_tensor(places, device=table.device), table)
         return [
-            own.view(*part.shape, -1) for own, part in zip(vectors.split([p.size for p in rows]), rows, strict=True)
+            own.view(*part.shape, -1)
+            for own, part in zip(torch.split(vectors, [p.size for p in rows]), rows, strict=True)
         ]
 
     def read(self, histories: Histories, events: Tensor) -> dict[str, Reading]:
