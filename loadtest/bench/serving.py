@@ -15,7 +15,6 @@ from loadtest.bench.world import SIZES, Size, World, bodies, requests, size_name
 from tests.redis_servers import RedisServer
 
 MODEL = "din+mars"
-# One seed gives one result, so this trains the same weights. The scores are checked to be equal.
 TEXTBOOK = Release("textbook", module="loadtest.bench.peers.textbook_din")
 PEERS, GRAPHS = ("FastAPI", "Mosec", "BentoML", "LitServe"), ("tiled graph", "our graph")
 PEERS_SIZES = ((8, 20), (8, 100), (50, 500))
@@ -23,7 +22,7 @@ PEERS_SIZES = ((8, 20), (8, 100), (50, 500))
 
 def prepare(folder: Path, *_: str) -> None:
     world = World.generated(folder)
-    world.models(), world.models(earlier_release(folder)), world.models(model=MODEL), world.models(TEXTBOOK, MODEL)
+    world.models(), world.models(earlier_release(folder)), world.models(TEXTBOOK, MODEL)
 
 
 def main(folder: Path, *_: str) -> None:
@@ -58,14 +57,14 @@ def beside_the_earlier_release(world: World, redis: RedisServer, folder: Path) -
 
 def beside_the_peers(world: World, redis: RedisServer) -> None:
     copy_histories(world, redis)
-    models = world.models(model=MODEL)
+    models = world.models(TEXTBOOK, MODEL)
     [check] = bodies(50, 100, at=int(time.time()))[:1]
     with ExitStack() as stack:
         servers = {CURRENT.name: stack.enter_context(CURRENT.serve(models, redis.url))}
         expected = ask(servers[CURRENT.name], "/v1/score", check).json()["scores"]
-        for graph, folder in zip(GRAPHS, (world.models(TEXTBOOK, MODEL), models), strict=True):
+        for graph in GRAPHS:
             for name in PEERS:
-                running = peer(name, "/v1/score", check, redis=redis.url, version=folder / "v1", graph=graph)
+                running = peer(name, "/v1/score", check, redis=redis.url, version=models / "v1", graph=graph)
                 server = servers[f"{name}, {graph}"] = stack.enter_context(running)
                 np.testing.assert_allclose(ask(server, "/v1/score", check).json()["scores"], expected, rtol=1e-4)
         rates = rates_of(servers, PEERS_SIZES)

@@ -15,6 +15,7 @@ LENGTHS = (8, 25, 50)
 Size = tuple[int, int]
 SIZES: tuple[Size, ...] = ((8, 20), (8, 100), (25, 250), (50, 500), (50, 5000))
 
+VALIDATED_EVENTS = 1000
 EARLIER_TRAINING = "epochs = 1\nfinal_epochs = 0\n"
 TRAINING = "max_steps = 1\nfinal_epochs = 0\n"
 
@@ -31,18 +32,21 @@ class World:
     events: Path  # for the store
     training_events: Path
     items: Path
+    validation_share: float = 0.01
 
     @classmethod
     def generated(cls, folder: Path, items: int = ITEMS) -> Self:
-        """The store's log is long enough to fill the links of the popular items, whose cost grows with that."""
+        """The store's log is long enough to fill the links of the popular items, whose cost grows with that. The
+        training log is little more than one event for each item."""
         folder /= f"{items}-items"
         folder.mkdir(exist_ok=True)
-        stored, trained = 500_000 + 2 * items, 20_000 + items * 6 // 5
+        stored, trained = 500_000 + 2 * items, items + 3 * VALIDATED_EVENTS
         return cls(
             folder,
             write_events(folder / "events.csv", stored, stored // 15, items, LENGTHS),
             write_events(folder / "training.csv", trained, trained // 15, items),
             write_items(folder / "items.csv", items, described=True),
+            validation_share=VALIDATED_EVENTS / trained,
         )
 
     @classmethod
@@ -55,6 +59,7 @@ class World:
         out = self.folder / f"{release.name}-{model or 'default'}"
         if not (out / "active.json").exists():
             settings = EARLIER_TRAINING if release.code else TRAINING
+            settings += f"validation_share = {self.validation_share}\n"
             if model:
                 settings += f'sparse_model = "{model}"\ndense_model = "{model}"\n'
             (config := self.folder / "config.toml").write_text(settings)

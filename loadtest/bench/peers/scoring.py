@@ -18,7 +18,9 @@ from marsrank.arrays import Floats
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.history import History
 from marsrank.ranker.query import Query
+from marsrank.ranker.routes import ROUTES
 from marsrank.store.store import Store
+from marsrank.versions.graph import Graph
 from marsrank.versions.loading import load_ranker
 
 
@@ -30,13 +32,14 @@ async def _read_catalog(url: str) -> Catalog:
 
 class PeerModel:
     def __init__(self) -> None:
-        url = os.environ["PEER_REDIS"]
+        url, version = os.environ["PEER_REDIS"], Path(os.environ["PEER_VERSION"])
         # On a thread, since some peers make their model inside an event loop.
         with ThreadPoolExecutor(1) as thread:
             catalog = thread.submit(asyncio.run, _read_catalog(url)).result()
-        self._ranker, self._redis = load_ranker(Path(os.environ["PEER_VERSION"]), catalog), redis.Redis.from_url(url)
+        self._ranker, self._redis = load_ranker(version, catalog), redis.Redis.from_url(url)
         if os.environ["PEER_GRAPH"] == "tiled graph":
-            self._ranker.model.score = partial(score_tiled, self._ranker.model)
+            heads = {route: Graph(version / f"{route}.textbook.onnx") for route in ROUTES}
+            self._ranker.model.score = partial(score_tiled, self._ranker.model, heads)
 
     def score(self, items: list[str], stored: list[bytes], at: float | None) -> dict[str, list[float]]:
         return {"scores": self._ranker.answer([_query(items, stored, at)])[0].scores.tolist()}

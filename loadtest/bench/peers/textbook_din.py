@@ -1,21 +1,27 @@
-"""marsrank's command, except that it exports DIN's attention as the paper has it: one layer on [h, q, h ⊙ q, h - q].
+"""marsrank's command, except that a version also gets heads with DIN's attention as the paper has it.
 
-marsrank's own form pays off over many candidates, and would slow down a peer that has one in each row.
+That is one layer on [h, q, h ⊙ q, h - q]. marsrank's own form pays off over many candidates, and would slow down a peer
+that has one in each row.
 """
+
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from marsrank.cli.main import main
+from marsrank.ranker.routes import ROUTES
+from marsrank.versions.bundle import head_path
+from marsrank_train import pipeline
+from marsrank_train.export import export_graphs
 from marsrank_train.models.din import Din
-
-own_logits = Din.logits
 
 
 def textbook_logits(din: Din, events: Tensor, candidates: Tensor) -> Tensor:
-    if not torch.onnx.is_in_onnx_export():
-        return own_logits(din, events, candidates)
     # The last part's weights are already in the first two, and so are zero.
     weight = torch.cat(
         [din.of_event.weight, din.of_candidate.weight, din.of_product.weight, 0 * din.of_event.weight], 1
@@ -27,6 +33,14 @@ def textbook_logits(din: Din, events: Tensor, candidates: Tensor) -> Tensor:
     return (din.to_logit.weight @ units.T).reshape(events.shape[0], -1, events.shape[1])
 
 
+def export_both(folder: Path, *parts: Any) -> None:
+    export_graphs(folder, *parts)
+    with tempfile.TemporaryDirectory() as scratch, patch.object(Din, "logits", textbook_logits):
+        export_graphs(Path(scratch), *parts)
+        for route in ROUTES:
+            (folder / f"{route}.textbook.onnx").write_bytes(head_path(Path(scratch), route).read_bytes())
+
+
 if __name__ == "__main__":
-    Din.logits = textbook_logits
-    main()
+    with patch.object(pipeline, "export_graphs", export_both):
+        main()

@@ -5,14 +5,18 @@ import numpy as np
 from marsrank.arrays import Ints
 from marsrank.ranker.graph_model import BY_CANDIDATE, EncodedUsers, GraphModel
 from marsrank.ranker.model import Scores
+from marsrank.ranker.routes import Route
+from marsrank.versions.graph import Graph
 
 # The most events × candidates in one run. Larger runs outgrow the CPU's caches, and cost more.
 TILED_CELLS = 3200
 
 
-def score_tiled(model: GraphModel, users: EncodedUsers, rows: Ints, _: None = None) -> Scores:
+def score_tiled(
+    model: GraphModel, heads: dict[Route, Graph], users: EncodedUsers, rows: Ints, _: None = None
+) -> Scores:
     """Items' vectors and live signals are not tiled: the peer gets those as cheaply as marsrank does."""
-    user_graph, head = model.trained.user_graphs[users.route], model.trained.heads[users.route]
+    user_graph, head = model.trained.user_graphs[users.route], heads[users.route]
     inputs, parts = model.head_inputs(users, rows), []
     of_user = {name: inputs[name] for name in {*user_graph.input_names, *head.input_names} - {*user_graph.outputs}}
     of_candidate = {name: of_user.pop(name) for name in BY_CANDIDATE}

@@ -20,7 +20,7 @@ class Batcher:
     def __init__(self, admission: AdmissionControl, monitor: Monitor) -> None:
         self._admission, self._monitor = admission, monitor
         self._gathered: dict[Ranker, list[Job]] = defaultdict(list)
-        self._count = 0
+        self._count = self._expected = 0
         self._timer: asyncio.Handle | None = None
         self._is_due = False
 
@@ -28,10 +28,13 @@ class Batcher:
         loop = asyncio.get_running_loop()
         result: asyncio.Future[Result] = loop.create_future()
         self._gathered[ranker].append((query, result))
+        if not self._count:
+            # Those that arrive later are not waited for, or a steady stream would always use up the longest wait.
+            self._expected = self._admission.in_flight
         self._count += 1
         if self._is_due:
             return result
-        if self._count >= self._admission.in_flight or self._admission.has_queue:
+        if self._count >= min(self._expected, self._admission.in_flight) or self._admission.has_queue:
             # Not at once: requests that came in with this one may not have started yet.
             loop.call_soon(self._run_gathered)
             self._is_due = True
@@ -51,9 +54,9 @@ class Batcher:
         try:
             results = self._run(ranker, [query for query, _ in jobs])
         except Exception as error:
-            if len(jobs) > 1:  # one by one, so that only the request at fault fails
-                for job in jobs:
-                    self._finish(ranker, [job])
+            if len(jobs) > 1:  # by halves, so that only the request at fault fails and the others still share runs
+                self._finish(ranker, jobs[: len(jobs) // 2])
+                self._finish(ranker, jobs[len(jobs) // 2 :])
             elif not jobs[0][1].cancelled():
                 jobs[0][1].set_exception(error)
         else:

@@ -64,7 +64,7 @@ class Scorer:
                     set_history(query, request, await self._store.history(query.user_id, self._reads_skips(serving)))
                 except StoreError as error:
                     self._monitor.store_failed(error)
-                    query.degraded = True
+                    query.degraded = True  # with no history, so the fallback answers
             if turn := self.admission.turn(work):
                 await turn
             result = await self._batcher.answer(serving.ranker, query)
