@@ -39,7 +39,9 @@ def cpu_seconds() -> float:
 def main(folder: Path, peers_python: str, items: str = "100000", users: str = "20000") -> None:
     events, models = folder / "events.csv", folder / "models"
     write_log(events, int(items), int(users))
-    marsrank("train", events, "--out", models, "--epochs", 1)
+    # Briefly, like the peer: a list's cost hardly depends on the weights.
+    (folder / "config.toml").write_text("epochs = 1\nmax_steps = 100\n")
+    marsrank("train", events, "--out", models, "--config", folder / "config.toml")
 
     start = time.perf_counter()
     ranker = Ranker.load(models, events)
