@@ -35,6 +35,14 @@ class Catalog:
             self.skips.add_items(len(new_ids))
             self.links.add_items(new_ids)
 
+    def has_room(self, size: int) -> bool:
+        return size <= len(self.trend.counts) and self.links.has_room(size)
+
+    def reserve(self, size: int) -> None:
+        """Makes room for this many rows. It may run on a thread beside readers, but not beside a change."""
+        for table in self.trend, self.skips, self.links:
+            table.reserve(size)
+
     def count(self, activity: Activity, rows: Ints | None = None) -> None:
         """Adds events to the trend and the links. `rows` are those of the activity's ids, if they are at hand."""
         rows = self.add(activity.item_ids) if rows is None else rows

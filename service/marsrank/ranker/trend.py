@@ -37,10 +37,14 @@ class Trend:
         self.watchers: list[Callable[[Ints], None]] = []  # told the rows that gained counts
 
     def add_items(self, count: int) -> None:
-        known, self.size = self.size, self.size + count
-        if self.size > len(self.counts):
-            counts, first_ms = np.zeros((self.size * 5 // 4, RATES)), np.zeros(self.size * 5 // 4, np.int64)
-            counts[:known], first_ms[:known] = self.counts[:known], self.first_ms[:known]
+        self.reserve(self.size + count)
+        self.size += count
+
+    def reserve(self, size: int) -> None:
+        """Makes room for this many rows. The old arrays are only read, so this may run beside their readers."""
+        if size > len(self.counts):
+            counts, first_ms = np.zeros((size * 5 // 4, RATES)), np.zeros(size * 5 // 4, np.int64)
+            counts[: self.size], first_ms[: self.size] = self.counts[: self.size], self.first_ms[: self.size]
             self.counts, self.first_ms = counts, first_ms
 
     def count(self, activity: Activity, rows: Ints) -> None:

@@ -15,9 +15,10 @@ from marsrank.store import changes, tables
 from marsrank.store.packed import PackedIds, RowCache, unpack_ids
 from marsrank.store.record import Track
 from marsrank.store.runs import NEW, Runs
-from marsrank.store.tables import ITEMS_IN_CHUNK, Chunk, ChunkMaker, IdsChunk, ItemsChunk
+from marsrank.store.tables import ITEMS_IN_CHUNK, Chunk, ChunkMaker, IdsChunk, ItemsChunk, LinksChunk
 
 _EVENTS_IN_STEP = 512
+_VALUES_IN_PAGE = 1024
 # No event is more than CLOCK_SLACK_MS ahead of its writer's clock, and writers' clocks differ a little.
 _CLOCK_FAULT_MS = 6 * CLOCK_SLACK_MS
 
@@ -31,15 +32,11 @@ class Replica:
         self._row_cache = RowCache()  # of rows that are marked there
 
     async def add(self, ids: Sequence[str], in_store: bool = True) -> Ints:
-        """As `Catalog.add`, but a table of links that must grow is copied on a thread."""
+        """As `Catalog.add`, but tables that must grow are copied on a thread."""
         catalog = self.catalog
         rows = catalog.items.find(ids)
         if missing := len(rows) - int(np.count_nonzero(rows)):
-            if not catalog.links.has_room(size := catalog.links.size + missing):
-                grown = copy(catalog.links)
-                await asyncio.to_thread(grown.reserve, size)
-                grown.add_items(catalog.items.ids[grown.size :])
-                catalog.links = grown
+            await _make_room(catalog, len(catalog.items.ids) + missing)
             rows = catalog.add(ids)
         if in_store:
             self._in_store = with_room(self._in_store, len(catalog.items.ids))
@@ -73,6 +70,7 @@ class Replica:
 
     async def merge(self, chunks: AsyncIterator[Chunk | None], into: Catalog | None = None) -> bool:
         """Adds a table's counts to the catalogue. False if it stopped at a chunk that is gone."""
+        catalog, is_touched = into or self.catalog, False
         rows, size = np.zeros(1, np.int32), 1  # for each of the table's numbers
         async for chunk in chunks:
             if chunk is None:
@@ -84,9 +82,11 @@ class Replica:
                 if isinstance(chunk, ItemsChunk):
                     self.catalog.items.load(chunk.items)
             else:
-                if into:
-                    await _cover(into)
-                chunk.add_to(into or self.catalog, rows)
+                await _cover(catalog)
+                if isinstance(chunk, LinksChunk) and not is_touched:
+                    is_touched = True
+                    await asyncio.to_thread(_touch, catalog.links.table)
+                chunk.add_to(catalog, rows)
             await asyncio.sleep(0)
         return True
 
@@ -150,11 +150,21 @@ class Replica:
         return blank
 
 
+async def _make_room(catalog: Catalog, size: int) -> None:
+    if not catalog.has_room(size):
+        await asyncio.to_thread(catalog.reserve, size)
+
+
+def _touch(table: LinkTable) -> None:
+    """Has the system map the table's memory. Left to the first chunk of a large import, that takes a second."""
+    for array in table:
+        array.reshape(-1)[::_VALUES_IN_PAGE] += 0
+
+
 async def _cover(catalog: Catalog) -> None:
     """Gives a catalogue that shares its items with the live one a row of counts for each of them."""
     ids = catalog.items.ids
-    if not catalog.links.has_room(len(ids)):
-        await asyncio.to_thread(catalog.links.reserve, len(ids))
+    await _make_room(catalog, len(ids))
     while len(ids) - catalog.links.size > ITEMS_IN_CHUNK:
         catalog.cover(catalog.links.size + ITEMS_IN_CHUNK)
         await asyncio.sleep(0)
