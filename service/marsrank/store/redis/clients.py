@@ -13,7 +13,7 @@ from redis.asyncio.sentinel import MasterNotFoundError, SentinelManagedConnectio
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
 
-from marsrank.store.redis import tls
+from marsrank.store.redis.connections import connection_class
 from marsrank.store.redis.url import RedisUrl
 
 Command = tuple[str | bytes | int, ...]
@@ -41,8 +41,7 @@ class Client:
     keys_at_once = 500  # Redis serves nobody else while a command runs
 
     def __init__(self, url: RedisUrl, options: dict[str, Any]) -> None:
-        if url.uses_tls:
-            options = options | {"connection_class": tls.connection_class(url, {})}
+        options = options | {"connection_class": connection_class(url, {})}
         ((host, port),) = url.addresses
         self._redis: Any = Redis.from_pool(ConnectionPool(host=host, port=port, **options, **url.login))
 
@@ -117,8 +116,7 @@ class SentinelClient(Client):
         asking |= url.sentinel_login | {"retry": Retry(NoBackoff(), 0)}
         if url.sentinel_uses_tls:
             asking |= {"ssl": True, **url.tls}
-        if url.uses_tls:
-            options = options | {"connection_class": tls.connection_class(url, {}, SentinelManagedConnection)}
+        options = options | {"connection_class": connection_class(url, {}, SentinelManagedConnection)}
         self._sentinel = _Sentinels(url.addresses, sentinel_kwargs=asking)
         self._redis = self._sentinel.master_for(url.service, **options, **url.login)
 
@@ -156,10 +154,9 @@ class ClusterClient(Client):
         self._redis.commands_parser.commands = {name: first | {"name": name} for name in ("mget", "unlink", "xtrim")}
         self._hostnames: dict[tuple[str, int], str] = {}
         self._redis.set_response_callback("CLUSTER SLOTS", self._note_hostnames)
-        if url.uses_tls:
-            secure = self._redis.connection_kwargs["connection_class"] = tls.connection_class(url, self._hostnames)
-            for node in self._redis.startup_nodes:
-                node.connection_class = secure
+        ours = self._redis.connection_kwargs["connection_class"] = connection_class(url, self._hostnames)
+        for node in self._redis.startup_nodes:
+            node.connection_class = ours
         self._greeted: set[str] = set()
 
     async def discover(self) -> None:

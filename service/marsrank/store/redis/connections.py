@@ -1,26 +1,44 @@
-"""TLS to servers that a cluster or Sentinel names by IP address, while their certificates hold DNS names."""
+"""redis-py's connections, with quicker packing and with TLS to servers that are named by IP address."""
 
+import asyncio
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from redis.asyncio.connection import SSLConnection
+import hiredis
+from redis.asyncio.connection import Connection, SSLConnection
 
 from marsrank.errors import MarsrankError
 from marsrank.store.redis.url import RedisUrl
 
 _NAME_MISMATCH = (62, 64)  # OpenSSL's codes for a wrong host name and a wrong IP address
+_VERDICT_WAIT_S = 0.2
 
 
-def connection_class(url: RedisUrl, announced: Mapping[tuple[str, int], str], *bases: type) -> type[SSLConnection]:
+class _Packing(Connection):
+    def pack_command(self, *args: Any) -> list[bytes]:
+        """redis-py calls hiredis too, but after three Python steps for each argument."""
+        if args[0] in ("MGET", "EVAL"):
+            return [hiredis.pack_command(args)]
+        return super().pack_command(*args)
+
+
+def connection_class(url: RedisUrl, announced: Mapping[tuple[str, int], str], *bases: type) -> type[Connection]:
+    tls = [_tls_class(url, announced)] if url.uses_tls else []
+    return type("Connection", (*bases, *tls, _Packing), {})
+
+
+def _tls_class(url: RedisUrl, announced: Mapping[tuple[str, int], str]) -> type[SSLConnection]:
     """A connection that accepts a certificate for the server's address, for the host name that it announces, or for
     a host in the URL. The options are bound here because RedisCluster does not pass them all on."""
     # Without a password, OpenSSL would ask for one on the terminal.
-    options = {"ssl_password": ""} | url.tls
+    options: dict[str, Any] = {"ssl_password": ""} | url.tls
     _check_files(options)
 
     class TlsConnection(SSLConnection):
+        was_accepted = False
+
         def __init__(self, **arguments: Any) -> None:
             super().__init__(**arguments, **options)
             self._name = ""
@@ -36,12 +54,24 @@ def connection_class(url: RedisUrl, announced: Mapping[tuple[str, int], str], *b
                 self._name = name
                 try:
                     await super()._connect()  # type: ignore[no-untyped-call]
-                    return
+                    return await self._hear_verdict()
                 except ssl.SSLCertVerificationError as error:
                     if name == last or error.verify_code not in _NAME_MISMATCH:
                         raise
 
-    return type("TlsConnection", (*bases, TlsConnection), {})
+        async def _hear_verdict(self) -> None:
+            """TLS 1.3 refuses a client's certificate after the handshake. If we wrote first, the refusal would be lost
+            in a reset, and would look like an outage."""
+            if self._reader and not TlsConnection.was_accepted:
+                try:
+                    await asyncio.wait_for(self._reader.read(1), _VERDICT_WAIT_S)
+                except TimeoutError:
+                    TlsConnection.was_accepted = True
+                except BaseException:
+                    await self.disconnect(nowait=True)
+                    raise
+
+    return TlsConnection
 
 
 def _check_files(options: dict[str, Any]) -> None:
