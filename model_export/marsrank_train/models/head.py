@@ -127,6 +127,6 @@ class ClickHead(Head):
         return torch.cat([super().user_terms(inputs), self.choice.user_terms(inputs)], dim=-1)
 
     def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
-        own, of_choice = user_terms.split(FIRST_WIDTH + 1, dim=-1)
+        own, of_choice = torch.split(user_terms, FIRST_WIDTH + 1, dim=-1)
         choice = Head.forward(self.choice, signals[..., : self.choice.width], of_choice)
         return super().forward(signals, own) + self.of_choice * choice

@@ -68,7 +68,8 @@ class Journal:
 
     async def flush(self) -> bool:
         """Waits until all that was added is in a file. False if a record has been dropped since the last call."""
-        self._flushes.append(written := Future())
+        written: Future[None] = Future()
+        self._flushes.append(written)
         self._wake.set()
         await asyncio.shield(asyncio.wrap_future(written))
         has_dropped, self._has_dropped = self._has_dropped, False

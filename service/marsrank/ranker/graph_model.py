@@ -54,7 +54,7 @@ class Trained(NamedTuple):
     known: Flags  # training saw it chosen or shown
     features: Encoded
     trend: Floats  # float32 [items, 2, RATES]: choices and skips at the end of the log
-    index: Index | None
+    item_index: Index | None
     indexed: Ints  # the row of each of the index's keys
 
 
@@ -65,7 +65,7 @@ class EncodedUsers(Users):
 
     def of(self, some: slice) -> "EncodedUsers":
         past, inputs = (
-            Past(*[array[some] for array in self.past]),
+            Past._make([array[some] for array in self.past]),
             {name: array[some] for name, array in self.inputs.items()},
         )
         read = inputs.get("interest"), inputs.get("lambda"), inputs.get("alpha")
@@ -88,7 +88,9 @@ class GraphModel:
         self._signals = Signals(featuriser, catalog, trained.trend, trained_rows, lambda: features.encoded.tokens)
         recent = trained.trend[trained_rows, 0, RECENT_RATE]
         self.trained_shares: Floats | None = recent / max(recent.sum(), 1e-9)
-        self.item_index = None if trained.index is None else ItemIndex(trained.index, rows[trained.indexed - 1])
+        self.item_index = (
+            None if trained.item_index is None else ItemIndex(trained.item_index, rows[trained.indexed - 1])
+        )
         self._vectors = np.zeros((0, trained.embeddings.shape[1]), np.float32)
         self.item_vectors: Floats | None = self._vectors
         self._terms: dict[Route, Floats] = {}  # what each route's head reads of an item's own features

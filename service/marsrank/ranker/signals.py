@@ -107,10 +107,13 @@ class Signals:
         if self._revisions != (revisions := (trend.revision, skips.revision, trend.size)):
             self._revisions = revisions
             self._follow_catalog()
-        links, age_days = self._catalog.links.table, self._featuriser.typical_age_days
-        _of_history(*links, *self._scratch, *past, trend.newest_ms, self._action_worth, age_days, rows, signals)
+        arguments: tuple[Any, ...] = (*self._catalog.links.table, *self._scratch, *past)
+        arguments += trend.newest_ms, self._action_worth, self._featuriser.typical_age_days, rows, signals
+        _of_history(*arguments)
         read = past.rows, past.link_weights.shape[1]
-        own = (overrides.users, overrides.places, overrides.features.tokens) if overrides else self._no_overrides
+        own: tuple[Ints, Ints, Ints] = (
+            (overrides.users, overrides.places, overrides.features.tokens) if overrides else self._no_overrides
+        )
         tokens = self._tokens(), self._token_weights, *self._category_slots, self._token_sums
         _of_tokens(*tokens, *read, *own, rows, signals)
         counts = trend.counts, skips.counts, self._trained, self._trained_rows
@@ -180,7 +183,7 @@ def _of_trend_and_compress(
         for back in range(min(read_events, event_rows.shape[1])):
             if event_rows[user, back]:
                 row, weight = max(event_rows[user, back], 0), np.float32(1 / (1 + back))
-                is_new = not with_skips and _count(tables, with_trained, row, RATES - 1) <= 0
+                is_new = not (with_skips or _count(tables, with_trained, row, RATES - 1) > 0)
                 fast += weight * _compressed_count(tables, with_trained, is_new, row, OWN_TREND_RATES[0])
                 middle += weight * _compressed_count(tables, with_trained, is_new, row, OWN_TREND_RATES[1])
                 slow += weight * _compressed_count(tables, with_trained, is_new, row, OWN_TREND_RATES[2])

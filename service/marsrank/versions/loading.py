@@ -80,7 +80,7 @@ def _open_format_2(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints], M
         known=items.known,
         features=Encoded(items.tokens, items.numbers),
         trend=items.trend,
-        index=Index.restore(folder / bundle.ITEM_INDEX, view=True) if len(items.indexed) else None,
+        item_index=Index.restore(folder / bundle.ITEM_INDEX, view=True) if len(items.indexed) else None,
         indexed=items.indexed,
     )
     return partial(GraphModel, trained)
