@@ -14,6 +14,8 @@ LATEST_MS = 32_503_680_000_000  # 3000-01-01: above it a number is microseconds
 MILLISECONDS_FROM = 100_000_000_000  # as seconds this is the year 5138, as milliseconds 1973
 CLOCK_SLACK_MS = 5 * 60_000
 MAX_ID_LENGTH = 256
+# Callers post label 0 when they show an item and label 1 on the click, where a log has one row for both.
+CLICK_FOLLOWS_WITHIN_MS = HOUR_MS
 
 TOO_EARLY = "is before 1990; give unix seconds, unix milliseconds or ISO 8601"
 TOO_LARGE = "is too large for unix seconds or milliseconds (microseconds?)"

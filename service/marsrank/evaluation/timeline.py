@@ -11,12 +11,11 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Ints
-from marsrank.events import LATEST_MS
+from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS
 from marsrank.logs.sql import identifier, literal
 from marsrank.ranker.features import is_missing
 from marsrank.ranker.history import History
 from marsrank.ranker.routes import STORED_EVENTS
-from marsrank.store.merge import CLICK_FOLLOWS_WITHIN_MS
 
 # A log has repeats when more than this share of its events name an item that the user had before.
 LEAST_REPEAT_SHARE = 0.01

@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from marsrank.events import CLOCK_SLACK_MS, HOUR_MS, Event, now_ms
+from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, CLOCK_SLACK_MS, Event, now_ms
 from marsrank.store.packed import ID_END
 from marsrank.store.record import Record, Track
 from marsrank.store.runs import NEW, OLD
-
-# Callers post label 0 when they show an item and label 1 on the click, where a log has one row for both.
-CLICK_FOLLOWS_WITHIN_MS = HOUR_MS
 
 _OLD, _NEW = bytes([OLD]), bytes([NEW])
 
