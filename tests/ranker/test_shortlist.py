@@ -12,7 +12,7 @@ from marsrank.ranker import filters, neighbours, shortlist
 from marsrank.ranker.neighbours import ItemIndex, build_index
 from marsrank.ranker.popular import Popular
 from marsrank.ranker.trend import Trend
-from tests.contract.shelf import Shelf
+from tests.ranker.shelf import Shelf
 
 
 def big_shelf(size=5000, **model):
@@ -147,8 +147,8 @@ def test_random_rules_hold_while_the_catalogue_changes():
 
 def test_no_request_compiles_a_kernel_after_the_warm_up():
     script = """
-from tests.contract import test_rules, test_shortlist, test_similar
-from tests.contract.shelf import Shelf
+from tests.ranker import test_rules, test_shortlist, test_similar
+from tests.ranker.shelf import Shelf
 from marsrank.ranker import candidates, filters, popular, rules, shortlist
 
 def compiled():

@@ -1,5 +1,5 @@
 from marsrank.events import DAY_MS
-from tests.contract.shelf import Shelf
+from tests.ranker.shelf import Shelf
 
 RECORDS = {
     "teapot": {"title": "Blue china teapot", "category": "kitchen"},

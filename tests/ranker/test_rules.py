@@ -3,7 +3,7 @@ import pytest
 
 from marsrank.ranker.filters import Filter
 from marsrank.ranker.messages import BadRequestError
-from tests.contract.shelf import Shelf
+from tests.ranker.shelf import Shelf
 
 RECORDS = {
     "a": {"category": "books", "price": 10, "brand": "x", "sku": "007", "new": True},
