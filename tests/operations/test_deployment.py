@@ -66,7 +66,8 @@ def test_the_jobs_fill_an_empty_volume_and_promote_a_retrained_version(shop, tmp
     (tmp_path / "logs").mkdir()
     (tmp_path / "models").mkdir()
     for kind, share, active in ("Job", 0.4, "v1"), ("CronJob", 0.8, "v1"), ("CronJob", 1, "v2"):
-        GeneratedLog(rows[: int(share * len(rows))], shop.log.items).write(tmp_path / "logs")
+        for path in GeneratedLog(rows[: int(share * len(rows))], shop.log.items).write(tmp_path / "logs"):
+            path.replace(path.with_name(path.name.removeprefix("generated-")))
         done = run_job(kind, tmp_path, store=store)
         assert done.returncode == 0, done.stdout
         assert Versions(tmp_path / "models").pointer().active == active
