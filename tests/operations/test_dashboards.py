@@ -37,10 +37,11 @@ def locust(service, *options, **variables):
 
 
 @pytest.mark.fault
-def test_the_rules_pass_their_promtool_tests():
+def test_the_rules_pass_their_promtool_tests(record_property):
     """A pod hangs or vanishes, the store is flushed, or Kafka lags: the alerts, under promtool"""
     subprocess.run(["promtool", "check", "config", PROMETHEUS / "prometheus.yml"], check=True)
     subprocess.run(["promtool", "test", "rules", PROMETHEUS / "rules.test.yml"], check=True)
+    record_property("outcome", "each alert fires, and scaling down raises none")
 
 
 def test_every_panel_has_data_from_a_real_prometheus_under_locust_load(own, shop, tmp_path):
@@ -106,7 +107,7 @@ def test_locust_reaches_every_route_and_fails_a_missed_threshold(own):
 
 
 @pytest.mark.fault
-def test_a_load_test_leaves_other_users_scores_alone(own):
+def test_a_load_test_leaves_other_users_scores_alone(own, record_property):
     """A load test runs against a live store"""
     with RunningService(**own) as service:
         at = time.time()
@@ -114,12 +115,14 @@ def test_a_load_test_leaves_other_users_scores_alone(own):
         assert locust(service, "--seconds=3", "--rate=100", "--max-p99-ms=10000").returncode == 0
         assert service.metric("marsrank_responses_total", endpoint="events") > 10
         assert service.score("u1", at=at)["scores"] == before
+    record_property("outcome", "another user's scores are unchanged")
 
 
 @pytest.mark.fault
-def test_a_load_test_whose_set_up_fails_does_not_pass(own):
+def test_a_load_test_whose_set_up_fails_does_not_pass(own, record_property):
     """A load test's set-up fails"""
     with RunningService(**own, api_key="key", read_key="read") as service:
         done = locust(service, "--seconds=60", "--max-failed=1", api_key="read")
     assert done.returncode == 1 and "set-up failed" in done.stderr and "403" in done.stderr
     assert "FAIL: 0 requests" in done.stderr and "PASS" not in done.stderr
+    record_property("outcome", "it prints FAIL and exits with 1")

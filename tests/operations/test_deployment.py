@@ -60,7 +60,7 @@ def test_the_manifests_fit_the_schemas_and_each_other(record_property):
 
 
 @pytest.mark.fault
-def test_the_jobs_fill_an_empty_volume_and_promote_a_retrained_version(shop, tmp_path):
+def test_the_jobs_fill_an_empty_volume_and_promote_a_retrained_version(shop, tmp_path, record_property):
     """The training Job's and the CronJob's commands start from an empty volume"""
     rows, store = sorted(shop.log.events, key=lambda row: row["timestamp"]), f"sqlite:///{tmp_path}/store.db"
     (tmp_path / "logs").mkdir()
@@ -73,6 +73,7 @@ def test_the_jobs_fill_an_empty_volume_and_promote_a_retrained_version(shop, tmp
         assert Versions(tmp_path / "models").pointer().active == active
     with RunningService(models=tmp_path / "models", store=store) as service:
         assert service.score(rows[0]["user_id"])["history_length"]
+    record_property("outcome", "v1 is trained and imported; v2 is measured against it, promoted and served")
 
 
 def test_the_cron_job_promotes_nothing_after_a_failed_evaluation_and_still_trains(tmp_path):
@@ -92,7 +93,7 @@ def test_compose_publishes_on_loopback_only_and_the_key_is_a_secret_in_kubernete
 
 
 @pytest.mark.fault
-def test_the_installer_takes_the_pythons_that_the_package_declares(tmp_path):
+def test_the_installer_takes_the_pythons_that_the_package_declares(tmp_path, record_property):
     """A Python outside 3.11 to 3.14"""
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"] == ">=3.11,<3.15"
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
@@ -105,6 +106,7 @@ def test_the_installer_takes_the_pythons_that_the_package_declares(tmp_path):
         done = subprocess.run([tmp_path / "scripts/install", "serve"], env=variables, capture_output=True, text=True)
         assert ("-m venv" in done.stdout) == accepted
         assert ("needs Python 3.11 to 3.14" in done.stderr) != accepted
+    record_property("outcome", "the installer refuses it, and names the range")
 
 
 @pytest.fixture
@@ -125,7 +127,7 @@ def indexes(tmp_path):
 
 
 @pytest.mark.fault
-def test_torch_is_the_cpu_build_unless_asked_or_out_of_reach(indexes, tmp_path):
+def test_torch_is_the_cpu_build_unless_asked_or_out_of_reach(indexes, tmp_path, record_property):
     """Installing torch, from mock indexes, with and without PyTorch's own"""
 
     def install(venv, **variables):
@@ -142,3 +144,6 @@ def test_torch_is_the_cpu_build_unless_asked_or_out_of_reach(indexes, tmp_path):
     assert install("first", TORCH="cuda")[0] == install("first")[0] == [f"torch-{TORCH}"]
     installed, said = install("second", TORCH_INDEX=f"http://{HOST}:{free_port()}")
     assert installed == [f"torch-{TORCH}"] and "over 2.5 GB" in said
+    record_property(
+        "outcome", "the CPU build by default; PyPI's if asked for, or with a notice if the index is out of reach"
+    )

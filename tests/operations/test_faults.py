@@ -177,7 +177,7 @@ def test_a_worker_and_then_the_whole_service_is_killed(own, assert_nothing_lost)
         assert_nothing_lost(service, traffic)
 
 
-def test_a_worker_that_dies_during_a_health_check_is_replaced(own):
+def test_a_worker_that_dies_during_a_health_check_is_replaced(own, record_property):
     """A worker dies during a health check"""
     with RunningService(**own, workers=2) as service:
         victim = service.workers()[0]
@@ -185,6 +185,7 @@ def test_a_worker_that_dies_during_a_health_check_is_replaced(own):
         time.sleep(1.5)  # the supervisor asks twice a second, so it now waits for this worker's answer
         victim.kill()
         wait_until(lambda: len(set(service.workers()) - {victim}) == 2, "a new worker")
+    record_property("outcome", "it is replaced")
 
 
 def test_sigterm_lets_a_request_in_flight_finish(own, assert_nothing_lost):
@@ -214,7 +215,7 @@ def kill_when(condition, *words, **variables):
     process.wait()
 
 
-def test_a_killed_import_is_finished_by_the_next(tmp_path):
+def test_a_killed_import_is_finished_by_the_next(tmp_path, record_property):
     """`kill -9` of a large import"""
     rows = [{"user_id": f"u{n % 30_000}", "item_id": f"i{n % 997}", "timestamp": END - n} for n in range(400_000)]
     events, _ = GeneratedLog(rows, [{"item_id": "i0"}]).write(tmp_path)
@@ -223,6 +224,7 @@ def test_a_killed_import_is_finished_by_the_next(tmp_path):
         assert client.dbsize() < 30_000
         assert "400,000 events of 30,000 users" in marsrank("import", events, store=redis.url)
         assert "(0 new)" in marsrank("import", events, store=redis.url)
+    record_property("outcome", "the next run completes it, and a third finds nothing new")
 
 
 def test_a_killed_model_export_leaves_no_version(shop, tmp_path, record_property):

@@ -71,7 +71,7 @@ async def test_the_first_releases_acl_user_still_works_and_is_told_what_to_add(o
 
 
 @pytest.mark.fault
-async def test_a_tls_cluster_whose_certificates_have_dns_names(open_store, tmp_path):
+async def test_a_tls_cluster_whose_certificates_have_dns_names(open_store, tmp_path, record_property):
     """A TLS cluster names its nodes by IP address, and their certificates hold DNS names"""
     certificate = Certificate(tmp_path, "DNS:localhost,DNS:*.nodes.test")
     with RedisCluster(replicas=False, node_timeout_ms=15_000, tls=certificate) as cluster:
@@ -88,6 +88,7 @@ async def test_a_tls_cluster_whose_certificates_have_dns_names(open_store, tmp_p
         wait_until(lambda: b"second.test" in cluster.nodes[0].command("CLUSTER", "NODES"), "the name to spread")
         node.command("CONFIG", "SET", "tls-cert-file", str(own.path), "tls-key-file", str(own.key))
         await assert_works(open_store(url.replace(str(certificate.path), str(trusted)), namespace="second"))
+    record_property("outcome", "it connects, and still refuses a certificate for another name")
 
 
 async def test_a_tls_sentinel_group_with_dns_names_and_a_folder_of_trusted_certificates(open_store, tmp_path):
@@ -116,9 +117,10 @@ async def test_a_client_certificate_with_an_encrypted_key(open_store, tmp_path):
 
 
 @pytest.mark.fault
-def test_a_bad_certificate_or_a_missing_ca_file_stops_the_start(shop, tmp_path):
+def test_a_bad_certificate_or_a_missing_ca_file_stops_the_start(shop, tmp_path, record_property):
     """A bad certificate, or a missing CA file, at the start"""
     with RedisServer(tls=Certificate(tmp_path)) as server:
         for options, cause in ("", "certificate verify failed"), ("?ssl_ca_certs=missing.pem", "does not exist"):
             url = f"rediss://{HOST}:{server.port}{options}"
             assert cause in marsrank("serve", succeeds=False, models=shop.models, store=url, port=free_port())
+    record_property("outcome", "the service exits with the cause")

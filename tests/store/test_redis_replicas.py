@@ -21,7 +21,7 @@ def pair(own_redis):
 
 
 @pytest.mark.fault
-async def test_a_write_that_the_replica_lacks_is_not_acknowledged(pair, open_store):
+async def test_a_write_that_the_replica_lacks_is_not_acknowledged(pair, open_store, record_property):
     """A primary dies while its replica lags"""
     primary, replica, link = pair
     store = open_store()
@@ -36,6 +36,7 @@ async def test_a_write_that_the_replica_lacks_is_not_acknowledged(pair, open_sto
     assert all(isinstance(answer, Unreachable) for answer in await first)
     primary.kill()
     assert await stored(open_store(replica.url), "u") == events(1)
+    record_property("outcome", "no write that the replica lacked was acknowledged, not even on a retry")
 
 
 async def test_writes_go_on_without_a_replica_that_is_dead_or_long_silent(pair, open_store):
@@ -74,7 +75,7 @@ async def test_a_cluster_node_waits_for_its_own_replica(open_store):
 
 
 @pytest.mark.fault
-async def test_a_failover_behind_one_address(own_redis, open_store):
+async def test_a_failover_behind_one_address(own_redis, open_store, record_property):
     """The primary behind one address becomes a replica"""
     with RedisServer("--replicaof", HOST, str(own_redis.port)) as new, Forwarder(own_redis) as address:
         own_redis.wait_for_replica()
@@ -87,6 +88,7 @@ async def test_a_failover_behind_one_address(own_redis, open_store):
         address.target = new
         assert await store.add_events({"u": events(2)}) == 1
         assert await stored(open_store(new.url), "u") == events(2)
+    record_property("outcome", "writes reconnect as soon as the address leads to the new primary")
 
 
 @pytest.mark.fault

@@ -128,7 +128,7 @@ def remove_and_copy(path, other):
 
 @pytest.mark.fault
 @pytest.mark.parametrize("replace", [move_over, remove_and_copy])
-async def test_every_worker_follows_a_replaced_file(path, open_store, tmp_path, replace):
+async def test_every_worker_follows_a_replaced_file(path, open_store, tmp_path, replace, record_property):
     """The SQLite file is replaced while two workers use it"""
     backup = open_store(f"sqlite:///{tmp_path}/backup.db")
     await backup.add_events({"restored": events(3)})
@@ -146,6 +146,7 @@ async def test_every_worker_follows_a_replaced_file(path, open_store, tmp_path, 
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     assert await stored(open_store(), "new") == events(2)
+    record_property("outcome", "both follow the new file, which stays intact")
 
 
 async def test_writes_are_refused_while_the_file_is_away_and_it_keeps_all_that_it_had(path, open_store):
