@@ -4,7 +4,10 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import Awaitable, Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
 
@@ -19,7 +22,7 @@ from marsrank.server.user_schemas import User
 
 PASSING_STATUSES = (429, 502, 503, 504)
 FIRST_PAUSE_S = 0.1
-CONNECTIONS = 100
+MOST_AT_ONCE = 100  # of an AsyncClient's calls; the others wait for a connection
 
 Stored = TypeVar("Stored")
 Item = TypeVar("Item")
@@ -48,14 +51,13 @@ class _Call:
     """One call's attempts: what to send, what a reply means, and whether to try again."""
 
     def __init__(self, request: httpx.Request, answer: Any, timeout: float, retries: int) -> None:
-        self._request, self._answer = request, answer
+        self.request, self._answer = request, answer
         self._deadline, self._retries, self._failures = time.monotonic() + timeout, retries, 0
         self._retry_after_s = 0.0
 
-    def attempt(self) -> httpx.Request:
-        left_s = max(self._deadline - time.monotonic(), 0.001)
-        self._request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write", "pool"), left_s)
-        return self._request
+    @property
+    def left_s(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.001)
 
     def read(self, response: httpx.Response) -> Any:
         status = response.status_code
@@ -91,7 +93,7 @@ class _Call:
 
     @property
     def _origin(self) -> str:
-        return f"{self._request.url.scheme}://{self._request.url.netloc.decode()}"
+        return f"{self.request.url.scheme}://{self.request.url.netloc.decode()}"
 
 
 class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, Item, History, Moved, Gone]):
@@ -116,7 +118,9 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
         self._headers = {"content-type": "application/json"} | (
             {"authorization": f"Bearer {api_key}"} if api_key else {}
         )
-        self._connect(verify, httpx.Limits(max_connections=CONNECTIONS, max_keepalive_connections=CONNECTIONS))
+        self._tls = httpx.create_ssl_context(verify)
+        # A transport for each call under way. One that holds many connections checks them all on every call.
+        self._idle: list[Any] = []
 
     def add_events(self, events: Iterable[Mapping[str, Any]], skip_bad: bool = False, probe: bool = False) -> Stored:
         """Stores events. One that is sent again counts once."""
@@ -158,23 +162,32 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
     def _ask(self, kind: Kind, fields: Mapping[str, Any]) -> Any:
         return self._call("POST", kind, ScoreAnswer if kind == "score" else RankAnswer, fields)
 
+    @contextmanager
+    def _transport(self, kind: type) -> Iterator[Any]:
+        try:
+            transport = self._idle.pop()
+        except IndexError:
+            transport = kind(verify=self._tls)
+        try:
+            yield transport
+        finally:
+            self._idle.append(transport)
+
     def _call(self, method: str, path: str, answer: Any, fields: Mapping[str, Any] | None = None) -> Any:
         body = None if fields is None else to_json(fields)
-        request = httpx.Request(method, f"{self._url}/v1/{path}", headers=self._headers, content=body)
+        request = httpx.Request(method, _parsed_url(f"{self._url}/v1/{path}"), headers=self._headers, content=body)
         return self._send(_Call(request, answer, self._timeout, self._retries))
 
-    def _connect(self, verify: ssl.SSLContext | bool, limits: httpx.Limits) -> None:
-        raise NotImplementedError
-
-    def _send(self, call: _Call) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _send(self, call: _Call) -> Any: ...
 
 
 class Client(_Endpoints[ScoreAnswer, RankAnswer, Accepted, StoredItem | None, User, Merged, Deleted]):
     """Keeps its connections open, and may be shared by threads."""
 
     def close(self) -> None:
-        self._transport.close()
+        while self._idle:
+            self._idle.pop().close()
 
     def __enter__(self) -> Self:
         return self
@@ -182,17 +195,19 @@ class Client(_Endpoints[ScoreAnswer, RankAnswer, Accepted, StoredItem | None, Us
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _connect(self, verify: ssl.SSLContext | bool, limits: httpx.Limits) -> None:
-        self._transport = httpx.HTTPTransport(verify=verify, limits=limits)
-
     def _send(self, call: _Call) -> Any:
         while True:
             try:
-                response = self._transport.handle_request(call.attempt())
-                response.read()
-                return call.read(response)
+                return call.read(self._attempt(call))
             except (UnavailableError, httpx.RequestError) as error:
                 time.sleep(call.pause_after(error))
+
+    def _attempt(self, call: _Call) -> httpx.Response:
+        call.request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write"), call.left_s)
+        with self._transport(httpx.HTTPTransport) as transport:
+            response: httpx.Response = transport.handle_request(call.request)
+            response.read()
+            return response
 
 
 class AsyncClient(
@@ -209,7 +224,8 @@ class AsyncClient(
     """`Client` for asyncio: await each call."""
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        while self._idle:
+            await self._idle.pop().aclose()
 
     aclose = close
 
@@ -219,17 +235,31 @@ class AsyncClient(
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _connect(self, verify: ssl.SSLContext | bool, limits: httpx.Limits) -> None:
-        self._transport = httpx.AsyncHTTPTransport(verify=verify, limits=limits)
+    @cached_property
+    def _connections(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(MOST_AT_ONCE)
 
     async def _send(self, call: _Call) -> Any:
         while True:
             try:
-                response = await self._transport.handle_async_request(call.attempt())
-                await response.aread()
-                return call.read(response)
+                return call.read(await self._attempt(call))
             except (UnavailableError, httpx.RequestError) as error:
                 await asyncio.sleep(call.pause_after(error))
+
+    async def _attempt(self, call: _Call) -> httpx.Response:
+        try:
+            async with asyncio.timeout(call.left_s), self._connections:
+                with self._transport(httpx.AsyncHTTPTransport) as transport:
+                    response: httpx.Response = await transport.handle_async_request(call.request)
+                    await response.aread()
+                    return response
+        except TimeoutError:
+            raise httpx.TimeoutException("") from None
+
+
+@lru_cache(maxsize=64)
+def _parsed_url(url: str) -> httpx.URL:
+    return httpx.URL(url)
 
 
 def _in_path(id_: Id) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -138,6 +139,22 @@ def test_a_service_that_is_not_there_is_named(connect):
         client.recommend("u1")
     with pytest.raises(marsrank.MarsrankError, match="must start with http"):
         connect("127.0.0.1:8000")
+
+
+def test_calls_at_once_each_get_their_own_answer_and_one_that_is_cancelled_harms_none(service):
+    async def ask():
+        async with marsrank.AsyncClient(service.url, timeout=60) as client:
+            calls = [asyncio.ensure_future(client.score("u1", ["i1"] * count)) for count in range(1, 151)]
+            await calls[0]
+            for call in calls[1::2]:
+                call.cancel()
+            answers = (await asyncio.gather(*calls, return_exceptions=True))[::2]
+            return answers + await asyncio.gather(*(client.score("u1", ["i1"] * count) for count in range(1, 151)))
+
+    assert [len(answer.scores) for answer in asyncio.run(ask())] == [*range(1, 151, 2), *range(1, 151)]
+    with marsrank.Client(service.url, timeout=60) as client, ThreadPoolExecutor(8) as threads:
+        answers = threads.map(lambda count: client.score("u1", ["i1"] * count), range(1, 41))
+        assert [len(answer.scores) for answer in answers] == [*range(1, 41)]
 
 
 def test_keys(own):

@@ -114,7 +114,9 @@ def test_the_journal_of_such_values_replays(ways):
     last = ways.client.similar(["i1"]).request_id
     files = ways.settings["journal"].glob
     wait_until(lambda: any(last.encode() in path.read_bytes() for path in files("*.journal")), "the journal")
-    [row] = [line.split() for line in running.marsrank("skew", **ways.settings).splitlines() if "v1" in line.split()[:1]]
+    [row] = [
+        line.split() for line in running.marsrank("skew", **ways.settings).splitlines() if "v1" in line.split()[:1]
+    ]
     assert int(row[1]) >= 9
     assert row[2:4] == ["0", "0"]
 

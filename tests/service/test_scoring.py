@@ -5,7 +5,8 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.redis_servers import wait_until
+from marsrank.journal.format import read_journal
+from tests.redis_servers import RedisServer, wait_until
 from tests.running import RunningService, marsrank
 from tests.shops import DAY, event
 
@@ -77,6 +78,35 @@ def test_a_list_that_its_rules_leave_empty_can_be_explained(service, kind):
     request = {"user_id": "u1", "filter": {"category": "no such category"}, "explain": True}
     answer = service.request("POST", f"/v1/{kind}", request | ({} if kind == "recommend" else {"items": ["i1"]}))
     assert answer["ranked"] == answer["explanation"]["top_candidates"] == []
+
+
+def test_lists_enter_the_journal_and_the_shadow(own, tmp_path):
+    marsrank("models", "shadow", "v2", **own)
+    asked = {"rank": {"items": ITEMS[:30], "top_k": 3}, "recommend": {}, "similar": {"items": ["i1"]}}
+    with RunningService(**own, journal=tmp_path / "journal") as service:
+        answers = {kind: service.request("POST", f"/v1/{kind}", {"user_id": "u1"} | asked[kind]) for kind in asked}
+        wait_until(lambda: service.metric("marsrank_shadow_scored_total") == 3, "the shadow")
+    records = {(record.kind, record.version): record for record in read_journal(tmp_path / "journal")}
+    for kind, answer in answers.items():
+        served, shadowed = records[kind, "v1"], records[kind, "v2"]
+        assert served.request_id == shadowed.request_id == answer["request_id"]
+        assert (served.is_shadow, shadowed.is_shadow) == (False, True)
+        assert served.items == (ITEMS[:30] if kind == "rank" else [one["item_id"] for one in answer["ranked"]])
+    assert records["similar", "v1"].anchors == ["i1"]
+
+
+def test_everybody_gets_the_fallbacks_list_while_the_store_is_down(shop):
+    def listed(user):
+        answer = service.request("POST", "/v1/recommend", {"user_id": user, "filter": {"category": "books"}})
+        return answer["route"], answer["degraded"], [one["item_id"] for one in answer["ranked"]]
+
+    with RedisServer() as redis:
+        marsrank("import", shop.events, "--items", shop.items, store=redis.url)
+        with RunningService(models=shop.models, store=redis.url, store_deadline_ms=2000) as service:
+            (*_, own), (route, degraded, fallbacks) = listed("u1"), listed("nobody")
+            assert (route, degraded, len(fallbacks)) == ("cold", False, 10)
+            redis.kill()
+            assert listed("u1") == ("cold", True, fallbacks) != ("cold", True, own)
 
 
 def test_at_counts_only_earlier_events_and_an_inline_history_scores_like_a_stored_one(service):
