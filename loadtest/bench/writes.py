@@ -121,7 +121,7 @@ def followers(folder: Path) -> None:
         writer, *others = (
             stack.enter_context(CURRENT.serve(world.models(), redis.url, ON_ALL_CORES)) for _ in range(1 + FOLLOWERS)
         )
-        pids, load = [writer.pid, redis.process.pid, *(server.pid for server in others)], new_events(4000, BATCH)
+        pids, load = [writer.pid, redis.process.pid, *(server.pid for server in others)], new_events(8000, BATCH)
         before = list(map(cpu_seconds, pids))
         replies = uvloop.run(closed_loop(writer.port, load, 8 * SECONDS, connections=4))
         lag_s = seconds_until_followed(writer, others)
