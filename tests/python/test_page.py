@@ -4,6 +4,8 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
+
 from tests.running import RunningService
 from tests.shops import generate
 
@@ -23,7 +25,9 @@ def modules_after(code):
 def test_the_code_of_the_page_runs_and_prints_what_it_says(own, tmp_path, monkeypatch, capsys):
     folder = tmp_path / "reader"
     folder.mkdir()
-    generate(until=time.time(), users=200, items=48).write(folder)
+    log = generate(until=time.time(), users=200, items=48)
+    pd.DataFrame(log.events).to_csv(folder / "events.csv", index=False)
+    pd.DataFrame(log.items).to_csv(folder / "items.csv", index=False)
     monkeypatch.chdir(folder)
     code, names = "\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)), {}
     with RunningService(**own) as service:
