@@ -54,7 +54,8 @@ def _tls_class(url: RedisUrl, announced: Mapping[tuple[str, int], str]) -> type[
                 self._name = name
                 try:
                     await super()._connect()  # type: ignore[no-untyped-call]
-                    return await self._hear_verdict()
+                    await self._hear_verdict()
+                    return
                 except ssl.SSLCertVerificationError as error:
                     if name == last or error.verify_code not in _NAME_MISMATCH:
                         raise
