@@ -21,7 +21,9 @@ HEALTH = b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 
 def environment(**variables):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MARSRANK_")}
+    # A Monitor that a test makes in this process leaves prometheus-client's variable behind.
+    own = ("MARSRANK_", "PROMETHEUS_MULTIPROC_DIR")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     return inherited | {f"MARSRANK_{name.upper()}": str(value) for name, value in variables.items()}
 
 

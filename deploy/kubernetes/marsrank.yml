@@ -31,7 +31,7 @@ spec:
             matchLabels: {app: marsrank}
       containers:
         - name: marsrank
-          image: marsrank:0.1.0
+          image: marsrank:0.2.0
           ports:
             - {name: http, containerPort: 8000}
           env:

@@ -24,7 +24,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: retrain
-              image: marsrank-train:0.1.0
+              image: marsrank-train:0.2.0
               command: [sh, -ec]
               args:
                 - |

@@ -18,7 +18,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: train
-          image: marsrank-train:0.1.0
+          image: marsrank-train:0.2.0
           command: [sh, -ec]
           args:
             - |

@@ -15,7 +15,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: upload
-      image: marsrank:0.1.0
+      image: marsrank:0.2.0
       command: [sleep, "3600"]
       securityContext:
         allowPrivilegeEscalation: false

@@ -8,7 +8,7 @@ import numpy as np
 from marsrank.arrays import Flags, Ints
 from marsrank.evaluation.timeline import Rows, Timeline
 from marsrank.ranker.query import Query
-from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route
+from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route, route_for
 from marsrank.versions.quality import ALL, WARM
 
 # A rare route is given this many rows if a draw of LOOKED_AT holds them, so that it can have a verdict of its own.
@@ -38,7 +38,7 @@ class Sample:
         users, times_ms = table.user[rows], table.time_ms[rows]
         pasts = map(timeline.events.before, users.tolist(), times_ms.tolist(), [routing.stored_events] * len(rows))
         lengths = np.array([past.stop - past.start for past in pasts], int)
-        routes = (lengths > 0) * 1 + (lengths >= routing.dense_from)
+        routes = np.array([ROUTES.index(route_for(length, routing.dense_from)) for length in lengths.tolist()], int)
         extra = np.arange(len(rows)) >= size
         kept = ~extra
         for route in range(len(ROUTES)):
