@@ -92,7 +92,7 @@ async def test_a_saved_deletion_outlasts_a_flush(own_redis, open_store, tmp_path
 
 @pytest.mark.fault
 def test_an_old_log_is_read_without_its_deleted_users(tmp_path, record_property):
-    """A model is trained on a log from before a deletion, with --deletions"""
+    """A log from before a deletion is read, with --deletions"""
     log = write_log(tmp_path / "events.csv", rows_of({"007": events(4), "7": events(4), "é'": events(4)}))
     write_deletions(tmp_path / "deletions.csv", {hash_user("007"): events(4)[2][0], hash_user("é'"): now_ms()})
     with open_log(log, None, ReadOptions(deletions=tmp_path / "deletions.csv")) as read:

@@ -14,6 +14,8 @@ from marsrank_train.models.spec import USER_WIDTH, ModelSpec
 
 # An interest is scaled to length 1, unless it has faded to about this length.
 FAINT_INTEREST = 0.01
+# Of an event and a candidate, for a backbone that attends.
+PAIRS_AT_ONCE = 16_000
 
 
 class Reading(NamedTuple):
@@ -66,7 +68,22 @@ class SequenceNetwork(nn.Module):
 
     def match(self, reading: Reading, candidates: Tensor) -> Match:
         """`candidates` is [B, N, D], or [N, D] if all users have the same. A match is about a cosine."""
-        if self.backbone.attends:
-            candidates = candidates.expand(len(reading.history.mask), *candidates.shape[-2:])
-            return self.backbone.match(reading.interest.states, reading.history.mask, candidates)
-        return Match((reading.interest.vector @ swap(candidates)).squeeze(1))
+        if not self.backbone.attends:
+            return Match((reading.interest.vector @ swap(candidates)).squeeze(1))
+        # Users of like length go together, a few at a time: padding costs nothing, and the work stays in the cache.
+        states, mask = reading.interest.states, reading.history.mask
+        lengths, order = mask.sum(dim=(1, 2)).clamp(min=1).long().sort(descending=True, stable=True)
+        sizes, longest, start = [], lengths.tolist(), 0
+        while start < len(order):
+            sizes.append(min(len(order) - start, 1 + PAIRS_AT_ONCE // (longest[start] * candidates.shape[-2])))
+            start += sizes[-1]
+        own = (
+            torch.split(candidates[order], sizes)
+            if candidates.dim() == 3
+            else [candidates.expand(n, -1, -1) for n in sizes]
+        )
+        parts = zip(*(torch.split(one, sizes) for one in (lengths, states[order], mask[order])), own, strict=True)
+        values = [
+            self.backbone.match(some[:, : n[0]], real[..., : n[0]], items).values for n, some, real, items in parts
+        ]
+        return Match(torch.cat(values)[order.argsort()])
