@@ -130,7 +130,8 @@ def test_an_item_that_is_liked_beats_one_that_is_often_shown(tmp_path):
     ranker = live_ranker(GeneratedLog(impressions(shown, rates[shown], random), [{"item_id": "i0"}]), tmp_path)
     for past in ([], ["i58", "i59"]):
         served = scores(ranker, [f"i{n}" for n in range(58)], past)
-        assert (served[0::2].mean(), served[1::2].mean()) == pytest.approx((0.6, 0.15), abs=0.08)
+        assert served[0::2].min() > served[1::2].max()
+        assert served[0::2].mean() / served[1::2].mean() == pytest.approx(4, rel=0.25)
 
 
 def test_an_item_gains_nothing_from_the_position_that_it_was_shown_in(tmp_path):

@@ -32,6 +32,7 @@ def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
         traffic=[],
         actions=actions,
         action_worth=_action_worth(timeline, actions),
+        new_item_events=_usual_events(timeline),
         item=_group({CATEGORY: "categorical", **config.features.item}, tables, timeline),
         user=_group(config.features.user, tables),
         context=_group(config.features.context, tables),
@@ -64,6 +65,13 @@ def _actions(timeline: Timeline, config: TrainConfig) -> list[str]:
         return list(dict.fromkeys(config.actions))
     common = np.argsort(-np.bincount(timeline.action), kind="stable")[:MOST_ACTIONS]
     return [timeline.action_names[index] for index in common] if len(common) > 1 else []
+
+
+def _usual_events(timeline: Timeline) -> float:
+    """The median over the items that a team describes. Those that nobody chose are among them, and lower it."""
+    counts = np.bincount(timeline.events.item, minlength=len(timeline.item_ids))
+    described = counts[np.array([bool(one) for one in timeline.item_attributes])[timeline.attributes_of_item]]
+    return max(1.0, float(np.median(described))) if len(described) else 1.0
 
 
 def _action_worth(timeline: Timeline, actions: list[str]) -> list[float]:

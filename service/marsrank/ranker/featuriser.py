@@ -40,6 +40,7 @@ class Featuriser(BaseModel):
     read_events: int = STORED_EVENTS  # the events that are searched for repeats and counted as choices
     repeats: bool = False
     reads_skips: bool = False
+    new_item_events: float = 1.0  # an item with no events is taken to have had this many
     action_worth: list[float] = [0.0]  # by action index: how often the user went on to choose the same item
 
     @cached_property

@@ -127,6 +127,7 @@ class Signals:
         newest_ms = max(trend.newest_ms, skips.newest_ms)
         ages_ms = newest_ms - trend.reference_ms, newest_ms - skips.reference_ms
         _gains(*ages_ms, trend.totals, self._trained_totals, self._traffic, self._least, self._gains)
+        self._gains[3] *= self._featuriser.new_item_events
 
 
 def _token_weights(group: FeatureGroup) -> tuple[Floats, tuple[int, int]]:
@@ -200,7 +201,7 @@ def _of_trend_and_compress(
             if own[TREND + RATES - 1] > 0:
                 own[HAS_EVENTS] = 1
             elif not with_skips:
-                # A log of choices shows no item with no events, so it is taken for one with a single event.
+                # A log of choices shows no item with no events, so it is taken for a usual one.
                 for rate in range(RATES):
                     own[TREND + rate] = gains[3, rate]
             if with_skips:
