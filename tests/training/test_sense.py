@@ -55,7 +55,8 @@ def test_a_new_item_with_only_a_title_ranks_near_its_like(ranker):
     for kind in range(12):
         served = scores(ranker, new + ITEMS, [f"i{kind}", f"i{kind + 12}"])
         assert served[:12].argmax() == kind
-        assert served[kind] > np.median(served[12:])
+        alike = served[12:][kind::12]
+        assert np.median(served[12:]) < served[kind] < 2 * alike.max()
 
 
 def test_one_user_cannot_put_an_item_first(ranker):

@@ -12,9 +12,9 @@ from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Impressions, Rows
 from marsrank.ranker.features import Encoded
 from marsrank.ranker.featuriser import HISTORY_SIGNALS, feature_inputs
-from marsrank.ranker.signals import CHOICE_SIGNALS, NEAR_ALL
+from marsrank.ranker.signals import CHOICE_SIGNALS, HAD_ALL, NEAR_ALL
 from marsrank_train.data.dataset import Dataset
-from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH, ChoiceHead, ClickHead, Head, Range
+from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, HAS_FEATURES, MATCH, ChoiceHead, ClickHead, Head, Range
 from marsrank_train.models.layers import Tensors
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.calibration import Calibrator, fit_calibrator
@@ -25,7 +25,7 @@ from marsrank_train.training.trainer import Setting, Trainer
 LEARNING_RATE = 0.006
 MOST_EPOCHS, FINAL_EPOCHS = 12, 2
 LEAST_STEPS = 60
-FEATURE_DROPOUT = 0.03
+FEATURE_DROPOUT = NEW_SHARE = 0.03
 # A softmax leaves each user's level free. This much of a pull makes a score's odds SCORE_GAIN times the item's chance.
 LEVEL_PULL, SCORE_GAIN = 0.02, 10.0
 WITHIN_REACH, LEAST_REACH = 100, 0.05
@@ -50,6 +50,7 @@ class HeadFit:
         self._features, self._feature_places = candidate_features(dataset, table, examples)
         self._signals = torch.as_tensor(examples.signals.get(name, next(iter(examples.signals.values()))))
         self._usable: Ints = np.arange(len(examples.places))
+        self._has_texts = any(feature.kind == "text" for feature in dataset.featuriser.item.features)
         self._trained = nn.ModuleList()
 
     def fit(self, validation_ms: int) -> None:
@@ -89,6 +90,8 @@ class HeadFit:
         if self.head.training:
             _drop_features(inputs)
         signals = self._signals[examples].to(self._setting.team.device).float()
+        if self.head.training and self._has_texts:
+            _pose_as_new(signals)
         signals = torch.cat([signals, self.head.item_terms(inputs)], dim=-1)
         logits: Tensor = self.head(signals, self.head.user_terms(inputs))
         return logits
@@ -205,6 +208,14 @@ class ClickFit(HeadFit):
         logits = logits + 5 * self._of_position(self._tensor(self._positions[examples]))
         labels = self._tensor(self._labels[examples]).float()
         return functional.binary_cross_entropy_with_logits(logits[:, 0], labels, reduction="none")
+
+
+def _pose_as_new(signals: Tensor) -> None:
+    """Some candidates lose their links and pass for unknown, so that the head learns to rank an item by its words."""
+    is_new = torch.rand(signals.shape[:2], device=signals.device) < NEW_SHARE
+    is_kept = ~(is_new & (signals[..., HAS_FEATURES] > 0))[..., None]
+    signals[..., NEAR_ALL:HAD_ALL] *= is_kept
+    signals[..., HAS_EMBEDDING:HAS_FEATURES] *= is_kept
 
 
 def _drop_features(inputs: Tensors) -> None:
