@@ -117,7 +117,7 @@ class RedisBackend:
         """Sends each command to the primary of its key. Gives each one's reply or StoreError."""
         try:
             await self._client.discover()
-        except (RedisError, RedisClusterException) as error:
+        except Exception as error:  # as in Primary._run
             return [explain(error, self._url)] * len(commands)
         places: dict[Primary, list[int]] = defaultdict(list)
         for place, (key, _) in enumerate(commands):

@@ -7,8 +7,6 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from redis.exceptions import RedisClusterException, RedisError
-
 from marsrank.store.batcher import Batcher
 from marsrank.store.errors import Busy, StoreError, Unreachable
 from marsrank.store.redis.causes import Forbidden, explain
@@ -88,7 +86,7 @@ class Primary:
     async def _run(self, commands: list[Command]) -> list[Any]:
         try:
             replies = await self._client.run(self._node, commands)
-        except (RedisError, RedisClusterException) as error:
+        except Exception as error:  # redis-py lets others through too, such as uvloop's for a closed connection
             return [explain(error, self._url)] * len(commands)
         return [explain(reply, self._url) if isinstance(reply, Exception) else reply for reply in replies]
 
