@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from marsrank.store.errors import Unreachable
+from marsrank.store.redis.clients import ClusterClient
 from marsrank.store.store import StoreError
 from tests.redis_servers import RedisCluster, RedisSentinel
 from tests.store.samples import counted, events, eventually, stored
@@ -24,6 +26,13 @@ async def test_a_slot_moves_under_a_user_and_under_the_catalogue(shared_cluster,
             shared_cluster.move_slot, key, lambda: asyncio.run_coroutine_threadsafe(write_and_read(), loop).result()
         )
         await write_and_read()
+
+
+async def test_a_write_whose_slot_has_no_known_primary_is_an_outage(shared_cluster, open_store, monkeypatch):
+    backend, change = open_store(shared_cluster.url).backend, {b"no primary": (b"", b"12345678")}
+    monkeypatch.setattr(ClusterClient, "node_of", lambda client, key: "")
+    [failure] = (await backend.swap(change, 1000)).values()
+    assert isinstance(failure, Unreachable) and "no primary is known" in str(failure)
 
 
 async def test_a_cluster_node_given_as_a_plain_server_is_named(shared_cluster, open_store):

@@ -17,6 +17,7 @@ from marsrank.store.redis.connections import connection_class
 from marsrank.store.redis.url import RedisUrl
 
 Command = tuple[str | bytes | int, ...]
+INFO: Command = (b"INFO", "replication")  # named in bytes, so that redis-py leaves the reply unparsed
 
 _SENTINEL_TIMEOUT_S = 0.5
 _SCAN_PAGE = 1000
@@ -176,6 +177,9 @@ class ClusterClient(Client):
         pipeline, target = self._redis.pipeline(), self._redis.get_node(node_name=node) if node else None
         if node and not target:
             raise exceptions.ConnectionError(f"{node} has left the cluster")
+        # With no node, the client routes by key. A write's INFO and WAIT have none, and must reach the same primary.
+        if not target and commands[-1][0] == INFO[0]:
+            raise exceptions.ConnectionError("no primary is known for the key")
         for command in commands:
             pipeline.execute_command(*command, target_nodes=target)
         return list(await pipeline.execute(raise_on_error=False))

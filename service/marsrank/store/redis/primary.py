@@ -10,12 +10,11 @@ from typing import Any
 from marsrank.store.batcher import Batcher
 from marsrank.store.errors import Busy, StoreError, Unreachable
 from marsrank.store.redis.causes import Forbidden, explain
-from marsrank.store.redis.clients import Client, Command
+from marsrank.store.redis.clients import INFO, Client, Command
 from marsrank.store.redis.url import RedisUrl
 
 _REPLICA_WAIT_MS = 500
 _REPLICA_SILENCE_S = 5  # a replica that has not reported for longer is not live
-_INFO: Command = (b"INFO", "replication")  # named in bytes, so that redis-py leaves the reply unparsed
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ class Primary:
         that does not exist, so we send it only if the last write saw one."""
         waits, address = self._has_replica, self._client.address
         wait: list[Command] = [("WAIT", 1, _REPLICA_WAIT_MS)] if waits else []
-        *replies, replication = await self._run([*commands, *wait, _INFO])
+        *replies, replication = await self._run([*commands, *wait, INFO])
         copies = replies.pop() if waits else 0
         for answer in replication, copies:
             if isinstance(answer, Forbidden):
