@@ -6,7 +6,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -23,7 +23,7 @@ from marsrank.ranker import ranker as core
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.messages import Kind, RankAnswer, ScoreAnswer, bad_request
 from marsrank.ranker.query import MESSAGES, Query, decoder_of, set_history, to_query
-from marsrank.ranker.result import new_request_id, to_answer
+from marsrank.ranker.result import new_request_ids, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.versions.bundle import MANIFEST
 from marsrank.versions.copies import private_copy
@@ -146,7 +146,7 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
     def _answer(self, queries: list[Query]) -> list[Any]:
         with self._lock:
             results = self._ranker.answer(queries)
-        return [to_answer(result, new_request_id(), self.model_version) for result in results]
+        return list(map(to_answer, results, new_request_ids(len(results)), repeat(self.model_version)))
 
 
 def _take_read_options(settings: dict[str, Any]) -> ReadOptions:

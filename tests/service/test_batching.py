@@ -17,7 +17,7 @@ from marsrank.ranker.messages import BadRequestError, ListRequest
 from marsrank.ranker.query import MESSAGES, Query
 from marsrank.ranker.ranker import BATCH_ROWS, BATCH_USERS, MOST_PADDING
 from marsrank.server.admission import AdmissionControl, work_of
-from marsrank.server.batching import Batcher
+from marsrank.server.batching import Batcher, Job
 from marsrank.versions.loading import load_ranker
 from marsrank_train.generated.shop import GeneratedLog
 from tests.running import RunningService
@@ -67,16 +67,24 @@ def any_query(chance, events=(0, 1, 2, 7, 19, 20, 49, 80), candidates=(1, 2, 20,
     return query
 
 
-def together(jobs, cancelled=None, still_reading=0):
+def together(pairs, still_reading=0):
+    """Each query's result or error, by its place, in the order in which they were finished."""
+
     async def run():
-        admission = AdmissionControl(1000)
-        batcher = Batcher(admission, Monitor(Path(folder), 60))
-        for _ in range(len(jobs) + still_reading):
-            admission.admit(1)
-        futures = [batcher.answer(*job) for job in jobs]
-        if cancelled is not None:
-            futures[cancelled].cancel()
-        return await asyncio.wait_for(asyncio.gather(*futures, return_exceptions=True), 60)
+        admission, ended = AdmissionControl(1000), asyncio.Queue()
+        jobs = [Job(ranker, query, work_of(query)) for ranker, query in pairs]
+        places = {id(job): place for place, job in enumerate(jobs)}
+
+        def end(job, outcome):
+            ended.put_nowait((places[id(job)], outcome))
+
+        batcher = Batcher(admission, Monitor(Path(folder), 60), lambda *done: list(map(end, *done)), end)
+        for units in [job.units for job in jobs] + [1] * still_reading:
+            admission.admit(units)
+        batcher.add(jobs)
+        outcomes = dict([await asyncio.wait_for(ended.get(), 60) for _ in jobs])
+        assert admission.in_flight == still_reading
+        return outcomes
 
     with tempfile.TemporaryDirectory() as folder:
         return asyncio.run(run())
@@ -111,8 +119,8 @@ def test_requests_of_every_kind_size_route_and_version_score_as_they_do_alone(ra
     runs = sum(ranker.runs for ranker in rankers)
     results = together(jobs)
     assert sum(ranker.runs for ranker in rankers) - runs < 50
-    for job, result in zip(jobs, results, strict=True):
-        assert_as_alone(job, result)
+    for place, job in enumerate(jobs):
+        assert_as_alone(job, results[place])
 
 
 def test_a_run_is_bounded_and_a_small_request_is_not_padded_to_a_large_one(rankers, monkeypatch):
@@ -129,29 +137,18 @@ def test_a_run_is_bounded_and_a_small_request_is_not_padded_to_a_large_one(ranke
         assert batch.item_rows.shape[1] <= min(len(query.items) for query in batch.queries) + MOST_PADDING
 
 
-def test_small_requests_pass_a_large_one():
-    admission, finished = AdmissionControl(500), []
-
-    async def request(candidates):
-        if turn := admission.turn(work_of(Query(None, ["i1"] * candidates, NOW_MS))):
-            await turn
-        finished.append(candidates)
-
-    async def race():
-        await asyncio.gather(request(10_000), *(request(20) for _ in range(8)))
-
-    asyncio.run(race())
-    assert finished == [*[20] * 8, 10_000]
+def test_small_requests_pass_a_large_one(rankers):
+    jobs = [(rankers[1], Query(None, ["i1"] * candidates, NOW_MS)) for candidates in (5000, *[20] * 8)]
+    assert list(together(jobs)) == [*range(1, 9), 0]
 
 
-def test_a_bad_request_fails_alone_and_a_caller_who_leaves_harms_nobody(rankers):
+def test_a_bad_request_fails_alone(rankers):
     chance = random.Random(0)
     jobs = [(rankers[0], any_query(chance, events=[3, 7], candidates=[20])) for _ in range(6)]
     jobs[1][1].context = {"hour": "noon"}
-    results = together(jobs, cancelled=2)
+    results = together(jobs)
     assert isinstance(results[1], BadRequestError) and results[1].field == "context.hour"
-    assert isinstance(results[2], asyncio.CancelledError)
-    for number in (0, 3, 4, 5):
+    for number in (0, 2, 3, 4, 5):
         assert_as_alone(jobs[number], results[number])
 
 

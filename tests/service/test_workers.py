@@ -148,8 +148,7 @@ def test_a_queue_that_has_overflowed_stays_short_for_a_while(monkeypatch):
         while not queue.overloaded:
             queue.admit(1000)
             count += 1
-        for _ in range(count):
-            queue.release(1000)
+        queue.release(count, count * 1000)
         return count
 
     burst = taken()

@@ -23,10 +23,10 @@ async def test_a_caller_that_gives_up_leaves_nobody_a_foreign_value(worker):
     await backend.swap({key: (b"", key) for key in keys}, 0)
     reads = []
     for key in keys:
-        reads += asyncio.ensure_future(backend.read([key])), asyncio.ensure_future(backend.read_one(key))
+        reads += asyncio.ensure_future(backend.read([key])), backend.read_for_scores([key])[0].values
         await asyncio.sleep(0)
         reads[-1 - len(reads) % 3 % 2].cancel()
     answers = await asyncio.gather(*reads, return_exceptions=True)
     for place, answer in enumerate(answers):
-        assert isinstance(answer, asyncio.CancelledError) or answer in (keys[place // 2], [keys[place // 2]])
+        assert isinstance(answer, asyncio.CancelledError) or answer == [keys[place // 2]]
     await backend.close()

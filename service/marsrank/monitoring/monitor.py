@@ -4,8 +4,11 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Iterator
-from itertools import product
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby, product
 from pathlib import Path
 from typing import BinaryIO
 from weakref import WeakValueDictionary
@@ -16,6 +19,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from marsrank.files import locked, make_private_folder, replacing
 from marsrank.monitoring.version_monitor import VersionMonitor
+from marsrank.ranker.result import Result
 from marsrank.ranker.routes import ROUTES, Route
 from marsrank.versions.card import ModelCard
 
@@ -40,6 +44,14 @@ REPEAT_WARNING_AFTER_S = 60.0
 log = logging.getLogger("marsrank")
 
 
+class BatchHistogram(Histogram):
+    def observe_all(self, amounts: list[float]) -> None:
+        """One write for each bucket that gains. A write costs a microsecond, and a batch's latencies are alike."""
+        self._sum.inc(sum(amounts))
+        for bucket, alike in groupby(sorted(amounts), partial(bisect_left, self._upper_bounds)):
+            self._buckets[bucket].inc(len(list(alike)))
+
+
 class Monitor:
     """One for each process: prometheus-client keeps its multiprocess state in globals."""
 
@@ -59,10 +71,14 @@ class Monitor:
     def responded(self, endpoint: str, status: int) -> None:
         (self._responses.get((endpoint, status)) or self._responses[endpoint, "other"]).inc()
 
-    def served(self, version: str, route: Route, degraded: bool, seconds: float) -> None:
-        self._latencies[version, route].observe(seconds)
-        if degraded:
-            self._degraded.labels(version).inc()
+    def served(self, version: str, results: Sequence[Result], seconds: Sequence[float]) -> None:
+        by_route: dict[Route, list[float]] = defaultdict(list)
+        for result, own in zip(results, seconds, strict=True):
+            by_route[result.route].append(own)
+            if result.query.degraded:
+                self._degraded.labels(version).inc()
+        for route, latencies in by_route.items():
+            self._latencies[version, route].observe_all(latencies)
 
     def store_failed(self, error: Exception) -> None:
         self.count("store_errors")
@@ -107,14 +123,14 @@ class Monitor:
         responses = Counter("marsrank_responses", "Answers under /v1.", ["endpoint", "status"], registry=None)
         self._responses = {labels: responses.labels(*labels) for labels in product(ENDPOINTS, STATUSES)}
         self._degraded = Counter("marsrank_degraded", "Requests scored without the store.", ["version"], registry=None)
-        self._latency = Histogram(
+        self._latency = BatchHistogram(
             "marsrank_request_seconds",
             "From a parsed request to its scores.",
             ["version", "route"],
             buckets=LATENCY_EDGES_S,
             registry=None,
         )
-        self._latencies: dict[tuple[str, Route], Histogram] = {}
+        self._latencies: dict[tuple[str, Route], BatchHistogram] = {}
         for version, _ in list(self._versions):
             self._add_series(version)
 
@@ -136,9 +152,9 @@ class Monitor:
                 # Another worker's file is restored too, in case it is dead. If it lives, it writes its own over this.
                 for path in lost:
                     if path.stem.endswith(f"_{os.getpid()}") or not path.exists():
-                        with replacing(path) as partial:
+                        with replacing(path) as copy:
                             self._held[path].seek(0)
-                            partial.write_bytes(self._held[path].read())
+                            copy.write_bytes(self._held[path].read())
             self.close()
             self._open()
         for path in self._folder.glob("[!.]*.db"):

@@ -1,13 +1,15 @@
 """What one model version has seen: λ and α, and the drift window."""
 
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.monitoring.tally import Tally
 from marsrank.monitoring.window import Window
+from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route
 from marsrank.versions.card import ModelCard
 from marsrank.versions.reference import BINS
@@ -19,6 +21,8 @@ MARS_EDGES = {
 # A histogram's row is its buckets, the bucket beyond the last edge, and the sum.
 MARS_ROW = len(MARS_EDGES["lambda"]) + 2
 FLUSH_AT = 256
+_VALUES = 7  # of a request, beside λ and α
+_MARS_EDGES, _TIER_STARTS = np.array(list(MARS_EDGES.values())), np.array(TIER_STARTS, np.float64)
 
 
 class VersionMonitor:
@@ -34,75 +38,105 @@ class VersionMonitor:
         self.window = Window(folder, f"drift-{name}", (len(self.distributions) + 1) * BINS, window_s)
         self.newest_t_now = Tally(folder, f"clock-{name}", (1,))
         self.tallies = self.mars, self.window.tally, self.newest_t_now
-        self._pending: dict[Route, list[tuple[Any, ...]]] = {route: [] for route in ROUTES}
+        # By route: each request's values in one flat list, and its λ and α in another, if it has them.
+        self._values: dict[Route, list[float]] = {route: [] for route in ROUTES}
+        self._decays: dict[Route, list[Floats]] = {route: [] for route in ROUTES}
 
         # One more, last, takes the values that training gave no reference for.
         self._edges = np.full((len(self.distributions) + 1, BINS - 1), np.inf)
-        self._number: dict[tuple[str, str, str, str], int] = {}
+        numbers: dict[tuple[str, ...], int] = defaultdict(lambda: len(self.distributions))
         for number, one in enumerate(self.distributions):
             self._edges[number, : len(one.edges)] = one.edges
-            self._number[one.signal, one.route, one.tier, one.k] = number
-        self._mars_numbers = {
-            (signal, route): np.array(
-                [[self._find(signal, route, tier, str(k)) for k in range(rates)] for tier in TIERS]
+            numbers[one.signal, one.route, one.tier, one.k] = number
+        self._numbers: dict[Route, tuple[Ints, Ints]] = {}  # of the distributions, as `_bin` takes them
+        for route in ROUTES:
+            plain = ("route", ""), ("score", route), ("unknown_items", ""), ("idle_days", "")
+            of_mars = [
+                numbers[signal, route, tier, str(k)] for signal, tier, k in product(MARS_EDGES, TIERS, range(rates))
+            ]
+            self._numbers[route] = (
+                np.array([numbers[*names, "", ""] for names in plain]),
+                np.reshape(of_mars, (len(MARS_EDGES), len(TIERS), rates)),
             )
-            for signal in MARS_EDGES
-            for route in ROUTES
-        }
+        self._flush("cold")  # loads the kernel before any request waits for it
 
     def observe(
         self,
         route: Route,
         history_length: int,
         idle_days: float,
-        unknown_share: float | None,
-        score: float | None,
+        unknown_share: float,
+        score: float,
         rates: Floats | None,
         mixing: Floats | None,
         t_now_ms: int,
         in_window: bool,
     ) -> None:
-        """`unknown_share` and `score` are None where the service chose the candidates: they say nothing of traffic."""
-        pending = self._pending[route]
-        pending.append((history_length, idle_days, unknown_share, score, t_now_ms, in_window, rates, mixing))
-        if len(pending) >= FLUSH_AT:
+        """`unknown_share` and `score` are NaN where the service chose the candidates: they say nothing of traffic."""
+        values, has_mars = self._values[route], False
+        if rates is not None and mixing is not None:
+            self._decays[route] += rates, mixing
+            has_mars = True
+        values += history_length, idle_days, unknown_share, score, t_now_ms, in_window, has_mars
+        if len(values) >= FLUSH_AT * _VALUES:
             self._flush(route)
 
     def flush(self) -> None:
         for route in ROUTES:
-            if self._pending[route]:
+            if self._values[route]:
                 self._flush(route)
 
     def _flush(self, route: Route) -> None:
-        *plain, rates, mixing = zip(*self._pending[route], strict=True)
-        self._pending[route] = []
-        length, idle_days, unknown_share, score, t_now_ms, in_window = np.array(plain, np.float64)  # None is NaN
-        tier, live = np.searchsorted(TIER_STARTS, length, side="right") - 1, in_window > 0
-        # A list that its rules left empty may not have reached the model.
-        has_mars = np.array([one is not None for one in rates])
-        counts = np.zeros(len(self._edges) * BINS)
-        for kind, (signal, given) in enumerate(zip(MARS_EDGES, (rates, mixing), strict=True) if has_mars.any() else ()):
-            values = np.concatenate([one for one in given if one is not None]).reshape(has_mars.sum(), -1)
-            rows, where = self.mars.own[ROUTES.index(route), kind], (tier[has_mars, None], np.arange(values.shape[1]))
-            np.add.at(rows, (*where, np.searchsorted(MARS_EDGES[signal], values)), 1)
-            np.add.at(rows[..., -1], where, np.nan_to_num(values))
-            numbers = self._mars_numbers[signal, route][tier[live & has_mars], : values.shape[1]]
-            counts += self._binned(numbers, values[live[has_mars]])
-        if not live.any():
-            return
+        values, decays = np.fromiter(self._values[route], np.float64).reshape(-1, _VALUES), self._decays[route]
+        self._values[route], self._decays[route] = [], []
+        decay = np.concatenate(decays, dtype=np.float32) if decays else np.zeros(0, np.float32)
+        decay = decay.reshape(-1, len(MARS_EDGES), len(decays[0]) if decays else 1)
+        counts, number = np.zeros((len(self._edges), BINS)), ROUTES.index(route)
+        if t_now_ms := _bin(number, values, decay, *self._numbers[route], self._edges, self.mars.own[number], counts):
+            self.window.add(counts.ravel())
+            self.newest_t_now.own[0] = t_now_ms
 
-        counts[self._find("route") * BINS + ROUTES.index(route)] += live.sum()
-        counts += self._binned(self._find("score", route), score[live & ~np.isnan(score)])
-        unknown, shares = self._find("unknown_items") * BINS, unknown_share[live]
-        counts[unknown : unknown + 2] += np.nansum(1 - shares), np.nansum(shares)
-        if route != "cold":
-            counts += self._binned(self._find("idle_days"), idle_days[live])
-        self.window.add(counts)
-        self.newest_t_now.own[0] = t_now_ms[live][-1]
 
-    def _find(self, signal: str, route: str = "", tier: str = "", k: str = "") -> int:
-        return self._number.get((signal, route, tier, k), len(self.distributions))
+@kernel
+def _bin(
+    route: int,
+    values: Floats,
+    decays: Floats,
+    numbers: Ints,
+    mars_numbers: Ints,
+    edges: Floats,
+    mars: Floats,
+    counts: Floats,
+) -> float:
+    """Adds to the histograms of λ and α, and to the window's `counts`. Gives the window's last t_now, or 0."""
+    of_route, of_score, of_unknown, of_idle = numbers
+    last_ms, with_mars = 0.0, 0
+    for length, idle_days, unknown_share, score, t_now_ms, in_window, has_mars in values:
+        tier = _below(_TIER_STARTS, length + 1) - 1
+        for signal in range(decays.shape[1] if has_mars else 0):
+            for k in range(min(decays.shape[2], mars.shape[2])):
+                value, row, number = decays[with_mars, signal, k], mars[signal, tier, k], mars_numbers[signal, tier, k]
+                row[_below(_MARS_EDGES[signal], value)] += 1
+                row[-1] += value if np.isfinite(value) else 0  # one NaN would spoil the sum for ever
+                counts[number, _below(edges[number], value)] += in_window
+        with_mars += int(has_mars)
+        if not in_window:
+            continue
+        last_ms = t_now_ms
+        counts[of_route, route] += 1
+        if not np.isnan(score):
+            counts[of_score, _below(edges[of_score], score)] += 1
+        if not np.isnan(unknown_share):
+            counts[of_unknown, 0] += 1 - unknown_share
+            counts[of_unknown, 1] += unknown_share
+        if length:
+            counts[of_idle, _below(edges[of_idle], idle_days)] += 1
+    return last_ms
 
-    def _binned(self, numbers: Ints | int, values: Floats) -> Floats:
-        bins = numbers * BINS + (values[..., None] > self._edges[numbers]).sum(axis=-1)
-        return np.bincount(bins.ravel(), minlength=len(self._edges) * BINS).astype(np.float64)
+
+@inner_kernel
+def _below(edges: Floats, value: float) -> int:
+    count = 0
+    for edge in edges:
+        count += edge < value
+    return count

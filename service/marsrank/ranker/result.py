@@ -18,6 +18,8 @@ from marsrank.ranker.model import Inputs, Model, Scores, Users
 from marsrank.ranker.query import Query
 from marsrank.ranker.routes import Route
 
+REQUEST_ID_BYTES = 12
+
 
 class Result(Struct, gc=False):
     query: Query
@@ -84,8 +86,8 @@ def unknown_places(model: Model, rows: Ints) -> Iterator[tuple[int, Ints]]:
         yield user, unknown[user].nonzero()[0]
 
 
-def new_request_id() -> str:
-    return os.urandom(12).hex()
+def new_request_ids(count: int) -> list[str]:
+    return os.urandom(REQUEST_ID_BYTES * count).hex(" ", REQUEST_ID_BYTES).split()
 
 
 def to_answer(result: Result, request_id: str, version: str, as_json: bool = False) -> ScoreAnswer | RankAnswer:

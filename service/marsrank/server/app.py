@@ -3,9 +3,9 @@
 import logging
 import re
 import time
-from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
+from msgspec import Struct
 from starlette.types import Message, Receive, Scope, Send
 
 from marsrank.server.access import Guard, check_read_only
@@ -27,8 +27,7 @@ _METRIC_LABELS = {path: path.removeprefix("/v1/") for path in POSTS if "{" not i
 log = logging.getLogger("marsrank")
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct, gc=False):
     status: int
     headers: Headers
     body: bytes

@@ -1,74 +1,114 @@
-"""Gathers the queries that are ready together, and hands them to the ranker in one call."""
+"""Gathers the queries that are ready together, and hands them to the ranker in slices of a few milliseconds."""
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.query import Query
 from marsrank.ranker.ranker import Ranker
 from marsrank.ranker.result import Result
-from marsrank.server.admission import AdmissionControl, work_of
+from marsrank.server.admission import AdmissionControl
 
 # How long a request waits for others that have arrived and are still reading their histories.
 LONGEST_WAIT_S = 0.001
+# After this much scoring the loop looks at its sockets again, so that refusals and store replies stay quick.
+# With 2 ms, large requests run one at a time on cold caches, and cost a sixth more.
+SLICE_S = 0.008
+# A job of this size lets the smaller ones of its slice be answered first.
+LARGE_UNITS = 2000
 
-Job = tuple[Query, asyncio.Future[Result]]
+
+class Job(Struct, gc=False):
+    ranker: Ranker
+    query: Query
+    units: int  # of work, as admitted
 
 
-class Batcher:
-    def __init__(self, admission: AdmissionControl, monitor: Monitor) -> None:
-        self._admission, self._monitor = admission, monitor
-        self._gathered: dict[Ranker, list[Job]] = defaultdict(list)
-        self._count = self._expected = 0
+AnyJob = TypeVar("AnyJob", bound=Job)
+
+
+class Batcher(Generic[AnyJob]):
+    """Each job that is added has been admitted. It is released, and then goes to either `finish` or `fail`."""
+
+    def __init__(
+        self,
+        admission: AdmissionControl,
+        monitor: Monitor,
+        finish: Callable[[list[AnyJob], list[Result]], object],
+        fail: Callable[[AnyJob, Exception], object],
+    ) -> None:
+        self._admission, self._monitor, self._finish, self._fail = admission, monitor, finish, fail
+        self._ready: deque[AnyJob] = deque()
+        self._expected = 0
         self._timer: asyncio.Handle | None = None
-        self._is_due = False
+        self._is_working = False
 
-    def answer(self, ranker: Ranker, query: Query) -> asyncio.Future[Result]:
-        loop = asyncio.get_running_loop()
-        result: asyncio.Future[Result] = loop.create_future()
-        self._gathered[ranker].append((query, result))
-        if not self._count:
+    def add(self, jobs: Sequence[AnyJob]) -> None:
+        if not self._ready:
             # Those that arrive later are not waited for, or a steady stream would always use up the longest wait.
             self._expected = self._admission.in_flight
-        self._count += 1
-        if self._is_due:
-            return result
-        if self._count >= min(self._expected, self._admission.in_flight) or self._admission.has_queue:
-            # Not at once: requests that came in with this one may not have started yet.
-            loop.call_soon(self._run_gathered)
-            self._is_due = True
-            if self._timer:
-                self._timer.cancel()
+        self._ready += jobs
+        if self._is_working:
+            return
+        if len(self._ready) >= min(self._expected, self._admission.in_flight):
+            self._run_slice()
         elif not self._timer:
-            self._timer = loop.call_later(LONGEST_WAIT_S, self._run_gathered)
-        return result
+            self._timer = asyncio.get_running_loop().call_later(LONGEST_WAIT_S, self._run_slice)
 
-    def _run_gathered(self) -> None:
-        gathered, self._gathered = self._gathered, defaultdict(list)
-        self._count, self._timer, self._is_due = 0, None, False
-        for ranker, jobs in gathered.items():
-            self._finish(ranker, jobs)
-
-    def _finish(self, ranker: Ranker, jobs: list[Job]) -> None:
-        try:
-            results = self._run(ranker, [query for query, _ in jobs])
-        except Exception as error:
-            if len(jobs) > 1:  # by halves, so that only the request at fault fails and the others still share runs
-                self._finish(ranker, jobs[: len(jobs) // 2])
-                self._finish(ranker, jobs[len(jobs) // 2 :])
-            elif not jobs[0][1].cancelled():
-                jobs[0][1].set_exception(error)
-        else:
-            for (_, future), result in zip(jobs, results, strict=True):
-                if not future.cancelled():
-                    future.set_result(result)
-
-    def _run(self, ranker: Ranker, queries: list[Query]) -> list[Result]:
+    def run(self, jobs: Sequence[Job]) -> list[Result]:
+        """Answers jobs of one ranker at once, and measures it."""
+        ranker = jobs[0].ranker
         runs, started = ranker.runs, time.thread_time()
-        results = ranker.answer(queries)
+        results = ranker.answer([job.query for job in jobs])
         seconds = time.thread_time() - started
-        self._admission.measured(len(queries), sum(map(work_of, queries)), seconds)
+        self._admission.measured(len(jobs), sum([job.units for job in jobs]), seconds)
         self._monitor.count("graph_runs", ranker.runs - runs)
         self._monitor.count("graph_cpu_seconds", seconds)
         return results
+
+    def _run_slice(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        small: list[AnyJob] = []
+        large: list[AnyJob] = []
+        room = self._admission.units_in(SLICE_S)
+        while self._ready and room > 0:
+            job = self._ready.popleft()
+            (small if job.units < LARGE_UNITS else large).append(job)
+            room -= job.units
+        self._work(*filter(None, (small, large)))
+
+    def _work(self, jobs: Sequence[AnyJob] = (), later: Sequence[AnyJob] = ()) -> None:
+        """What is left runs in the loop's next turn, after these jobs' answers have been sent."""
+        by_ranker: dict[Ranker, list[AnyJob]] = defaultdict(list)
+        for job in jobs:
+            by_ranker[job.ranker].append(job)
+        try:
+            for own in by_ranker.values():
+                self._answer(own)
+        finally:
+            self._is_working = bool(later or self._ready)
+            if later:
+                asyncio.get_running_loop().call_soon(self._work, later)
+            elif self._ready:
+                asyncio.get_running_loop().call_soon(self._run_slice)
+
+    def _answer(self, jobs: list[AnyJob]) -> None:
+        try:
+            results = self.run(jobs)
+        except Exception as error:
+            if len(jobs) > 1:  # by halves, so that only the request at fault fails and the others still share runs
+                self._answer(jobs[: len(jobs) // 2])
+                self._answer(jobs[len(jobs) // 2 :])
+            else:
+                self._admission.release(1, jobs[0].units)
+                self._fail(jobs[0], error)
+        else:
+            self._admission.release(len(jobs), sum([job.units for job in jobs]))
+            self._finish(jobs, results)

@@ -1,9 +1,9 @@
 """The POST endpoints: what each takes and gives, and who does its work."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.json import Decoder, encode
 
 from marsrank.ranker.messages import AnyRequest, Kind, RankAnswer, ScoreAnswer
@@ -16,8 +16,7 @@ USERS, MERGE = "/v1/users/", "/merge"
 MERGE_PATH = f"{USERS}{{user_id}}{MERGE}"
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct, gc=False):
     """What an endpoint knows of a request, beside its body."""
 
     service: Service

@@ -1,5 +1,6 @@
 """uvicorn's HTTP protocol, with the limits that it lacks: on headers, on time and on connections."""
 
+import asyncio
 import heapq
 import resource
 import time
@@ -41,10 +42,16 @@ class HttpProtocol(HttpToolsProtocol):
         self._idle_since = self.loop.time()
         self._expires = self._idle_since + CALLER_TIMEOUT_S
         self._timer = self.loop.call_later(CHECK_EVERY_S, self._check_deadline)
+        self._next_cycle: asyncio.Future[RequestResponseCycle | None] = self.loop.create_future()
+        task = self.loop.create_task(self._serve())
+        task.add_done_callback(self.tasks.discard)
+        self.tasks.add(task)
         self._make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        if not self._next_cycle.done():
+            self._next_cycle.set_result(None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -112,12 +119,11 @@ class HttpProtocol(HttpToolsProtocol):
         self._wait_for_caller()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        task = self.loop.create_task(self._serve(cycle))
-        task.add_done_callback(self.tasks.discard)
-        self.tasks.add(task)
+        self._next_cycle.set_result(cycle)
 
-    async def _serve(self, cycle: RequestResponseCycle) -> None:
-        """Sends the reply in one write. uvicorn takes two, and the second costs a tenth of a small score.
+    async def _serve(self) -> None:
+        """One task serves all of a connection's requests, and sends each reply in one write. uvicorn takes a task and
+        two writes for each, which adds a fifth to a small score.
 
         The application answers every error itself, and sends each body whole, with its length.
         """
@@ -127,15 +133,20 @@ class HttpProtocol(HttpToolsProtocol):
             messages.append(message)
 
         try:
-            await self._app(cycle.scope, cycle.receive, send)  # type: ignore[arg-type]
-            if self.flow.write_paused:
-                await self.flow.drain()
-        except BaseException:
+            while cycle := await self._next_cycle:
+                self._next_cycle = self.loop.create_future()
+                await self._app(cycle.scope, cycle.receive, send)  # type: ignore[arg-type]
+                if self.flow.write_paused:
+                    await self.flow.drain()
+                if self.transport.is_closing():
+                    break
+                if not cycle.disconnected:
+                    self._reply(cycle, *messages)
+                messages.clear()
+        finally:
             self.transport.close()
-            raise
-        if cycle.disconnected or self.transport.is_closing():
-            return
-        start, end = messages
+
+    def _reply(self, cycle: RequestResponseCycle, start: Message, end: Message) -> None:
         body = b"" if cycle.scope["method"] == "HEAD" else end["body"]
         self._write(start["status"], start["headers"], body, cycle.keep_alive)
         cycle.response_started = cycle.response_complete = True

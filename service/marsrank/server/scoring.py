@@ -1,24 +1,28 @@
-"""One request, from its message to its answer."""
+"""A request's way from its message to its answer. Each step after the first works on all that are ready together."""
 
 import asyncio
 import logging
-import time
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from math import nan
+from time import perf_counter
 
 import msgspec
 
 from marsrank.journal.records import scored_record
 from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
+from marsrank.ranker.history import History
 from marsrank.ranker.messages import AnyRequest
-from marsrank.ranker.query import Query, set_history, to_query
-from marsrank.ranker.result import Result, new_request_id, to_answer
+from marsrank.ranker.query import set_history, to_query
+from marsrank.ranker.ranker import BATCH_USERS
+from marsrank.ranker.result import Result, new_request_ids, to_answer
 from marsrank.server.admission import AdmissionControl, work_of
-from marsrank.server.batching import Batcher
+from marsrank.server.batching import Batcher, Job
 from marsrank.server.loaded_versions import LoadedVersions, Serving
 from marsrank.server.settings import Settings
-from marsrank.store.store import Store, StoreError
+from marsrank.store.store import Store
 
 SHADOW_QUEUE = 64
 SHADOW_PAUSE_S = 0.005
@@ -27,14 +31,16 @@ log = logging.getLogger("marsrank")
 encode = msgspec.json.Encoder().encode
 
 
-class Visit(NamedTuple):
-    """What the journal and the drift window need to know of a request, beside its result."""
+class Visit(Job, gc=False):
+    """A request that has been admitted."""
 
-    request_id: str
-    trace_id: str | None
+    serving: Serving
+    request: AnyRequest
     arrived_ms: int
-    is_probe: bool
-    in_window: bool
+    read_only: bool
+    trace_id: str | None
+    started_s: float
+    answer: asyncio.Future[bytes]
 
 
 class Scorer:
@@ -43,61 +49,85 @@ class Scorer:
     ) -> None:
         self._settings, self._store, self._versions = settings, store, versions
         self._monitor, self._journal = monitor, journal
+        self._limits = settings.max_candidates, settings.max_batch
         self.admission = AdmissionControl(settings.max_queue_ms)
-        self._batcher = Batcher(self.admission, monitor)
-        self._shadowed: deque[tuple[Query, Visit]] = deque()
+        self._batcher = Batcher[Visit](self.admission, monitor, self._finish, _fail)
+        self._arrived: list[Visit] = []
+        self._shadowed: deque[tuple[Visit, str]] = deque()
         self._shadow_has_work = asyncio.Event()
         self._observed = 0
 
-    async def answer(
+    def answer(
         self, request: AnyRequest, arrived_ms: int, read_only: bool = False, trace_id: str | None = None
-    ) -> bytes:
+    ) -> asyncio.Future[bytes]:
         """The JSON answer to a score, rank, recommend or similar request."""
-        started = time.perf_counter()
-        query = to_query(request, arrived_ms, self._settings.max_candidates, self._settings.max_batch)
-        is_stored, work = request.history is None, work_of(query)
-        self.admission.admit(work)
-        try:
-            serving = self._versions.choose(query.user_id)
-            if is_stored and query.user_id is not None:
-                try:
-                    set_history(query, request, await self._store.history(query.user_id, self._reads_skips(serving)))
-                except StoreError as error:
-                    self._monitor.store_failed(error)
-                    query.degraded = True  # with no history, so the fallback answers
-            if turn := self.admission.turn(work):
-                await turn
-            result = await self._batcher.answer(serving.ranker, query)
-        finally:
-            self.admission.release(work)
+        started_s, query = perf_counter(), to_query(request, arrived_ms, *self._limits)
+        serving, units = self._versions.choose(query.user_id), work_of(query)
+        if not self._arrived:
+            self._loop = asyncio.get_running_loop()  # which costs a system call
+            self._loop.call_soon(self._read_histories)
+        answer: asyncio.Future[bytes] = self._loop.create_future()
+        self._arrived.append(
+            Visit(serving.ranker, query, units, serving, request, arrived_ms, read_only, trace_id, started_s, answer)
+        )
+        self.admission.admit(units)
+        return answer
 
-        visit = Visit(new_request_id(), trace_id, arrived_ms, request.probe, self._is_live(request, query))
-        self._monitor.served(serving.name, result.route, query.degraded, time.perf_counter() - started)
-        self._record(serving, result, visit)
-        if self._versions.shadow and is_stored and not request.probe and not query.degraded:
-            self._queue_shadow(query, visit)
-        if read_only and is_stored:
-            result.unknown_events = []  # that key may not learn what is in a stored history
-        return encode(to_answer(result, visit.request_id, serving.ranker.model.version, as_json=True))
+    def _read_histories(self, counted: int = 0) -> None:
+        """A round trip to Redis costs two small scores, so it waits while each turn of the loop brings more."""
+        if counted < len(self._arrived) < BATCH_USERS:
+            self._loop.call_soon(self._read_histories, len(self._arrived))
+            return
+        arrived, self._arrived = self._arrived, []
+        stored, ready, user_ids = list[Visit](), list[Visit](), list[str]()
+        for visit in arrived:
+            if visit.request.history is None and (user_id := visit.query.user_id) is not None:
+                stored.append(visit)
+                user_ids.append(user_id)
+            else:
+                ready.append(visit)
+        if stored:
+            self._store.read_histories(user_ids, self._versions.reads_skips, partial(self._take_histories, stored))
+        if ready:
+            self._batcher.add(ready)
 
-    def _reads_skips(self, serving: Serving) -> bool:
-        shadow = self._versions.shadow
-        return serving.ranker.model.reads_skips or (shadow is not None and shadow.ranker.model.reads_skips)
+    def _take_histories(self, asked: list[Visit], places: Sequence[int], found: Sequence[History | Exception]) -> None:
+        visits = [asked[place] for place in places]
+        for visit, history in zip(visits, found, strict=True):
+            if isinstance(history, History):
+                set_history(visit.query, visit.request, history)
+            else:
+                self._monitor.store_failed(history)
+                visit.query.degraded = True  # with no history, so the fallback answers
+        self._batcher.add(visits)
 
-    def _is_live(self, request: AnyRequest, query: Query) -> bool:
-        """Whether the request is a user's visit, and so comparable with the training log."""
-        if request.probe or request.history is not None or query.degraded or query.kind == "similar":
-            return False
-        return request.at is None or self._settings.drift_replays
+    def _finish(self, visits: list[Visit], results: list[Result]) -> None:
+        serving, finished_s = visits[0].serving, perf_counter()
+        version, shadow = serving.ranker.model.version, self._versions.shadow
+        for visit, result, request_id in zip(visits, results, new_request_ids(len(visits)), strict=True):
+            is_stored = visit.request.history is None
+            try:
+                self._record(serving, visit, result, request_id)
+                if shadow and is_stored and not visit.request.probe and not visit.query.degraded:
+                    self._queue_shadow(visit, request_id)
+                if visit.read_only and is_stored:
+                    result.unknown_events = []  # that key may not learn what is in a stored history
+                visit.answer.set_result(encode(to_answer(result, request_id, version, as_json=True)))
+            except Exception as error:
+                _fail(visit, error)
+        self._monitor.served(serving.name, results, [finished_s - visit.started_s for visit in visits])
 
-    def _record(self, serving: Serving, result: Result, visit: Visit, is_shadow: bool = False) -> None:
-        query, score, unknown_share = result.query, None, None
+    def _record(self, serving: Serving, visit: Visit, result: Result, request_id: str, is_shadow: bool = False) -> None:
+        request, query, score, unknown_share = visit.request, result.query, nan, nan
         # A recommended item is among the best of the catalogue, so it says nothing about the spread of scores.
         if query.kind in ("score", "rank"):
             # One score a request keeps the samples independent; a moving position keeps them fair.
             self._observed += 1
-            score = result.model_scores.item(self._observed * 7919 % len(query.items))
-            unknown_share = len(result.unknown_candidates) / len(query.items)
+            candidates = len(result.model_scores)
+            score = result.model_scores.item(self._observed * 7919 % candidates)
+            unknown_share = len(result.unknown_candidates) / candidates
+        # Only a user's visit is comparable with the training log.
+        is_visit = not (request.probe or request.history is not None or query.degraded or query.kind == "similar")
         serving.monitor.observe(
             result.route,
             len(query.history.items),
@@ -107,18 +137,17 @@ class Scorer:
             result.rates,
             result.mixing,
             query.t_now_ms,
-            visit.in_window,
+            is_visit and (request.at is None or self._settings.drift_replays),
         )
-        if self._journal and not visit.is_probe:
-            version = serving.ranker.model.version
-            about = visit.request_id, visit.trace_id, visit.arrived_ms
-            self._journal.add(work_of(query), scored_record, result, version, is_shadow, *about)
+        if self._journal and not request.probe:
+            about = serving.ranker.model.version, is_shadow, request_id, visit.trace_id, visit.arrived_ms
+            self._journal.add(visit.units, scored_record, result, *about)
 
-    def _queue_shadow(self, query: Query, visit: Visit) -> None:
+    def _queue_shadow(self, visit: Visit, request_id: str) -> None:
         if len(self._shadowed) >= SHADOW_QUEUE:
             self._monitor.count("shadow_dropped")
             return
-        self._shadowed.append((msgspec.structs.replace(query, explain=False), visit))
+        self._shadowed.append((visit, request_id))
         self._shadow_has_work.set()
 
     async def run_shadow(self) -> None:
@@ -130,14 +159,20 @@ class Scorer:
             await asyncio.sleep(SHADOW_PAUSE_S if self.admission.in_flight else 0)
             if self.admission.in_flight:
                 continue
-            query, visit = self._shadowed.popleft()
+            visit, request_id = self._shadowed.popleft()
             if not (shadow := self._versions.shadow):
                 continue
             try:
-                result = await self._batcher.answer(shadow.ranker, query)
+                query = msgspec.structs.replace(visit.query, explain=False)
+                [result] = self._batcher.run([Job(shadow.ranker, query, visit.units)])
             except Exception as error:  # a shadow may be broken, or read a feature in another way
                 log.debug("the shadow failed: %r", error)
                 self._monitor.count("shadow_dropped")
                 continue
-            self._record(shadow, result, visit, is_shadow=True)
+            self._record(shadow, visit, result, request_id, is_shadow=True)
             self._monitor.count("shadow_scored")
+
+
+def _fail(visit: Visit, error: Exception) -> None:
+    if not visit.answer.done():  # a shutdown cancels it
+        visit.answer.set_exception(error)

@@ -1,6 +1,7 @@
 """The little that a database must offer. Merging, counting and compaction are built on it once."""
 
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from asyncio import Future
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
 from marsrank.store.errors import StoreError
@@ -15,6 +16,11 @@ class Entry(NamedTuple):
     body: bytes
 
 
+class Read(NamedTuple):
+    places: Sequence[int]  # of its keys, among those that were asked for
+    values: Future[list[bytes | None]]
+
+
 class Backend(Protocol):
     """Every method is safe to repeat, and fails with StoreError. A write returns once SQLite has synced it, or Redis
     and a live replica, if there is one, have it."""
@@ -25,8 +31,8 @@ class Backend(Protocol):
         """Starts connecting, so that the first burst of score requests does not spend its deadline on that. Call it
         regularly: it also asks Sentinel whether the primary has changed."""
 
-    def read_one(self, key: bytes) -> Awaitable[bytes | None]:
-        """The read of a score request: it fails when the deadline passes."""
+    def read_for_scores(self, keys: Sequence[bytes]) -> list[Read]:
+        """One read for each server, so that one that is slow holds up no other. It fails when the deadline passes."""
 
     async def read(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
 

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from copy import copy
 from itertools import count
 from math import gcd
-from typing import cast
 
 import numpy as np
 from msgspec import Raw, Struct, msgpack
 
-from marsrank.arrays import Ints
 from marsrank.events import Event
 from marsrank.ranker.history import History
 from marsrank.store.errors import StoreError
-from marsrank.store.packed import ID_END, MILLISECONDS_SIZE, SECONDS_SIZE, pack_ids, unpack_ids
+from marsrank.store.packed import ID_END, MILLISECONDS_SIZE, SECONDS_SIZE, pack_ids, unpack_ids, unpack_times
 from marsrank.store.stamps import FORMAT, STAMP_SIZE, encode, require_format
 
 MOST_EVENTS = 65_535
@@ -22,8 +20,6 @@ DAMAGED = "a user's record in the store is damaged; delete the user to replace i
 
 _SECONDS_END_MS = 1000 << 32
 _SPARE_ACTIONS = 16
-_INT64, _UINT32 = np.dtype("<i8"), np.dtype("<u4")
-_THOUSAND, _SIX_BYTES = np.array(1000), np.array((1 << 48) - 1)
 _NOTHING = Raw(encode([]))
 
 
@@ -55,7 +51,7 @@ class Track(Struct, array_like=True, gc=False):
         """Adds one or more events, which are in order and later than all that it has."""
         times_ms, items, actions = zip(*events, strict=True)
         if self.time_size == SECONDS_SIZE and (gcd(1000, *times_ms) < 1000 or times_ms[-1] >= _SECONDS_END_MS):
-            times_ms = (*self.times_ms().tolist(), *times_ms)
+            times_ms = (*self.history().times_ms.tolist(), *times_ms)
             self.time_size, self.times = MILLISECONDS_SIZE, b""
         if self.time_size == SECONDS_SIZE:
             self.times += struct.pack(f"<{len(times_ms)}I", *[time_ms // 1000 for time_ms in times_ms])
@@ -96,19 +92,25 @@ class Track(Struct, array_like=True, gc=False):
         time = int.from_bytes(self.times[place * size :][:size], "little")
         return time * 1000 if size == SECONDS_SIZE else time
 
-    def times_ms(self) -> Ints:
-        if self.time_size == SECONDS_SIZE:
-            return cast(Ints, np.frombuffer(self.times, _UINT32) * _THOUSAND)
-        # Each reads on into its neighbour, whose two bytes the mask removes.
-        return cast(Ints, np.ndarray((len(self),), _INT64, self.times + b"\0\0", 0, (self.time_size,)) & _SIX_BYTES)
-
     def history(self) -> History:
-        names, codes = self.actions, self.action_codes
-        try:
-            actions = names * len(codes) if len(names) == 1 else [names[code] for code in codes]
-            return History(self.times_ms(), unpack_ids(self.ids), actions)
-        except (ValueError, IndexError):
-            raise StoreError(DAMAGED) from None
+        return histories_of([self])[0]
+
+
+def histories_of(tracks: Sequence[Track]) -> list[History]:
+    """The one decoder. It takes many users at once, since each call into numpy costs as much as a short history."""
+    counts = [len(track.action_codes) for track in tracks]
+    histories, end = [], 0
+    try:
+        times, sizes = b"".join([track.times for track in tracks]), bytes([track.time_size for track in tracks])
+        times_ms = unpack_times(times, np.array(counts, np.int32), sizes)
+        ids = unpack_ids(b"".join([track.ids for track in tracks]))
+        for track, size in zip(tracks, counts, strict=True):
+            start, end, names = end, end + size, track.actions
+            actions = names * size if len(names) == 1 else [names[code] for code in track.action_codes]
+            histories.append(History(times_ms[start:end], ids[start:end], actions))
+    except (ValueError, IndexError):
+        raise StoreError(DAMAGED) from None
+    return histories
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -123,7 +125,7 @@ class Record(Struct, array_like=True, gc=False):
 
     def skips(self) -> Track:
         try:
-            return _decode_track(self.packed_skips)
+            return _checked(_decode_track(self.packed_skips))
         except ValueError:
             raise StoreError(DAMAGED) from None
 
@@ -142,7 +144,13 @@ def unpack(stored: bytes) -> Record:
         record = _decode_record(stored[STAMP_SIZE:])
     except ValueError:
         raise StoreError(DAMAGED) from None
-    track, size = record.events, len(record.events.action_codes)
-    if len(track.times) != size * track.time_size or track.ids.count(ID_END) != size:  # kernels check no index
-        raise StoreError(DAMAGED)
+    _checked(record.events)
     return record
+
+
+def _checked(track: Track) -> Track:
+    """Kernels check no index, and tracks are joined before they are decoded."""
+    size, ids = len(track.action_codes), track.ids
+    if len(track.times) != size * track.time_size or ids.count(ID_END) != size or ids[-1:] not in ID_END:
+        raise StoreError(DAMAGED)
+    return track

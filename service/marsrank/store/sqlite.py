@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from marsrank.events import now_ms
-from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, entry_token
+from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, Read, entry_token
 from marsrank.store.batcher import Batcher
 from marsrank.store.errors import Busy, Conflict, StoreError
 from marsrank.store.sqlite_file import SqliteFile
@@ -36,11 +36,13 @@ class SqliteBackend:
     def warm(self) -> None:
         """Any read opens the file."""
 
-    async def read_one(self, key: bytes) -> bytes | None:
+    def read_for_scores(self, keys: Sequence[bytes]) -> list[Read]:
+        return [Read(range(len(keys)), asyncio.create_task(self._read_at_once(keys)))]
+
+    async def _read_at_once(self, keys: Sequence[bytes]) -> list[bytes | None]:
         reader = self._reader or await self._open_reader()  # `entries` looks for a replaced file twice a second
         try:
-            rows = reader.execute("SELECT value FROM records WHERE key = ? AND expires_ms > ?", (key, now_ms()))
-            return next((value for (value,) in rows.fetchall()), None)
+            return list(map(_select(reader, "value", keys).get, keys))
         except sqlite3.Error as error:
             raise self._explain(error) from None
 

@@ -27,7 +27,7 @@ from marsrank.store.publisher import Publisher
 from marsrank.store.record import MOST_EVENTS
 from marsrank.store.snapshots import Snapshots
 from marsrank.store.urls import backend_for
-from marsrank.store.users import Users
+from marsrank.store.users import Deliver, Users
 
 __all__ = ["Store", "StoreError"]
 
@@ -88,6 +88,10 @@ class Store:
 
     async def history(self, user_id: str, skips: bool = False) -> History:
         return await self.users.history(self.keys.user(user_id), skips)
+
+    def read_histories(self, user_ids: Sequence[str], skips: bool, deliver: Deliver) -> None:
+        """Returns at once. `deliver` is called for each server's share of the users, by the deadline at the latest."""
+        self.users.read_histories(list(map(self.keys.user, user_ids)), skips, deliver)
 
     async def add_events(self, events: ByUser, skips: ByUser = MappingProxyType({}), probe: bool = False) -> int:
         """Merges events and skips into their users' records, and then counts those that were new, unless they are a

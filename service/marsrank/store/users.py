@@ -1,6 +1,8 @@
 """Users' records in the backend, and what outlives them: deletions and merges."""
 
+from asyncio import Future
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -15,11 +17,14 @@ from marsrank.store.errors import StoreError
 from marsrank.store.keys import Keys
 from marsrank.store.log import BODY_START, START, LogWriter, entries_after, entry_body
 from marsrank.store.merge import Added, Posted
-from marsrank.store.record import Record, Track, unpack
+from marsrank.store.record import Record, Track, histories_of, unpack
 from marsrank.store.single_flight import SingleFlight
 from marsrank.store.stamps import STAMP_SIZE, decode, encode, new_stamp, require_format, stamp_of
 
 MOST_MERGES = 10_000
+
+# Takes some users' places among those that were asked for, and each one's history or the reason why there is none.
+Deliver = Callable[[Sequence[int], Sequence[History | Exception]], object]
 
 
 class TooManyMerges(MarsrankError):
@@ -50,11 +55,20 @@ class Users:
         self._deletions_cursor, self._deletions_reads = START, SingleFlight()
 
     async def history(self, key: bytes, skips: bool) -> History:
-        record = _unpack(await self._backend.read_one(key))
-        history = record.events.history()
-        if skips and record.has_skips():
-            history.skipped = record.skips().history()
-        return history
+        [read] = self._backend.read_for_scores([key])
+        return _histories(await read.values, skips)[0]
+
+    def read_histories(self, keys: Sequence[bytes], skips: bool, deliver: Deliver) -> None:
+        def unpack_all(places: Sequence[int], values: Future[list[bytes | None]]) -> None:
+            if values.cancelled():  # by the end of the loop
+                return
+            if isinstance(fault := values.exception(), Exception):
+                deliver(places, [fault] * len(places))
+            else:
+                deliver(places, _histories_or_faults(values.result(), skips))
+
+        for places, values in self._backend.read_for_scores(keys):
+            values.add_done_callback(partial(unpack_all, places))
 
     async def add(
         self,
@@ -193,6 +207,22 @@ class Users:
             return {key: (stamp_of(stored), new_stamp() + encode(record))}
 
         await self._cas.update([key], prepare, self._lifetime_ms)
+
+
+def _histories(stored: Sequence[bytes | None], skips: bool) -> list[History]:
+    records = list(map(_unpack, stored))
+    histories = histories_of([record.events for record in records])
+    for history, record in zip(histories, records, strict=True) if skips else ():
+        if record.has_skips():
+            history.skipped = record.skips().history()
+    return histories
+
+
+def _histories_or_faults(stored: Sequence[bytes | None], skips: bool) -> Sequence[History | Exception]:
+    try:
+        return _histories(stored, skips)
+    except Exception as error:  # one user's record must not cost the others their answers
+        return [error] if len(stored) == 1 else [_histories_or_faults([one], skips)[0] for one in stored]
 
 
 def _unpack(stored: bytes | None) -> Record:

@@ -11,7 +11,7 @@ from typing import Any
 
 from redis.exceptions import RedisClusterException, RedisError
 
-from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, entry_token
+from marsrank.store.backend import ENTRY_BYTES_PER_READ, WRITER_MEMORY_US, Entry, Read, entry_token
 from marsrank.store.batcher import fail
 from marsrank.store.deadline import Deadline
 from marsrank.store.errors import Conflict, StoreError, Unreachable
@@ -42,10 +42,13 @@ class RedisBackend:
         if self._warming is None or self._warming.done():
             self._warming = asyncio.create_task(refresh())
 
-    def read_one(self, key: bytes) -> asyncio.Future[bytes | None]:
-        value = self._primary_of(key).scores.submit(key)
-        self._deadline.watch(value.done, partial(fail, value, self._late))
-        return value
+    def read_for_scores(self, keys: Sequence[bytes]) -> list[Read]:
+        reads = []
+        for primary, places in self._by_primary(keys).items():
+            values = primary.scores.submit([keys[place] for place in places])
+            self._deadline.watch(values.done, partial(fail, values, self._late))
+            reads.append(Read(places, values))
+        return reads
 
     async def read(self, keys: Sequence[bytes]) -> list[bytes | None]:
         replies = await self._send([(group[0], ("MGET", *group)) for group in self._groups(keys)], writes=False)
@@ -104,8 +107,14 @@ class RedisBackend:
         size = self._client.keys_at_once
         return [keys[start : start + size] for start in range(0, len(keys), size)]
 
-    def _primary_of(self, key: bytes) -> Primary:
-        node = self._client.node_of(key)
+    def _by_primary(self, keys: Sequence[bytes]) -> dict[Primary, list[int]]:
+        """The places of each one's keys."""
+        places: dict[str, list[int]] = defaultdict(list)
+        for place, node in enumerate(map(self._client.node_of, keys)):
+            places[node].append(place)
+        return {self._primary(node): own for node, own in places.items()}
+
+    def _primary(self, node: str) -> Primary:
         if node not in self._primaries:
             self._primaries[node] = Primary(self._client, node, self._url)
         return self._primaries[node]
@@ -119,20 +128,18 @@ class RedisBackend:
             await self._client.discover()
         except Exception as error:  # as in Primary._run
             return [explain(error, self._url)] * len(commands)
-        places: dict[Primary, list[int]] = defaultdict(list)
-        for place, (key, _) in enumerate(commands):
-            places[self._primary_of(key)].append(place)
+        keys = [key for key, _ in commands]
         replies: list[Any] = [None] * len(commands)
 
         async def ask(primary: Primary, own: list[int]) -> None:
             answers = await (primary.writes if writes else primary.reads).submit([commands[at][1] for at in own])
             # The client follows a slot that has moved, but the wait for a replica stayed on the old node.
-            if writes and any(self._primary_of(commands[at][0]) is not primary for at in own):
+            if writes and list(self._by_primary([keys[at] for at in own])) != [primary]:
                 answers = confirmed(answers, await self._send([commands[at] for at in own], writes))
             for place, answer in zip(own, answers, strict=True):
                 replies[place] = answer
 
-        asks = [ask(*pair) for pair in places.items()]
+        asks = [ask(*pair) for pair in self._by_primary(keys).items()]
         await (asks[0] if len(asks) == 1 else asyncio.gather(*asks))
         return replies
 

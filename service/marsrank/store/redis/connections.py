@@ -14,6 +14,7 @@ from marsrank.store.redis.url import RedisUrl
 
 _NAME_MISMATCH = (62, 64)  # OpenSSL's codes for a wrong host name and a wrong IP address
 _VERDICT_WAIT_S = 0.2
+_BUFFERED_BYTES = 32 * 1024  # asyncio makes a writer wait from twice this on
 
 
 class _Packing(Connection):
@@ -22,6 +23,16 @@ class _Packing(Connection):
         if args[0] in ("MGET", "EVAL"):
             return [hiredis.pack_command(args)]
         return super().pack_command(*args)
+
+    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        """A write's timeout costs a task and three turns of the loop. A short write is buffered, so it never waits."""
+        timeout = self.socket_timeout
+        if self.is_connected and isinstance(command, list) and sum(map(len, command)) < _BUFFERED_BYTES:
+            self.socket_timeout = None
+        try:
+            await super().send_packed_command(command, check_health)
+        finally:
+            self.socket_timeout = timeout
 
 
 def connection_class(url: RedisUrl, announced: Mapping[tuple[str, int], str], *bases: type) -> type[Connection]:

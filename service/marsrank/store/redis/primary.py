@@ -25,9 +25,9 @@ class Primary:
 
     def __init__(self, client: Client, node: str, url: RedisUrl) -> None:
         self._client, self._node, self._url = client, node, url
-        self.scores: Batcher[bytes, bytes | None] = Batcher(self._read_values)
-        self.reads: Batcher[list[Command], list[Any]] = Batcher(partial(self._together, self._run))
-        self.writes: Batcher[list[Command], list[Any]] = Batcher(partial(self._together, self._write))
+        self.scores: Batcher[list[bytes], list[bytes | None]] = Batcher(partial(_together, self._read_values))
+        self.reads: Batcher[list[Command], list[Any]] = Batcher(partial(_together, self._run))
+        self.writes: Batcher[list[Command], list[Any]] = Batcher(partial(_together, self._write))
         self._has_replica: bool | None = None
         self._warned = False
 
@@ -42,12 +42,6 @@ class Primary:
                 raise reply
             values += reply
         return values
-
-    async def _together(
-        self, run: Callable[[list[Command]], Awaitable[list[Any]]], jobs: list[list[Command]]
-    ) -> list[list[Any]]:
-        replies = iter(await run(list(chain.from_iterable(jobs))))
-        return [list(islice(replies, len(job))) for job in jobs]
 
     async def _write(self, commands: list[Command]) -> list[Any]:
         replies = await self._write_and_wait(commands)
@@ -96,6 +90,11 @@ class Primary:
         if not self._warned:
             self._warned = True
             logger.warning("writes do not wait for a replica until INFO and WAIT are allowed: %s", refusal)
+
+
+async def _together(run: Callable[[list[Any]], Awaitable[list[Any]]], jobs: list[list[Any]]) -> list[list[Any]]:
+    replies = iter(await run(list(chain.from_iterable(jobs))))
+    return [list(islice(replies, len(job))) for job in jobs]
 
 
 def confirmed(replies: list[Any], later: list[Any]) -> list[Any]:
