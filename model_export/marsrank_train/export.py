@@ -18,7 +18,7 @@ from marsrank.versions.bundle import ITEM_GRAPH, head_path, user_graph_path
 from marsrank.versions.graph import Graph
 from marsrank_train.models.encoders import ItemEncoder
 from marsrank_train.models.head import MATCH
-from marsrank_train.models.layers import Tensors
+from marsrank_train.models.layers import Tensors, with_ones
 from marsrank_train.models.network import SequenceNetwork
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.heads import Fitted
@@ -55,7 +55,7 @@ class ItemGraph(Served):
     def outputs(self, inputs: Tensors) -> Tensors:
         facts = self.items.facts(inputs["embeddings"], inputs)
         terms = {
-            f"{route}_terms": torch.cat([facts, fitted.head.item_terms(inputs)], dim=-1)
+            f"{route}_terms": with_ones(torch.cat([facts, fitted.head.item_terms(inputs)], dim=-1))
             for route, fitted in self.routes.items()
         }
         return {"vectors": self.items(inputs["embeddings"], inputs)} | terms
@@ -91,8 +91,8 @@ class HeadGraph(Served):
         signals, outputs = inputs["signals"], {}
         if self.backbone:
             match = self.backbone.match(inputs["states"], inputs["mask"].unsqueeze(1), inputs["candidates"])
-            column = torch.eye(self.head.width, device=signals.device)[self.head.signal_count + MATCH]
-            signals = signals + match.values.unsqueeze(-1) * column
+            column = torch.eye(self.head.width + 1, device=signals.device)[None, self.head.signal_count + MATCH]
+            signals = signals + match.values.unsqueeze(-1) @ column
             outputs = {} if match.attention is None else {"attention": match.attention}
         logits = self.head(signals, inputs["user_terms"])
         # ONNX Runtime's own sigmoid rounds small scores to steps of 6e-8, which would tie most of a catalogue.
@@ -124,7 +124,7 @@ def export_graphs(
         def for_head(*sizes: int, users: UserGraph = users) -> Tensors:
             inputs = given(*sizes)
             signals = torch.rand(sizes[0], sizes[2], users.head.width, generator=torch.Generator().manual_seed(0))
-            return inputs | users.outputs(inputs) | {"signals": signals.to(device)}
+            return inputs | users.outputs(inputs) | {"signals": with_ones(signals).to(device)}
 
         export(HeadGraph(networks.get(route), fitted), for_head, longest, head_path(folder, route))
 

@@ -1,7 +1,7 @@
 """marsrank's command, except that a version also gets heads with DIN's attention as the paper has it.
 
-That is one layer on [h, q, h ⊙ q, h - q]. marsrank's own form pays off over many candidates, and would slow down a peer
-that has one in each row.
+That is one layer on [h, q, h ⊙ q, h - q], and a plain bias in the head. marsrank's own forms pay off over many
+candidates, and would slow down a peer that has one in each row.
 """
 
 import tempfile
@@ -18,6 +18,7 @@ from marsrank.ranker.routes import ROUTES
 from marsrank.versions.bundle import head_path
 from marsrank_train import pipeline
 from marsrank_train.export import export_graphs
+from marsrank_train.models import head
 from marsrank_train.models.din import Din
 
 
@@ -35,7 +36,11 @@ def textbook_logits(din: Din, events: Tensor, candidates: Tensor) -> Tensor:
 
 def export_both(folder: Path, *parts: Any) -> None:
     export_graphs(folder, *parts)
-    with tempfile.TemporaryDirectory() as scratch, patch.object(Din, "logits", textbook_logits):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        patch.object(Din, "logits", textbook_logits),
+        patch.object(head, "with_bias", lambda signals, weights, bias: signals @ weights + bias),
+    ):
         export_graphs(Path(scratch), *parts)
         for route in ROUTES:
             (folder / f"{route}.textbook.onnx").write_bytes(head_path(Path(scratch), route).read_bytes())

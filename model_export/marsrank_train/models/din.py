@@ -6,15 +6,12 @@ Unlike the paper's, the weights pass through a softmax, and the activation is PR
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from marsrank_train.models.backbone import Backbone
-from marsrank_train.models.layers import Match, Sequence, masked_softmax, swap
+from marsrank_train.models.layers import Match, Sequence, masked_softmax, swap, with_ones
 from marsrank_train.models.spec import ModelSpec
 
 ATTENTION_WIDTH = 36
-# The exported graph takes the hidden units in turns, so that their values stay in the CPU's caches.
-UNITS_AT_ONCE = 12
 
 
 class Din(Backbone):
@@ -39,16 +36,19 @@ class Din(Backbone):
             hidden = hidden + self.of_event(events)[:, None] + self.of_candidate(candidates)[:, :, None]
             logits: Tensor = self.to_logit(self.activation(hidden)).squeeze(-1)
             return logits
-        # The event's own part is one more column, and each candidate gains a 1 there, so one product adds both.
-        with_ones, own = functional.pad(candidates, (0, 1), value=1.0), self.of_event(events)[..., None]
-        parts = []
-        for start in range(0, ATTENTION_WIDTH, UNITS_AT_ONCE):
-            units = slice(start, start + UNITS_AT_ONCE)
-            matrix = self.of_product.weight[units] * events[:, :, None] + self.of_candidate.weight[units]
-            matrix = torch.cat([matrix, own[:, :, units]], dim=-1).flatten(1, 2)  # [B, L · units, D + 1]
-            hidden = functional.leaky_relu(with_ones @ swap(matrix), self.activation.weight.item())
-            parts.append(self.to_logit.weight[:, units] @ swap(hidden.reshape(-1, UNITS_AT_ONCE)))
-        return sum(parts[1:], parts[0]).reshape(events.shape[0], -1, events.shape[1])
+        users, length, width = events.shape[0], events.shape[1], int(events.shape[2])
+        # All events in one row: ONNX Runtime broadcasts quickly only along a long axis.
+        of_product, of_candidate = (part.weight.repeat(1, length) for part in (self.of_product, self.of_candidate))
+        matrix = (events.flatten(1)[:, None] * of_product + of_candidate).reshape(users, ATTENTION_WIDTH, -1, width)
+        matrix = torch.cat([matrix, swap(self.of_event(events))[..., None]], dim=-1).reshape(users, -1, width + 1)
+        candidates = swap(with_ones(candidates))
+        hidden = (matrix @ candidates).reshape(users, ATTENTION_WIDTH, -1)
+        # PReLU is a ReLU, which is twice as quick, plus a linear part, which needs no hidden units.
+        linear = self.to_logit.weight * self.activation.weight
+        logits = ((self.to_logit.weight - linear) @ torch.relu(hidden)).reshape(users, length, -1)
+        # What is the same for all of a candidate's events is left out, since the softmax cancels it.
+        linear_part = events * (linear @ self.of_product.weight), events @ swap(linear @ self.of_event.weight)
+        return swap(logits + torch.cat(linear_part, dim=-1) @ candidates)
 
     def correlation(self, history: Sequence, candidate: Tensor) -> Tensor:
         return torch.exp(self.logits(history.vectors, candidate))[:, 0] * history.vectors.square().sum(-1).sqrt()

@@ -20,6 +20,7 @@ CHOICE_TERMS, CLICK_TERMS = 4, 8
 # Taken from the logit of an id that has neither events nor features. No log shows such an id being passed over.
 UNHEARD_OF_PENALTY = 10.0
 LEAST_DEVIATION = 0.2
+NO_CEILING = 1e9
 
 
 class Range(NamedTuple):
@@ -56,7 +57,7 @@ class Head(nn.Module):
         self.features = FeatureEncoder("item", spec.featuriser.item, terms, 0.01)
         self.signal_count, terms = len(signals.high), terms + earlier_terms
         self.width = self.signal_count + terms
-        self.register_buffer("high", functional.pad(signals.high, (0, terms), value=1e9))
+        self.register_buffer("high", functional.pad(signals.high, (0, terms), value=NO_CEILING))
         self.register_buffer("mean", functional.pad(signals.mean, (0, terms)))
         self.register_buffer("scale", functional.pad(signals.scale, (0, terms), value=1.0))
         self.register_buffer("user_range", torch.stack(users))
@@ -82,13 +83,25 @@ class Head(nn.Module):
 
     def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
         # ONNX Runtime is several times quicker at expanding and then adding than at broadcasting along a short axis.
-        signals = torch.minimum(signals, self.high.expand_as(signals))
-        hidden = signals @ swap(self.first.weight * self.scale)
-        hidden = torch.relu(hidden + user_terms[..., :FIRST_WIDTH].expand_as(hidden)) @ swap(self.second.weight)
-        hidden = torch.relu(hidden + self.second.bias.expand_as(hidden))
+        signals = torch.minimum(signals, widened(self.high, signals, NO_CEILING).expand_as(signals))
+        first = swap(widened(self.first.weight * self.scale, signals))
+        hidden = torch.relu(with_bias(signals, first, user_terms[..., :FIRST_WIDTH])) @ swap(self.second.weight)
+        hidden = torch.relu(hidden + self.second.bias.expand_as(hidden[:1]))
         # [1, H] @ [H, N] is tens of times quicker in ONNX Runtime than [N, H] @ [H].
-        logits = self.last @ swap(hidden) + (self.direct * self.scale) @ swap(signals)
-        return (logits + user_terms[..., FIRST_WIDTH:]).squeeze(1)
+        logits = self.last @ swap(hidden) + widened(self.direct * self.scale, signals) @ swap(signals)
+        return (logits + user_terms[..., FIRST_WIDTH:]).flatten(1)
+
+
+def widened(weights: Tensor, signals: Tensor, filler: float = 0.0) -> Tensor:
+    """Signals may have more columns than a head reads: another head's terms, and in a served graph a last one of 1."""
+    return functional.pad(weights, (0, int(signals.shape[-1]) - int(weights.shape[-1])), value=filler)
+
+
+def with_bias(signals: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    """A served graph takes each user's bias for the weights of its last column, which spares it two passes."""
+    if torch.onnx.is_in_onnx_export():
+        return signals @ (weights + torch.eye(int(weights.shape[0]), device=bias.device)[:, -1:] @ bias)
+    return signals @ weights + bias
 
 
 class ChoiceHead(Head):
@@ -109,7 +122,7 @@ class ChoiceHead(Head):
     def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
         if self.training:
             return super().forward(signals, user_terms)
-        heard_of = (self.heard_of @ swap(signals)).squeeze(1).clamp(max=1)
+        heard_of = (widened(self.heard_of, signals) @ swap(signals)).flatten(1).clamp(max=1)
         return super().forward(signals, user_terms) + (heard_of - 1) * UNHEARD_OF_PENALTY
 
 
@@ -128,5 +141,5 @@ class ClickHead(Head):
 
     def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
         own, of_choice = torch.split(user_terms, FIRST_WIDTH + 1, dim=-1)
-        choice = Head.forward(self.choice, signals[..., : self.choice.width], of_choice)
+        choice = Head.forward(self.choice, signals, of_choice)
         return super().forward(signals, own) + self.of_choice * choice

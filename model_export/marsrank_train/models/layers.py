@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Tensors = dict[str, Tensor]
 
@@ -30,6 +31,11 @@ class Match(NamedTuple):
 
 def swap(matrix: Tensor) -> Tensor:
     return matrix.transpose(-1, -2)
+
+
+def with_ones(matrix: Tensor) -> Tensor:
+    """With one more column, through which a matrix product can add a bias."""
+    return functional.pad(matrix, (0, 1), value=1.0)
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:

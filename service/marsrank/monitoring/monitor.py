@@ -59,6 +59,7 @@ class Monitor:
         self._folder, self._window_s = folder, window_s
         self._versions: WeakValueDictionary[tuple[str, str], VersionMonitor] = WeakValueDictionary()
         self._held: dict[Path, BinaryIO] = {}
+        self._uncounted: list[tuple[str, int]] = []
         self._warned: tuple[str, float] = ("", 0.0)
         self._restored_at = float("-inf")
         make_private_folder(folder)
@@ -69,7 +70,10 @@ class Monitor:
         self._counters[name].inc(amount)
 
     def responded(self, endpoint: str, status: int) -> None:
-        (self._responses.get((endpoint, status)) or self._responses[endpoint, "other"]).inc()
+        """A batch's answers are counted in one write, in the loop's next turn."""
+        if not self._uncounted:
+            asyncio.get_running_loop().call_soon(self._count_responses)
+        self._uncounted.append((endpoint, status))
 
     def served(self, version: str, results: Sequence[Result], seconds: Sequence[float]) -> None:
         by_route: dict[Route, list[float]] = defaultdict(list)
@@ -115,6 +119,11 @@ class Monitor:
         self._value_class.close_all_files()
         while self._held:
             self._held.popitem()[1].close()
+
+    def _count_responses(self) -> None:
+        responses, self._uncounted = self._uncounted, []
+        for (endpoint, status), alike in groupby(responses):
+            (self._responses.get((endpoint, status)) or self._responses[endpoint, "other"]).inc(len(list(alike)))
 
     def _open(self) -> None:
         """Makes every series at once, since an alert cannot see a counter rise from nothing."""

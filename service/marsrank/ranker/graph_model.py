@@ -16,16 +16,16 @@ from marsrank.ranker.features import Encoded
 from marsrank.ranker.featuriser import Featuriser, feature_inputs
 from marsrank.ranker.item_features import ItemFeatures
 from marsrank.ranker.items import with_room
-from marsrank.ranker.kernels import prefetch, summing_kernel
+from marsrank.ranker.kernels import AHEAD, LINE, prefetch, summing_kernel
 from marsrank.ranker.model import Attention, Inputs, Scores, Users, joined
 from marsrank.ranker.neighbours import Index, ItemIndex
 from marsrank.ranker.query import Query
 from marsrank.ranker.routes import ROUTES, Route
-from marsrank.ranker.signals import AHEAD, LINE, Past, Signals
+from marsrank.ranker.signals import Past, Signals
 from marsrank.ranker.trend import HALF_LIVES_DAYS
 
-# The candidates in one run of a head. One that attends to the history needs memory for each event too, so takes fewer.
-PART, LEAST_PART = 2048, 512
+# The candidates in one run of a head. One that attends takes so many pairs of an event and a candidate, within limits.
+PART, LEAST_PART, PAIRS_A_PART = 4096, 512, 25_600
 RECENT_RATE = HALF_LIVES_DAYS.index(14.0)
 # A replay takes these as they were served: the catalogue cannot rewind, and the journal has no skips.
 LIVE_INPUTS = ("signals", "user_signals", "states", "candidates")
@@ -133,7 +133,7 @@ class GraphModel:
         """Takes a few users at a time, so that their candidates' signals stay in the processor's cache."""
         head = self.trained.heads[users.route]
         cells = users.event_rows.shape[1] if "candidates" in head.input_names else 1
-        part = max(LEAST_PART, PART // cells)
+        part = max(LEAST_PART, min(PART, PAIRS_A_PART // cells))
         at_once = max(1, part // max(rows.shape[1], 1))
         if at_once >= len(rows):
             inputs = self.head_inputs(users, rows, overrides)

@@ -11,13 +11,17 @@ from typing import Any, overload
 
 import numpy as np
 import orjson
+from msgspec import Raw
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from marsrank.arrays import Ints
 from marsrank.events import MAX_ID_LENGTH
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import AHEAD, inner_kernel, kernel, prefetch
 
 _SEED = secrets.randbits(63)
-_QUOTE, _BACKSLASH, _SPACE, _COMMA, _OPEN, _CLOSE, _TILDE = b'"\\ ,[]~'
+_QUOTE, _BACKSLASH, _SPACE, _COMMA, _OPEN, _CLOSE = b'"\\ ,[]'
+_EACH_BYTE, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_PADDING = b" " * 8  # so that no word reaches past the end of a text
 
 
 class JsonIds(Sequence[str]):
@@ -29,8 +33,9 @@ class JsonIds(Sequence[str]):
         self._text, self.hashes = text, hashes
 
     @classmethod
-    def of(cls, text: bytes) -> "JsonIds | None":
+    def of(cls, given: bytes | Raw) -> "JsonIds | None":
         """Takes valid JSON. None unless it is an array of one or more ids in plain ASCII, with no escapes."""
+        text = b"".join((given, _PADDING))
         hashes = _hash_texts(text, _SEED, True)
         return cls(text, hashes) if len(hashes) else None
 
@@ -57,7 +62,7 @@ def ids_at(ids: Sequence[str], places: Ints) -> list[str]:
 
 
 def hash_ids(ids: list[str]) -> Ints:
-    return _hash_texts(orjson.dumps(ids), _SEED, False)
+    return _hash_texts(orjson.dumps(ids) + _PADDING, _SEED, False)
 
 
 class IdIndex:
@@ -85,6 +90,7 @@ def find_rows(slots: Ints, hashes: Ints) -> Ints:
     """Each distinct id that the table lacks gets a negative row of its own."""
     rows, absent = np.empty(len(hashes), np.int32), 0
     for place, key in enumerate(hashes):
+        prefetch(slots, 2 * ((hashes[min(place + 2 * AHEAD, len(hashes) - 1)] >> 1) & (len(slots) - 1)))
         rows[place] = slots[_slot_of(slots, key), 1]
         absent += rows[place] == 0
     if absent:
@@ -102,7 +108,7 @@ def find_rows(slots: Ints, hashes: Ints) -> Ints:
     return rows
 
 
-@kernel
+@inner_kernel
 def _slot_of(slots: Ints, key: int) -> int:
     last = len(slots) - 1
     slot = (key >> 1) & last
@@ -126,11 +132,28 @@ def _mix(value: Any) -> Any:
     return value ^ (value >> np.uint64(31))
 
 
+@inner_kernel
+def _word_at(text: bytes, at: Any) -> Any:
+    """Eight bytes, the first in the lowest place. This compiles to one load."""
+    word = np.uint64(0)
+    for place in range(8):
+        word |= np.uint64(text[at + np.uint64(place)]) << np.uint64(8 * place)
+    return word
+
+
+@inner_kernel
+def _find_byte(word: Any, byte: int) -> Any:
+    """A word whose lowest bit is in the first such byte; 0 if there is none."""
+    differences = word ^ (_EACH_BYTE * np.uint64(byte))
+    return (differences - _EACH_BYTE) & ~differences & _HIGH_BITS
+
+
 @kernel
 def _hash_texts(json: bytes, seed: int, only_plain: bool) -> Ints:
-    """Hashes each text of a JSON array as it is spelled. With `only_plain`, gives none unless all are plain ids."""
-    hashes, count, at, end = np.empty(len(json) // 3, np.int64), 0, np.uint64(1), np.uint64(len(json))
-    one = np.uint64(1)
+    """Hashes each text of a padded JSON array as it is spelled, eight bytes at a time. With `only_plain`, gives none
+    unless all are plain ids."""
+    hashes, count, at, end = np.empty(len(json) // 3, np.int64), 0, np.uint64(1), np.uint64(len(json) - len(_PADDING))
+    one, eight = np.uint64(1), np.uint64(8)
     if json[0] != _OPEN:
         return hashes[:0]
     while at < end:
@@ -140,20 +163,26 @@ def _hash_texts(json: bytes, seed: int, only_plain: bool) -> Ints:
             if byte > _SPACE and byte != _COMMA and byte != _CLOSE:
                 return hashes[:0]
             continue
-        state, word, start, is_escaped = np.uint64(seed), np.uint64(0), at, False
-        while json[at] != _QUOTE or is_escaped:
-            byte = json[at]
-            is_escaped = byte == _BACKSLASH and not is_escaped
-            if only_plain and (is_escaped or byte < _SPACE or byte > _TILDE):
-                return hashes[:0]
-            # No byte is 0, so a word's highest byte says that it is full.
-            if word >> np.uint64(56):
-                state, word = _mix(state ^ word), np.uint64(0)
-            word = (word << np.uint64(8)) | np.uint64(byte)
-            at += one
-        if only_plain and (at == start or at - start > MAX_ID_LENGTH):
+        state, start, unusual = np.uint64(seed), at, np.uint64(0)
+        while at < end:
+            word = _word_at(json, at)
+            stops = _find_byte(word, _QUOTE) | _find_byte(word, _BACKSLASH)
+            if stops:
+                size = np.uint64(trailing_zeros(stops)) // eight
+                word &= (one << (size * eight)) - one
+                at += size
+            else:
+                at += eight
+            state = _mix(state ^ word)
+            unusual |= word
+            if stops and json[at] == _QUOTE:
+                break
+            if stops:  # the backslash, and the byte that it escapes
+                state, unusual = _mix(state ^ (_word_at(json, at) & np.uint64(0xFFFF))), _HIGH_BITS
+                at += np.uint64(2)
+        if only_plain and (unusual & _HIGH_BITS or at == start or at - start > MAX_ID_LENGTH):
             return hashes[:0]
-        hashes[count] = np.int64(_mix(state ^ word)) or 1
+        hashes[count] = np.int64(state) or 1
         count += 1
         at += one
     return hashes[:count]

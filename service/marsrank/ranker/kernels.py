@@ -12,6 +12,10 @@ from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# A candidate's row of a large table is asked for this many candidates before it is read.
+AHEAD = 8
+LINE = 16  # float32 or int32 values in a line of the processor's cache
+
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compiled on first use for each set of argument types, and kept on disk. It checks no index."""

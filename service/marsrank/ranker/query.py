@@ -79,7 +79,7 @@ def decoder_of(kind: Kind) -> Callable[[bytes | bytearray], AnyRequest]:
             request = decode_all_but_items(body)
         except (ValueError, RecursionError):
             return decode(body)  # which names the first fault
-        request.items = JsonIds.of(bytes(request.items))
+        request.items = JsonIds.of(request.items)
         return decode(body) if request.items is None else request
 
     return decode_request

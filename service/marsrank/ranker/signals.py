@@ -15,7 +15,7 @@ from marsrank.ranker.declared import Overrides
 from marsrank.ranker.features import CATEGORY, FeatureGroup
 from marsrank.ranker.featuriser import Featuriser
 from marsrank.ranker.items import with_room
-from marsrank.ranker.kernels import inner_kernel, kernel, prefetch
+from marsrank.ranker.kernels import AHEAD, LINE, inner_kernel, kernel, prefetch
 from marsrank.ranker.links import FOLLOWS, FRESH, KINDS, NEAR, WIDEST, LinkTable, links_left
 from marsrank.ranker.trend import RATES, RATES_PER_MS
 
@@ -42,9 +42,6 @@ GAINS[NEAR_ALL:LINKED], GAINS[FOLLOWS_LAST:HAD_ALL] = 512.0, 256.0
 GAINS[[HAD_LATELY, HAD_ACTION, CATEGORY_ALL, CATEGORY_PLACE, WORDS]] = 32.0
 _ONE_BITS, _BITS_A_UNIT = 0x3F800000, np.float32(1 / (4 * 2**23))
 
-# A candidate's row of a large table is asked for this many candidates before it is read.
-AHEAD = 8
-LINE = 16  # float32 or int32 values in a line of the processor's cache
 _MARKS, _EPOCHS_KEPT = 1 << 16, 8
 
 
@@ -89,9 +86,9 @@ class Signals:
         self._no_overrides = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 0), np.int32)
         sources = featuriser.model_events + HOP_ITEMS
         self._scratch = _Scratch(
-            places=np.zeros(64, np.int32),
+            places=np.zeros(WIDEST, np.int32),
             marks=np.zeros(_MARKS, np.uint8),
-            strengths=np.zeros(64, np.float32),
+            strengths=np.zeros(WIDEST, np.float32),
             slots=np.zeros((sources, WIDEST), np.uint16),
             slot_counts=np.zeros(sources, np.int32),
             hops=np.zeros(HOP_ITEMS + 1, np.int32),
@@ -461,23 +458,24 @@ def _add_links(
 def _choose_hops(links: LinkTable, scratch: _Scratch, newest_ms: int, events: Ints) -> int:
     """Puts the events' strongest neighbours in `hops`, and gives their number. Ties go by the id's hash."""
     strengths, hops, kept = scratch.strengths, scratch.hops, scratch.hop_strengths
+    width = links.neighbours.shape[1]
     for back in range(len(events)):
-        row, used, slots = max(events[back], 0), np.uint64(0), scratch.slots[back]
+        row, next_row = max(events[back], 0), max(events[min(back + 1, len(events) - 1)], 0)
         neighbours, counts = links.neighbours[row], links.counts[row]
-        for slot in range(len(neighbours) if row else 0):
-            slots[used] = slot
-            used += np.uint64(neighbours[slot] != 0)
-        scratch.slot_counts[back] = used
         slow_left, slow_norm, _, _ = _norms(links, scratch.left, row, newest_ms)
         weight = slow_left * slow_norm / np.float32(1 + back)
-        for slot in slots[:used]:
-            strengths[np.uint32(neighbours[slot])] += (counts[slot, NEAR] + counts[slot, FOLLOWS]) * weight
+        for first in range(0, width if row else 0, 4):
+            prefetch(links.counts, (next_row * width + first) * KINDS)
+            for way in range(4):
+                slot = np.uint32(first + way)
+                # An empty slot adds 0. It does so to a row of its own, or each would wait for the one before.
+                target = np.uint32(neighbours[slot]) if neighbours[slot] else slot
+                strengths[target] += (counts[slot, NEAR] + counts[slot, FOLLOWS]) * weight
 
     found, least = 0, np.float32(1e-30)
-    for back in range(len(events)):
-        neighbours = links.neighbours[max(events[back], 0)]
-        for slot in scratch.slots[back, : scratch.slot_counts[back]]:
-            row = np.uint32(neighbours[slot])
+    for event in events:
+        for neighbour in links.neighbours[max(event, 0)][: width if event > 0 else 0]:
+            row = np.uint32(neighbour)
             strength, strengths[row] = strengths[row], 0
             if strength >= least:
                 place = found
