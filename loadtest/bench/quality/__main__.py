@@ -9,10 +9,11 @@ from loadtest.bench.quality.protocol import Answers, Split, judge
 
 BENCHMARKS = {
     "marsrank": "trains marsrank, then asks `recommend`, and scores every item",
+    "marsrank-brief": "marsrank after a few steps of training, with their CPU time",
     "lists": "live trending, neighbour and buy-again lists",
     "lambdamart": "LightGBM's LambdaMART over live counts and links",
     "ease": "RecTools' EASE",
-    "esasrec": "RecTools' eSASRec",
+    "esasrec": "RecTools' eSASRec as it learns, with its CPU time",
     "leave-one-out": "marsrank on the papers' protocol: each user's last event, knowing only the order",
     "marsrank-clicks": "marsrank on a split of impressions",
     "lightgbm-clicks": "LightGBM on a split of impressions",
@@ -25,6 +26,10 @@ def rankers(split: Split, given: argparse.Namespace) -> Iterator[tuple[str, Answ
         from loadtest.bench.quality import with_marsrank
 
         return with_marsrank.rankers(split, given.models, given.config)
+    if given.name == "marsrank-brief":
+        from loadtest.bench.quality import with_marsrank
+
+        return with_marsrank.briefly_trained(split)
     if given.name == "lists":
         from loadtest.bench.quality import lists
 

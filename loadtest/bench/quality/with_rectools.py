@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from rectools.models.nn.transformers.similarity import DistanceSimilarityModule
 
 from loadtest.bench.quality.protocol import Answers, Request, Split, best
 
-MOST_EPOCHS = 100
+# eSASRec is judged after each of these epochs.
+JUDGED_EPOCHS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 64, 80, 100)
 
 
 def dataset_of(split: Split, repeats: bool = True) -> Dataset:
@@ -61,7 +63,7 @@ class SharedNegativesSimilarity(DistanceSimilarityModule):
 
 
 def esasrec(split: Split, cpu_seconds: float) -> Iterator[tuple[str, Answers]]:
-    """SASRec's objective with LiGR layers and a sampled softmax, for as many epochs as `cpu_seconds` allow."""
+    """SASRec's objective with LiGR layers and a sampled softmax, as it learns, until it has had `cpu_seconds`."""
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -78,11 +80,18 @@ def esasrec(split: Split, cpu_seconds: float) -> Iterator[tuple[str, Answers]]:
         lr=0.003,
         session_max_len=length,
     )
-    dataset, start, epochs = dataset_of(split), time.process_time(), 0
-    while time.process_time() - start < cpu_seconds and epochs < MOST_EPOCHS:
-        model.fit_partial(dataset, min_epochs=2, max_epochs=2)
-        epochs += 2
+    dataset, spent = dataset_of(split), 0.0
+    for done, epochs in pairwise((0, *JUDGED_EPOCHS)):
+        start = time.process_time()
+        model.fit_partial(dataset, min_epochs=epochs - done, max_epochs=epochs - done)
+        spent += time.process_time() - start
+        yield f"eSASRec, {epochs} epochs in {spent:.0f} s of CPU", _answers(split, model, length)
+        model.torch_model.train()
+        if spent > cpu_seconds:
+            return
 
+
+def _answers(split: Split, model: SASRecModel, length: int) -> Answers:
     network, items = model.torch_model.eval(), model.data_preparator.get_known_item_ids().astype(int)
     index = np.zeros(len(split.item_ids), int)
     index[items] = model.data_preparator.get_known_items_sorted_internal_ids()
@@ -96,4 +105,4 @@ def esasrec(split: Split, cpu_seconds: float) -> Iterator[tuple[str, Answers]]:
         scores = (vectors @ network.encode_sessions({"x": session}, vectors)[0, -1]).numpy()
         return best(scores[index], split.allowed(request) & (index > 0))
 
-    yield f"eSASRec, {epochs} epochs", map(answer, split.requests)
+    return map(answer, split.requests)

@@ -60,8 +60,9 @@ class _Job:
 
 
 class ExampleMaker:
-    def __init__(self, dataset: Dataset, from_ms: int, seed: int) -> None:
-        """Also fits the featuriser to the traffic from `from_ms` on."""
+    def __init__(self, dataset: Dataset, from_ms: int, seed: int, most: int | None = None) -> None:
+        """Also fits the featuriser to the traffic from `from_ms` on. `most` limits each kind of choice in a period."""
+        self._most_warm, self._most_cold = (min(usual, most or usual) for usual in (MOST_CHOICES, MOST_COLD_CHOICES))
         timeline, self.catalog = dataset.timeline, Catalog()
         dataset.featuriser = with_traffic(dataset.featuriser, _totals(dataset, from_ms))
         self.catalog.add(timeline.item_ids)  # so that rows are the dataset's
@@ -125,11 +126,11 @@ class ExampleMaker:
         is_warm = dataset.history_lengths(events, places) > 0
         warm, cold = places[is_warm], places[~is_warm]
         if is_seen:
-            chosen["cold"] = cold[np.argsort(events.time_ms[cold], kind="stable")[-MOST_COLD_CHOICES:]]
+            chosen["cold"] = cold[np.argsort(events.time_ms[cold], kind="stable")[-self._most_cold :]]
         else:
-            chosen["warm"] = some(warm, MOST_CHOICES // (4 if chosen else 1))
+            chosen["warm"] = some(warm, self._most_warm // (4 if chosen else 1))
             returning = some(warm, max(0, LEAST_COLD_CHOICES - len(cold)))
-            chosen["cold"] = np.concatenate([some(cold, MOST_COLD_CHOICES), returning])
+            chosen["cold"] = np.concatenate([some(cold, self._most_cold), returning])
         return {kind: own[np.argsort(self._table(kind).time_ms[own], kind="stable")] for kind, own in chosen.items()}
 
     def _popular(self, model: SequenceModel) -> tuple[Ints, torch.Tensor]:
