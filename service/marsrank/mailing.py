@@ -14,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from marsrank.cores import cores
 from marsrank.errors import MarsrankError
 from marsrank.events import now_ms
 from marsrank.library import Ranker
@@ -74,7 +75,7 @@ def write_lists(
         lists = Path(scratch, "lists.jsonl")
         if output_format(out) == "csv":
             _refuse_formulas_early(Path(scratch), mailing.user_ids)
-        with _in_parallel(mailing, starts, workers or _cores()) as parts, lists.open("wb") as file:
+        with _in_parallel(mailing, starts, workers or cores()) as parts, lists.open("wb") as file:
             for start, part in zip(starts, parts, strict=True):
                 file.write(part)
                 progress(min(start + USERS_A_TASK, len(mailing.user_ids)))
@@ -87,10 +88,6 @@ def _refuse_formulas_early(scratch: Path, user_ids: Sequence[str]) -> None:
         odd = [user_id for user_id in user_ids if not user_id[0].isalnum()]
         db.execute("CREATE TABLE users AS SELECT unnest(?::VARCHAR[]) AS user_id", [odd])
         refuse_formulas(db, "FROM users")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

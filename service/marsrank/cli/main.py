@@ -1,5 +1,6 @@
 """The `marsrank` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -52,3 +53,5 @@ def main() -> None:
             raise
         typer.echo(f"error: {error}", err=True)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the exit spends a fifth of a second on collecting what the libraries have made

@@ -1,6 +1,7 @@
 """`marsrank import`, `save-deletions` and `apply-deletions`."""
 
 from collections.abc import Awaitable, Callable
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,7 @@ DeletionsFile = Annotated[Path, Argument(help="A CSV file of users' hashes and t
 @uses_store
 def import_(events: Events, store_options: Given, options: ReadOptions, items: Items = None) -> None:
     """Load a log's histories and items into the store. Safe to stop and to repeat."""
+    gc.disable()  # loading the libraries would start it dozens of times
     import_files(events, items, options, StoreSettings.given(**store_options))
 
 

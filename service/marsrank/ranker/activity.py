@@ -71,7 +71,15 @@ def _weights(gaps_ms: Floats) -> Floats:
 
 
 def _by_time(times_ms: Ints) -> Ints:
-    return np.argsort(times_ms, kind="stable").astype(np.int32)
+    """A stable order. For a whole log, sorting keys that end in their place is several times quicker than `argsort`."""
+    bits = len(times_ms).bit_length()
+    if bits < 12 or np.ptp(times_ms) >> (63 - bits):
+        return np.argsort(times_ms, kind="stable").astype(np.int32)
+    keys = (times_ms - times_ms.min()) << bits
+    keys |= np.arange(len(keys), dtype=np.int32)
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys.astype(np.int32)
 
 
 @kernel

@@ -13,7 +13,7 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
 from marsrank.ranker.activity import LINKED_EVENTS, Activity
-from marsrank.ranker.kernels import inner_kernel, kernel, prefetch
+from marsrank.ranker.kernels import LINE, inner_kernel, kernel, prefetch
 
 # What a link counts. FRESH is NEAR at a short half-life. Stores hold these, so a change is one of the store format.
 NEAR, FRESH, FOLLOWS = 0, 1, 2
@@ -79,10 +79,11 @@ class Links:
         _copy_rows(old, new, np.flatnonzero(old.epochs[: self.size]))
         self.table = new
 
-    def count(self, activity: Activity, rows: Ints) -> None:
-        """`rows` are the catalogue rows of the activity's item ids."""
+    def count(self, activity: Activity, rows: Ints, share: int = 0, shares: int = 1) -> None:
+        """`rows` are the catalogue rows of the activity's item ids. Threads may each take a share of the table's rows,
+        if `shares` is a power of two. Each row sees the same changes in the same order, so the result is the same."""
         entries = activity.items, activity.times_ms, activity.before, activity.weights, activity.counted
-        count_links(self.table, np.asarray(rows, np.int32), *entries)
+        _count_links(self.table, np.asarray(rows, np.int32), *entries, share, shares, np.empty(256, np.int32))
 
     def export(self, rows: Ints) -> LinkRows:
         return _export(self.table, rows)
@@ -122,13 +123,6 @@ def links_left(table: LinkTable, row: int, at_ms: int, kind: int) -> float:
     return float(np.exp2(-max(age_ms, 0) / HALF_LIVES_MS[kind]))
 
 
-@kernel
-def count_links(
-    table: LinkTable, rows: Ints, items: Ints, times_ms: Ints, before: Ints, weights: Floats, counted: Ints
-) -> None:
-    _count_links(table, rows, items, times_ms, before, weights, counted, np.empty(256, np.int32))
-
-
 @inner_kernel
 def _count_links(
     table: LinkTable,
@@ -138,6 +132,8 @@ def _count_links(
     before: Ints,
     weights: Floats,
     counted: Ints,
+    share: int,
+    shares: int,
     earlier_rows: Ints,
 ) -> None:
     for turn, entry in enumerate(counted):
@@ -166,9 +162,12 @@ def _count_links(
         if not found:
             continue
 
+        has_chosen = _share_of(chosen, shares) == share
         for place in range(found):  # all are asked for first, so that the waits for memory overlap
-            _prefetch_bucket(table, earlier_rows[place], chosen)
-            _prefetch_bucket(table, chosen, earlier_rows[place])
+            if _share_of(earlier_rows[place], shares) == share:
+                _prefetch_bucket(table, earlier_rows[place], chosen)
+            if has_chosen:
+                _prefetch_bucket(table, chosen, earlier_rows[place])
         epoch = at_ms // EPOCH_MS
         slow = weights[entry] * np.exp2((at_ms - epoch * EPOCH_MS) / HALF_LIVES_MS[NEAR])
         fast = weights[entry] * np.exp2((at_ms - epoch * EPOCH_MS) / HALF_LIVES_MS[FRESH])
@@ -179,8 +178,16 @@ def _count_links(
             if place >= basket and followed < FOLLOWED_EVENTS:
                 followed += 1
                 follows = slow / followed
-            _add(table, earlier_rows[place], chosen, epoch, near, fresh, follows, True)
-            _add(table, chosen, earlier_rows[place], epoch, near, fresh, 0.0, True)
+            if _share_of(earlier_rows[place], shares) == share:
+                _add(table, earlier_rows[place], chosen, epoch, near, fresh, follows, True)
+            if has_chosen:
+                _add(table, chosen, earlier_rows[place], epoch, near, fresh, 0.0, True)
+
+
+@inner_kernel
+def _share_of(row: int, shares: int) -> int:
+    """Rows go in blocks, so that threads seldom write to one line of the cache."""
+    return (row // LINE) & (shares - 1)
 
 
 @inner_kernel

@@ -4,7 +4,7 @@ An event is linked to the twenty before it. Making a Python string of each would
 """
 
 import random
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,9 @@ _CACHE_SLOTS = 1 << 20
 _SEED = np.uint64(random.SystemRandom().getrandbits(64))  # so that nobody can choose ids whose hashes collide
 
 
-def pack_ids(ids: Iterable[str]) -> bytes:
+def pack_ids(ids: Sequence[str]) -> bytes:
+    if (joined := "\0".join([*ids, ""])).count("\0") == len(ids):
+        return joined.encode().replace(b"\0", ID_END)
     return ID_END.join([*map(str.encode, ids), b""])
 
 

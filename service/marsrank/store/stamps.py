@@ -1,6 +1,7 @@
 """Every stored value starts with a stamp: the format version, then a random revision for compare-and-set."""
 
 import os
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,10 +36,15 @@ def decode(stored: bytes, kind: type[Value], what: str, start: int = STAMP_SIZE)
     """The MessagePack value after the stamp. `what` names it in an error."""
     require_format(stored[0])
     try:
-        value: Value = msgpack.decode(memoryview(stored)[start:], type=kind, dec_hook=_unpack_array)
+        value: Value = _decoder(kind).decode(memoryview(stored)[start:])
     except ValueError:
         raise StoreError(f"{what} in the store is damaged") from None
     return value
+
+
+@cache
+def _decoder(kind: Any) -> msgpack.Decoder[Any]:
+    return msgpack.Decoder(kind, dec_hook=_unpack_array)
 
 
 def _pack_array(array: NDArray[Any]) -> tuple[str, tuple[int, ...], bytes]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from marsrank.cores import cores
 from marsrank.ranker.activity import Activity
 from marsrank.ranker.catalog import Catalog
 from marsrank.store import tables
@@ -14,6 +15,8 @@ from marsrank.store.runs import NEW, SKIP, WITHDRAWN_SKIP
 from marsrank.store.tables import ChunkMaker, IdsChunk
 
 _EVENTS_IN_STEP = 200_000
+# Each thread of the links goes through all events, so more would gain little.
+_THREADS = (1, 2, 4)
 
 
 async def count_table(
@@ -25,7 +28,7 @@ async def count_table(
         return []
     numbers = np.arange(len(ids), dtype=np.int32)
     chunks = tables.in_chunks(lambda rows: IdsChunk(ids[rows[0] : rows[-1] + 1]), numbers[1:], tables.ITEMS_IN_CHUNK)
-    rows = await asyncio.to_thread(uncounted.take)
+    rows, shares = await asyncio.to_thread(uncounted.take), max(count for count in _THREADS if count <= cores())
     taken_back, counted = await asyncio.to_thread(_activities, rows, ids)
     for sign, activity, skips in (-1, taken_back, WITHDRAWN_SKIP), (1, counted, SKIP):
         skipped = rows.take(rows.kinds == skips)
@@ -36,7 +39,9 @@ async def count_table(
         catalog.skips.count_events(skipped.items, skipped.times_ms, np.ones(len(skipped.items)))
         for start in range(0, len(activity.counted), _EVENTS_IN_STEP):
             on_progress(start / len(activity.counted))
-            await asyncio.to_thread(catalog.count, activity.part(start, start + _EVENTS_IN_STEP), numbers)
+            part = activity.part(start, start + _EVENTS_IN_STEP)
+            links = (asyncio.to_thread(catalog.links.count, part, numbers, own, shares) for own in range(shares))
+            await asyncio.gather(asyncio.to_thread(catalog.trend.count, part, numbers), *links)
         chunks += tables.link_chunks(catalog.links, numbers, sign)
         if not only_links:
             chunks += tables.trend_chunks(catalog.trend, False, numbers, sign)

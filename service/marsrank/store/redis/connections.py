@@ -20,7 +20,7 @@ _BUFFERED_BYTES = 32 * 1024  # asyncio makes a writer wait from twice this on
 class _Packing(Connection):
     def pack_command(self, *args: Any) -> list[bytes]:
         """redis-py calls hiredis too, but after three Python steps for each argument."""
-        if args[0] in ("MGET", "EVAL"):
+        if args[0] in ("MGET", "EVAL", b"INFO"):
             return [hiredis.pack_command(args)]
         return super().pack_command(*args)
 
