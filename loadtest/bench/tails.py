@@ -1,19 +1,22 @@
 """Latency of the default models with arrivals on a schedule, timed from the plan."""
 
 import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import uvloop
 
 from loadtest.bench.measuring import QUICK, ROUNDS, print_table, take_client_core, times
-from loadtest.bench.servers import CURRENT
+from loadtest.bench.servers import CURRENT, peer
 from loadtest.bench.world import World, requests, size_name
 from loadtest.client import Reply, closed_loop, on_schedule
 from tests.redis_servers import RedisServer
 
 SIZES = ((8, 20), (8, 100), (50, 500))
 SECONDS, FILLING_S = (0.3, 0.3) if QUICK else (1.5, 3.0)
+BARE_COST_S = 15e-6  # of its system calls and its parser
 CAPACITY = "capacity with 16 connections, requests a second"
 
 
@@ -22,19 +25,28 @@ def milliseconds(replies: list[Reply], percentile: float) -> float:
 
 
 def scheduled(port: int, load: list[bytes], rate: float, seconds: float = SECONDS, pool: int = 200) -> list[Reply]:
-    return uvloop.run(on_schedule(port, load, rate, seconds, pool))
+    """The client polls, on the core of Redis. At the usual priority it would keep Redis waiting for milliseconds."""
+    with ThreadPoolExecutor(
+        1, initializer=os.sched_setscheduler, initargs=(0, os.SCHED_IDLE, os.sched_param(0))
+    ) as low:
+        return low.submit(uvloop.run, on_schedule(port, load, rate, seconds, pool)).result()
 
 
 def below_capacity(port: int, load: list[bytes], large: bytes) -> dict[str, float]:
     unloaded = milliseconds(scheduled(port, load, 200, SECONDS / 2), 50)
     capacity = len(uvloop.run(closed_loop(port, load, SECONDS))) / SECONDS
-    busy = milliseconds(scheduled(port, load, 0.7 * capacity), 99)
+    busy = scheduled(port, load, 0.7 * capacity)
+    with peer("bare", "/", {}, spin_s=max(0, 1 / capacity - BARE_COST_S)) as bare:
+        floor = scheduled(bare.port, load, 0.7 * capacity)
     mixed = scheduled(port, [large, *load[:49]], min(1000, capacity / 3))
     return {
         CAPACITY: capacity,
         "unloaded median, ms": unloaded,
-        "p99 at 70% of capacity, ms": busy,
-        "**the same ÷ the unloaded median**": busy / unloaded,
+        "median at 70% of capacity, ms": milliseconds(busy, 50),
+        "p90, ms": milliseconds(busy, 90),
+        "p99, ms": milliseconds(busy, 99),
+        "**p99 ÷ the unloaded median**": milliseconds(busy, 99) / unloaded,
+        "p99 of a bare server of the same capacity, ms": milliseconds(floor, 99),
         "p99 when every 50th request has 5,000 candidates, ms": milliseconds(
             [one for number, one in enumerate(mixed) if number % 50], 99
         ),
