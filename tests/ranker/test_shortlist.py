@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from marsrank.events import DAY_MS
-from marsrank.ranker import filters, neighbours, shortlist
+from marsrank.ranker import filters, neighbours, popular, shortlist
 from marsrank.ranker.neighbours import ItemIndex, build_index
 from marsrank.ranker.popular import Popular
 from marsrank.ranker.trend import Trend
@@ -103,6 +103,30 @@ def test_a_filter_taken_from_the_deep_list_agrees_with_a_scan():
         shelf.buy(["i1400", f"new{step}"])
     assert shelf.recommend(filter={"number": {"gte": 5}})[:1] == ["i1400"]
     assert set(shelf.recommend(top_k=5, filter={"number": {"gte": 5, "not": 1400}})) == named(range(5, 10))
+
+
+def test_a_filter_that_comes_once_costs_no_pass_over_the_catalogue_and_gives_the_same_lists(monkeypatch):
+    rng, shelf, passes = random.Random(0), big_shelf(70_000), []
+    shelf.buy(*[[f"i{rng.randrange(70_000)}" for _ in range(30)] + [f"i{n % 20}"] for n in range(100)])
+    shelf.items.delete([f"i{n}" for n in range(20, 70_000, 7)])
+    whole_mask = filters.Filter.mask
+    monkeypatch.setattr(filters.Filter, "mask", lambda *given: passes.append(1) or whole_mask(*given))
+
+    def lists(offset):
+        """The offset makes each filter a new one, and selects the same items."""
+        fields = [{"filter": {"number": {"lt": most - offset}}, "past": ["i1", "i2"]} for most in (30_000, 50_000)]
+        boost = [{"filter": {"number": {"gt": 1000 + offset}}, "factor": 2}]
+        return [
+            shelf.candidates(**fields[0]),
+            shelf.similar("i3", "i60001", **fields[1]),
+            shelf.candidates(boost=boost, filter={"number": {"lt": 40_000 - offset}}, past=["i4"]),
+        ]
+
+    once = lists(0.25)
+    assert not passes
+    monkeypatch.setattr(popular, "LONE_ROW_COST", 10**6)
+    assert lists(0.5) == once
+    assert passes
 
 
 @pytest.mark.parametrize("with_index", [False, True])

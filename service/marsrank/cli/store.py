@@ -1,7 +1,7 @@
 """`marsrank import`, `save-deletions` and `apply-deletions`."""
 
-from collections.abc import Awaitable, Callable
 import gc
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

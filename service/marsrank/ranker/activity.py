@@ -75,7 +75,7 @@ def _by_time(times_ms: Ints) -> Ints:
     bits = len(times_ms).bit_length()
     if bits < 12 or np.ptp(times_ms) >> (63 - bits):
         return np.argsort(times_ms, kind="stable").astype(np.int32)
-    keys = (times_ms - times_ms.min()) << bits
+    keys: Ints = (times_ms - times_ms.min()) << bits
     keys |= np.arange(len(keys), dtype=np.int32)
     keys.sort()
     keys &= (1 << bits) - 1

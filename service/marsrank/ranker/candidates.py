@@ -59,10 +59,11 @@ class Candidates:
 
     def fill(self, selection: Selection, rules: Rules, top_k: int) -> None:
         """Adds popular rows until a list of `top_k` can be picked, or the selection has no more."""
-        cap, mask = rules.cap, selection.mask
+        cap = rules.cap
         # A cap needs spare rows, since the best of a category may be another than its most popular.
         if self._fillable(cap) >= (2 * top_k if cap else top_k):
             return
+        mask = self._popular.mask(selection)
         if cap is None:
             leaders = self._popular.leaders(selection)
             self.take(leaders.rows, top_k - self.count, mask)

@@ -27,6 +27,8 @@ class Condition(NamedTuple):
     negated: bool = False
 
     def passes(self, column: Column, codes: Ints) -> Flags:
+        if len(codes) > 2 * column.size:  # so each distinct value is tested once
+            return self.passes(column, np.arange(column.size, dtype=np.int32)).take(codes)
         values, keys = (column.numbers, column.key_starts, column.keys), np.frombuffer(self.keys, np.int64)
         return _passes(*values, codes, self.low, self.high, keys, self.or_missing, self.negated)
 

@@ -12,11 +12,10 @@ from typing import Any, overload
 import numpy as np
 import orjson
 from msgspec import Raw
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from marsrank.arrays import Ints
 from marsrank.events import MAX_ID_LENGTH
-from marsrank.ranker.kernels import AHEAD, inner_kernel, kernel, prefetch
+from marsrank.ranker.kernels import AHEAD, inner_kernel, kernel, prefetch, trailing_zeros
 
 _SEED = secrets.randbits(63)
 _QUOTE, _BACKSLASH, _SPACE, _COMMA, _OPEN, _CLOSE = b'"\\ ,[]'

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,3 +51,5 @@ def _prefetch(_: Any, array: Any, place: Any) -> Any:
 
 # In a kernel, this starts loading an element of the flattened array into the processor's cache.
 prefetch = cast(Callable[[Any, int | np.integer[Any]], None], intrinsic(_prefetch))
+# In a kernel, this counts the zero bits below the lowest one.
+trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)

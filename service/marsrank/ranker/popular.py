@@ -1,7 +1,7 @@
 """The most popular items of the catalogue, of each filter and of each category.
 
 Each list is made by one scan, and from then on follows the rows that change. So a request scans the catalogue only
-when its filter is new.
+when its filter is new, and few popular items pass it.
 """
 
 from collections import OrderedDict
@@ -20,11 +20,14 @@ from marsrank.ranker.rules import NO_FILTER, within_cap
 from marsrank.ranker.trend import Trend
 
 DEPTH = 1024
-# A new filter takes its list from the catalogue's deep one, if enough of that passes.
+# A new filter takes its list from the catalogue's deep one, if enough of that passes. Where a scan is cheap,
+# only a whole list is enough.
 DEEP, ENOUGH_FROM_DEEP = 8192, 256
 CATEGORY_DEPTH = 32
 MASK_BYTES, MOST_FILTERS = 64 << 20, 512
 MOST_LISTS_A_FILTER = 8
+# Testing a row by itself costs as much as this many rows of a pass over the catalogue.
+LONE_ROW_COST = 8
 REMEMBERED_CHANGES = 1 << 16
 ROWS_A_STEP = 1 << 15
 
@@ -70,7 +73,8 @@ class Selection:
     """The listed items that pass a filter."""
 
     filter: Filter
-    mask: Flags  # by catalogue row
+    mask: Flags | None = None  # by catalogue row; see `Popular.mask`
+    tested: int = 0  # rows, while it had no mask
     read_at: int = -1
     leaders: dict[tuple[int, int | None], Leaders] = field(default_factory=dict)
 
@@ -84,6 +88,7 @@ class Popular:
         self._changes = Changes()  # those, and rows whose counts changed
         self._selections: OrderedDict[Filter, Selection] = OrderedDict()
         self._size = len(self._items.ids)
+        self._partial_mask: Flags = np.zeros(0, bool)
         self._trend: Trend = catalog.trend
         self._categories = CategoryLeaders(catalog)
         self._items.watchers.append(self._edited)
@@ -110,20 +115,32 @@ class Popular:
         self._notice_growth()
         selection = self._selections.get(wanted)
         if selection is None:
-            selection = self._selections[wanted] = Selection(wanted, self._items.listed)
+            selection = self._selections[wanted] = Selection(wanted)
             while len(self._selections) > min(MOST_FILTERS, max(32, MASK_BYTES // self._size)):
                 self._selections.popitem(last=False)
         self._selections.move_to_end(wanted)
         if wanted == NO_FILTER:
             selection.mask = self._items.listed
-        elif selection.read_at != self.edits.count:
+        elif selection.mask is not None and selection.read_at != self.edits.count:
             if (edited := self.edits.since(selection.read_at)) is None:
-                selection.mask = wanted.mask(self._items) & self._items.listed
+                selection.mask = None
             else:
-                selection.mask = with_room(selection.mask, self._size)
-                selection.mask[edited] = wanted.matches(self._items, edited) & self._items.listed[edited]
-            selection.read_at = self.edits.count
+                selection.mask = self._tested(selection, selection.mask, edited)
+        selection.read_at = self.edits.count
         return selection
+
+    def mask(self, selection: Selection, *parts: Ints) -> Flags:
+        """By catalogue row. If parts are given, it may hold for their rows alone, and until another selection is asked.
+
+        So a filter that comes once, such as a user's own price limit, costs no pass over a large catalogue.
+        """
+        if selection.mask is None:
+            selection.tested += sum(map(len, parts))
+            if parts and selection.tested * LONE_ROW_COST < self._size:
+                self._partial_mask = self._tested(selection, self._partial_mask, np.concatenate(parts).clip(0))
+                return self._partial_mask
+            selection.mask = selection.filter.mask(self._items) & self._items.listed
+        return selection.mask
 
     def leaders(self, selection: Selection, depth: int = DEPTH, cap: int | None = None) -> Leaders:
         """Up to `depth` of the selection's most popular rows, with at most `cap` of one category."""
@@ -158,16 +175,18 @@ class Popular:
         )
 
     def _build(self, selection: Selection, depth: int, cap: int | None) -> Leaders:
-        if selection.filter != NO_FILTER and (depth, cap) == (DEPTH, None) and self._size > 4 * DEEP:
+        if selection.filter != NO_FILTER and (depth, cap) == (DEPTH, None) and self._size > DEEP:
             deep = self.leaders(self.select(NO_FILTER), DEEP).rows
-            if len(rows := deep[selection.mask[deep]][:depth]) >= ENOUGH_FROM_DEEP:
-                return Leaders(rows, complete=False, built_length=len(rows))
-        members = np.flatnonzero(selection.mask[: self._size]).astype(np.int32)
+            enough = ENOUGH_FROM_DEEP if self._size > 4 * DEEP else depth
+            for part in deep[: 3 * DEPTH], deep:
+                if len(rows := part[self.mask(selection, part)[part]][:depth]) >= enough:
+                    return Leaders(rows, complete=False, built_length=len(rows))
+        members = np.flatnonzero(self.mask(selection)[: self._size]).astype(np.int32)
         rows, is_whole = self._most_popular(members, selection, depth, cap)
         return Leaders(rows, is_whole, built_length=len(rows))
 
     def _most_popular(self, rows: Ints, selection: Selection, depth: int, cap: int | None) -> tuple[Ints, bool]:
-        rows = rows[selection.mask[rows]]
+        rows = rows[self.mask(selection, rows)[rows]]
         count, costs = len(rows), -self.popularity(rows)
         if cap is None and count > depth * 3 // 2:
             best = np.argpartition(costs, depth)[:depth]
@@ -175,6 +194,11 @@ class Popular:
         rows = rows[np.argsort(costs)]
         rows = rows[within_cap(self._items, rows, cap, depth)] if cap else rows[:depth].copy()
         return rows, len(rows) == count
+
+    def _tested(self, selection: Selection, mask: Flags, rows: Ints) -> Flags:
+        mask = with_room(mask, self._size)
+        mask[rows] = selection.filter.matches(self._items, rows) & self._items.listed.take(rows)
+        return mask
 
     def _edited(self, rows: Ints) -> None:
         self.edits.add(rows)

@@ -116,7 +116,7 @@ class Shortlister:
     def _take_whole(self, selection: Selection, most: int) -> bool:
         leaders = self._popular.leaders(selection)
         if is_small := leaders.complete and len(leaders.rows) <= most:
-            self._candidates.take(leaders.rows, most, selection.mask)
+            self._candidates.take(leaders.rows, most, self._popular.mask(selection, leaders.rows))
         return is_small
 
     def _taste(self, users: Users, user: int, query: Query, rules: Rules, scale: float) -> Taste:
@@ -138,7 +138,16 @@ class Shortlister:
         return Taste(own, linked, strength, closeness, of_categories, interest, of_all, neighbours)
 
     def _gather(self, taste: Taste, selection: Selection, scale: float) -> None:
-        candidates, mask, size = self._candidates, selection.mask, len(self._catalog.items.ids)
+        candidates, size, popular = (
+            self._candidates,
+            len(self._catalog.items.ids),
+            self._popular.leaders(selection).rows,
+        )
+        newest = np.arange(size - 1, max(0, size - 1 - NEWEST_COMPARED), -1, dtype=np.int32)
+        offered = [taste.own, taste.linked, popular, taste.of_categories, newest]
+        if taste.matches is not None or taste.neighbours is not None:
+            offered.append(self._all_rows[:size] if taste.neighbours is None else taste.neighbours)
+        mask = self._popular.mask(selection, *offered)
         candidates.take(taste.own, round(OWN * scale), mask)
         if len(taste.linked):
             first = candidates.count
@@ -146,11 +155,10 @@ class Shortlister:
             closest = candidates.rows[first : first + HOP_FROM].copy()
             candidates.take_best(taste.linked, taste.strength, round(STRONG_LINKS * scale), mask)
             hopped, strength = candidates.linked(closest, np.ones(len(closest), np.float32), LINKS)
+            mask = self._popular.mask(selection, hopped)
             candidates.take_best(hopped, strength, round(SECOND_HOP * scale), mask)
-        popular = self._popular.leaders(selection).rows
         candidates.take(popular, round((POPULAR if len(taste.linked) else POPULAR_WITHOUT_LINKS) * scale), mask)
         candidates.take(taste.of_categories, round(OF_CATEGORY * scale), mask)
-        newest = np.arange(size - 1, max(0, size - 1 - NEWEST_COMPARED), -1, dtype=np.int32)
         if taste.matches is not None:
             candidates.take_best(self._all_rows[:size], taste.matches, round(NEIGHBOURS * scale), mask)
         elif taste.interest is not None:

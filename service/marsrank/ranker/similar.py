@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from marsrank.arrays import Flags, Floats, Ints
+from marsrank.arrays import Floats, Ints
 from marsrank.ranker.candidates import SHARPNESS, Candidates, LinkWeighting
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.features import CATEGORY, TITLE, value_parts
 from marsrank.ranker.filters import MAX_CHOICES, Filter
 from marsrank.ranker.messages import DEFAULT_TOP_K
-from marsrank.ranker.popular import Popular
+from marsrank.ranker.popular import Popular, Selection
 from marsrank.ranker.query import Query
 from marsrank.ranker.rules import Rules
 from marsrank.ranker.titles import Titles
@@ -46,13 +46,13 @@ class Similar:
         rows, scores = self._by_links(basket)
         scores *= trust.mean()
         little_known = np.argsort(events, kind="stable")[:MOST_DESCRIBED_ITEMS]
-        if np.count_nonzero(selection.mask[rows]) >= top_k + len(basket):
+        if np.count_nonzero(self._popular.mask(selection, rows)[rows]) >= top_k + len(basket):
             little_known = little_known[events[little_known] < WELL_KNOWN_EVENTS]
         if len(little_known):
             parts = [(rows, scores)]
             for place in little_known.tolist():
                 own = query.item_features[place] if query.item_features else {}
-                alike, likeness = self._by_description(basket[place : place + 1], own, rules, selection.mask, top_k)
+                alike, likeness = self._by_description(basket[place : place + 1], own, rules, selection, top_k)
                 parts.append((alike, likeness * (1 - trust[place]) / len(basket)))
             rows, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
             scores = np.bincount(places, np.concatenate([part[1] for part in parts]), len(rows)).astype(np.float64)
@@ -61,7 +61,8 @@ class Similar:
 
         candidates, scores = self._candidates, scores.astype(np.float32)
         candidates.start(rules.excluded)
-        candidates.take_best(rows, scores, len(rows) if rules.boosts or rules.cap else top_k, selection.mask)
+        count = len(rows) if rules.boosts or rules.cap else top_k
+        candidates.take_best(rows, scores, count, self._popular.mask(selection, rows))
         candidates.fill(selection, rules, top_k)
         chosen = candidates.rows.copy()
         filler = FILLER_SCORE * self._popular.popularity(chosen)
@@ -75,8 +76,10 @@ class Similar:
         scores = np.exp(np.log(links) / SHARPNESS + np.einsum("nk,k->n", np.log(counts), COUNT_POWERS))
         return rows, scores / scores.max(initial=1e-30)
 
-    def _by_description(self, row: Ints, own: dict[str, object], rules: Rules, mask: Flags, top_k: int) -> Scored:
-        items, candidates = self._catalog.items, self._candidates
+    def _by_description(
+        self, row: Ints, own: dict[str, object], rules: Rules, selection: Selection, top_k: int
+    ) -> Scored:
+        items, candidates, popular = self._catalog.items, self._candidates, self._popular
         title, category = (
             items.column(name, row)[0] if own.get(name) is None else own[name] for name in (TITLE, CATEGORY)
         )
@@ -84,19 +87,22 @@ class Similar:
         same_category = Filter.parse(CATEGORY, {CATEGORY: categories})
         candidates.start(rules.excluded)
         if categories:
-            candidates.take(self._popular.of_categories(row, len(categories)), top_k + 20, mask)
+            rows = popular.of_categories(row, len(categories))
+            candidates.take(rows, top_k + 20, popular.mask(selection, rows))
             if candidates.count < top_k or CATEGORY in own:
-                selection = self._popular.select(rules.filter.within(same_category))
-                candidates.take(self._popular.leaders(selection).rows, top_k + 20, selection.mask)
+                narrower = popular.select(rules.filter.within(same_category))
+                rows = popular.leaders(narrower).rows
+                candidates.take(rows, top_k + 20, popular.mask(narrower, rows))
         if title is not None:
-            candidates.take_best(*self._titles.sharing(title), top_k + 60, mask)
+            rows, scores = self._titles.sharing(title)
+            candidates.take_best(rows, scores, top_k + 60, popular.mask(selection, rows))
         rows = candidates.rows.copy()
         likeness = (1 - TITLE_SHARE) * same_category.matches(items, rows)
         if title is not None:
             likeness += TITLE_SHARE * self._titles.cosines(title, rows)
         rows, likeness = rows[likeness > 0], likeness[likeness > 0]
         # Among items that are equally alike, the popular come first.
-        popularity = self._popular.popularity(rows)
+        popularity = popular.popularity(rows)
         return rows, likeness * (0.95 + 0.05 * popularity / popularity.max(initial=1e-30))
 
     def _had_before(self, past_items: list[str], rows: Ints) -> Floats:

@@ -1,7 +1,8 @@
 """Every stored value starts with a stamp: the format version, then a random revision for compare-and-set."""
 
 import os
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,11 +43,6 @@ def decode(stored: bytes, kind: type[Value], what: str, start: int = STAMP_SIZE)
     return value
 
 
-@cache
-def _decoder(kind: Any) -> msgpack.Decoder[Any]:
-    return msgpack.Decoder(kind, dec_hook=_unpack_array)
-
-
 def _pack_array(array: NDArray[Any]) -> tuple[str, tuple[int, ...], bytes]:
     return array.dtype.str, array.shape, array.tobytes()
 
@@ -56,4 +52,5 @@ def _unpack_array(_: type, packed: list[Any]) -> NDArray[Any]:
     return np.frombuffer(data, dtype).reshape(shape).copy()  # a read-only array would compile the kernels again
 
 
+_decoder: Callable[[Any], msgpack.Decoder[Any]] = cache(partial(msgpack.Decoder, dec_hook=_unpack_array))
 encode = msgpack.Encoder(enc_hook=_pack_array).encode
