@@ -72,7 +72,7 @@ class Mars(nn.Module):
     def forward(self, user: Tensor, history: Sequence) -> Decay:
         hidden = torch.relu(self.hidden(user))
         rates = functional.linear(functional.softplus(self.to_rates(hidden)), self.steps, self.floor)
-        mixing, exponents = torch.softmax(self.to_mixing(hidden), dim=-1), history.ages_days * -rates
+        mixing, exponents = torch.softmax(self.to_mixing(hidden), dim=-1), history.ages_days @ -rates
         return Decay(rates, mixing, exponents, torch.exp(exponents) @ swap(mixing))
 
     def straying(self, decay: Decay) -> Tensor:

@@ -30,7 +30,7 @@ class Reading(NamedTuple):
         mask = swap(self.history.mask)
         if not self.decay:
             return torch.cat([mask, mask], dim=-1)
-        return torch.cat([self.decay.weights, torch.exp(self.decay.exponents[..., :1])], dim=-1) * mask
+        return torch.cat([self.decay.weights * mask, torch.exp(self.decay.exponents[..., :1]) * mask], dim=-1)
 
 
 class SequenceNetwork(nn.Module):
