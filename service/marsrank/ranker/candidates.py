@@ -8,7 +8,7 @@ from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog import Catalog
 from marsrank.ranker.items import with_room
 from marsrank.ranker.kernels import inner_kernel, kernel
-from marsrank.ranker.links import FOLLOWS, FRESH, NEAR, LinkTable, links_left
+from marsrank.ranker.links import FOLLOWS, FRESH, NEAR, WIDEST, LinkTable, links_left, row_to_add_to
 from marsrank.ranker.popular import DEPTH, Popular, Selection
 from marsrank.ranker.rules import Rules, within_cap
 
@@ -31,7 +31,7 @@ class Candidates:
         self._catalog, self._popular = catalog, popular
         self._marks: Ints = np.zeros(1, np.uint8)  # equal to `_mark` for a row that is taken or excluded
         self._mark = 0
-        self._sums: Floats = np.zeros(1, np.float32)  # all 0 between calls
+        self._sums: Floats = np.zeros(WIDEST, np.float32)  # all 0 between calls
         self._rows: Ints = np.zeros(1024, np.int32)
         self.count = 0
 
@@ -175,7 +175,7 @@ def _linked(
             gains[kind] = weights[place] * mix[kind] * left / (total + prior) ** power
         near, fresh, follows = gains[NEAR], gains[FRESH], gains[FOLLOWS]
         for slot in range(neighbours.shape[1]):
-            row = neighbours[source, slot]
+            row = row_to_add_to(neighbours[source], slot)
             added = near * counts[source, slot, NEAR] + fresh * counts[source, slot, FRESH]
             added += follows * counts[source, slot, FOLLOWS]
             added = max(added, np.float32(0))

@@ -124,6 +124,12 @@ def links_left(table: LinkTable, row: int, at_ms: int, kind: int) -> float:
 
 
 @inner_kernel
+def row_to_add_to(neighbours: Ints, slot: int) -> np.uint32:
+    """For sums by row. An empty slot adds 0, and to a row of its own, or each would wait for the one before."""
+    return np.uint32(neighbours[slot]) if neighbours[slot] else np.uint32(slot)
+
+
+@inner_kernel
 def _count_links(
     table: LinkTable,
     rows: Ints,

@@ -16,7 +16,7 @@ from marsrank.ranker.features import CATEGORY, FeatureGroup
 from marsrank.ranker.featuriser import Featuriser
 from marsrank.ranker.items import with_room
 from marsrank.ranker.kernels import AHEAD, LINE, inner_kernel, kernel, prefetch
-from marsrank.ranker.links import FOLLOWS, FRESH, KINDS, NEAR, WIDEST, LinkTable, links_left
+from marsrank.ranker.links import FOLLOWS, FRESH, KINDS, NEAR, WIDEST, LinkTable, links_left, row_to_add_to
 from marsrank.ranker.trend import RATES, RATES_PER_MS
 
 # A candidate's signals. Links and repeats are summed over the history: evenly (ALL), by MARS's weight, by its fastest
@@ -467,10 +467,8 @@ def _choose_hops(links: LinkTable, scratch: _Scratch, newest_ms: int, events: In
         for first in range(0, width if row else 0, 4):
             prefetch(links.counts, (next_row * width + first) * KINDS)
             for way in range(4):
-                slot = np.uint32(first + way)
-                # An empty slot adds 0. It does so to a row of its own, or each would wait for the one before.
-                target = np.uint32(neighbours[slot]) if neighbours[slot] else slot
-                strengths[target] += (counts[slot, NEAR] + counts[slot, FOLLOWS]) * weight
+                slot: Any = np.uint32(first + way)
+                strengths[row_to_add_to(neighbours, slot)] += (counts[slot, NEAR] + counts[slot, FOLLOWS]) * weight
 
     found, least = 0, np.float32(1e-30)
     for event in events:
