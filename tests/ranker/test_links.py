@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -136,3 +138,23 @@ def test_the_trend_recovers_from_a_clock_that_was_ahead():
     for user in range(5):
         counter.post(user, [(START + 1000, "b", "")])
     assert counter.counts()[1:, 0] == pytest.approx([1, 5], rel=1e-3)
+
+
+def test_threads_that_share_the_rows_count_what_one_does():
+    random, ids = np.random.default_rng(0), [f"i{number}" for number in range(600)]
+    users, times_ms = np.repeat(np.arange(100), 80), START + np.sort(random.integers(300, size=(100, 80))) * DAY_MS
+    activity = Activity.of_log(ids, users, (random.random(8000) ** 2 * 600).astype(int), times_ms.ravel())
+    alone, shared, rows = Counter(ids).links, Counter(ids).links, np.arange(1, 601)
+    alone.count(activity, rows)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda share: shared.count(activity, rows, share, 4), range(4)))
+    assert alone.table.neighbours.all(axis=1).any()  # so links were pushed out
+    for own, other in zip(alone.table, shared.table, strict=True):
+        np.testing.assert_array_equal(own, other)
+
+
+@pytest.mark.parametrize("span_ms", [50, 2**62])
+def test_a_long_log_is_counted_in_order_of_time_and_ties_keep_their_order(span_ms):
+    times_ms = np.random.default_rng(0).integers(span_ms, size=5000)
+    activity = Activity.of_log(["a"], np.arange(5000), np.zeros(5000), times_ms)
+    assert activity.counted.tolist() == sorted(range(5000), key=times_ms.__getitem__)

@@ -1,5 +1,6 @@
 """Seeded property tests: the stores against a simple model, and the record codec."""
 
+import asyncio
 import random
 from collections import defaultdict
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from marsrank.events import DAY_MS, EARLIEST_MS, LATEST_MS
 from marsrank.store import merge as merging
 from marsrank.store.errors import StoreError
-from marsrank.store.record import Record, Track, unpack
+from marsrank.store.record import DAMAGED, Record, Track, histories_of, unpack
 from marsrank.store.stamps import encode, new_stamp
 from tests.store.samples import T0, assert_same_counts, stored
 
@@ -145,3 +146,29 @@ async def test_a_record_that_is_cut_or_garbled_is_refused_and_can_be_deleted(ope
             await store.history(str(number))
         await store.delete_user(str(number))
         assert await stored(store, str(number)) == []
+
+
+@seeded
+@given(st.lists(event_lists, max_size=5))
+def test_tracks_that_are_decoded_together_keep_their_own_events(users):
+    users = [sorted(set(events)) for events in users]
+    assert [history.events() for history in histories_of(list(map(Track.of, users)))] == users
+
+
+async def test_a_damaged_record_costs_the_others_of_its_read_nothing(open_store, tmp_path):
+    store, sound = open_store(f"sqlite:///{tmp_path}/store.db"), [(T0, "a", "view"), (T0 + 1, "b", "")]
+    packed, bad_skips = added(None, sound, 9), Record(Track.of(sound))
+    bad_skips.set_skips(Track(times=b"", ids=b"a\xff", actions=[""], action_codes=[0]))
+    records = {
+        "first": packed,
+        "not UTF-8": packed.replace(b"a\xff", b"\xc3\xff"),
+        "an id runs on": packed.replace(b"b\xff", b"\xffb"),
+        "skips with no times": new_stamp() + encode(bad_skips),
+        "last": packed,
+    }
+    await store.backend.swap({store.keys.user(user): (b"", record) for user, record in records.items()}, 0)
+    delivered = asyncio.Queue()
+    store.read_histories(list(records), True, lambda _, found: delivered.put_nowait(found))
+    first, *faults, last = await delivered.get()
+    assert first.events() == last.events() == sound
+    assert [str(fault) for fault in faults] == [DAMAGED] * 3

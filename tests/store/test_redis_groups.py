@@ -48,8 +48,12 @@ async def test_a_frozen_primary_fails_only_its_own_users_until_its_replica_takes
         hit = [cluster.primary_of(store.keys.user(user)) is victim for user in users]
         victim.wait_for_replica()
         victim.freeze()
-        answers = await asyncio.gather(*map(store.history, users), return_exceptions=True)
-        assert [isinstance(answer, StoreError) for answer in answers] == hit
+        delivered = asyncio.Queue()
+        store.read_histories(users, False, lambda *read: list(map(delivered.put_nowait, zip(*read, strict=True))))
+        places, answers = zip(*[await delivered.get() for _ in users], strict=True)
+        assert sorted(places) == list(range(len(users)))
+        # The others' histories come first, so they have not waited for the deadline.
+        assert [isinstance(answer, StoreError) for answer in answers] == [hit[place] for place in places] == sorted(hit)
 
         async def recovered():
             await store.add_events(dict.fromkeys(users, events(2)))

@@ -62,7 +62,6 @@ class LoadedVersions:
         self.canary: Serving | None = None
         self.canary_share = 0.0
         self.shadow: Serving | None = None
-        self.reads_skips = False  # any of them does
         self.refusal: str | None = None
 
     def choose(self, user_id: str | None) -> Serving:
@@ -121,7 +120,6 @@ class LoadedVersions:
         pointer = state.pointer
         self.active, self.shadow = loaded[pointer.active], loaded.get(pointer.shadow or "")
         self.canary, self.canary_share = loaded.get(pointer.canary or ""), pointer.canary_share
-        self.reads_skips = any(one.ranker.model.reads_skips for one in loaded.values())
         if self._state and _described(state) != _described(self._state):
             log.info("now serving %s", _described(state))
         self._state, self._loaded = state, loaded

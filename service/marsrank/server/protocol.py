@@ -143,6 +143,8 @@ class HttpProtocol(HttpToolsProtocol):
                 if not cycle.disconnected:
                     self._reply(cycle, *messages)
                 messages.clear()
+                if self._next_cycle.done():  # requests that are pipelined must not keep other connections waiting
+                    await asyncio.sleep(0)
         finally:
             self.transport.close()
 

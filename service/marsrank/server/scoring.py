@@ -44,11 +44,14 @@ class Visit(Job, gc=False):
 
 
 class Scorer:
+    """Belongs to the event loop on which it is made."""
+
     def __init__(
         self, settings: Settings, store: Store, versions: LoadedVersions, monitor: Monitor, journal: Journal | None
     ) -> None:
         self._settings, self._store, self._versions = settings, store, versions
         self._monitor, self._journal = monitor, journal
+        self._loop = asyncio.get_running_loop()
         self._limits = settings.max_candidates, settings.max_batch
         self.admission = AdmissionControl(settings.max_queue_ms)
         self._batcher = Batcher[Visit](self.admission, monitor, self._finish, _fail)
@@ -64,7 +67,6 @@ class Scorer:
         started_s, query = perf_counter(), to_query(request, arrived_ms, *self._limits)
         serving, units = self._versions.choose(query.user_id), work_of(query)
         if not self._arrived:
-            self._loop = asyncio.get_running_loop()  # which costs a system call
             self._loop.call_soon(self._read_histories)
         answer: asyncio.Future[bytes] = self._loop.create_future()
         self._arrived.append(
@@ -87,7 +89,8 @@ class Scorer:
             else:
                 ready.append(visit)
         if stored:
-            self._store.read_histories(user_ids, self._versions.reads_skips, partial(self._take_histories, stored))
+            skips = any(one and one.ranker.model.reads_skips for one in (self._versions.shadow, *stored))
+            self._store.read_histories(user_ids, skips, partial(self._take_histories, stored))
         if ready:
             self._batcher.add(ready)
 
