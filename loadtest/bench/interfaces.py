@@ -139,6 +139,9 @@ def the_rest(server: Server, redis: RedisServer) -> None:
         after, served = client.info("cpu"), metric(server, "requests_total") - served
     redis_s = sum(after[name] - before[name] for name in ("used_cpu_sys", "used_cpu_user"))
     rows = [["Redis's CPU for a score request", f"{redis_s / served * 1e6:.1f} µs"]]
+    rows.append(
+        ["a score of 8×20 that arrives alone", f"{1e6 / per_cpu_second(server, requests(8, 20), connections=1):.0f} µs"]
+    )
     for path in ("/metrics", "/v1/drift", "/v1/model", "/v1/users/h50-1", "/v1/items/i0000001"):
         get = [f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode()]
         rows.append([f"`GET {path}`", f"{1e3 / per_cpu_second(server, get, 0.4, 1):.1f} ms"])
