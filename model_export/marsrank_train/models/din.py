@@ -12,6 +12,8 @@ from marsrank_train.models.layers import Match, Sequence, masked_softmax, swap, 
 from marsrank_train.models.spec import ModelSpec
 
 ATTENTION_WIDTH = 36
+# The exported graph takes the hidden units in turns, so that their values stay in the CPU's caches.
+UNITS_AT_ONCE = 12
 
 
 class Din(Backbone):
@@ -38,17 +40,21 @@ class Din(Backbone):
             return logits
         users, length, width = events.shape[0], events.shape[1], int(events.shape[2])
         # All events in one row: ONNX Runtime broadcasts quickly only along a long axis.
-        of_product, of_candidate = (part.weight.repeat(1, length) for part in (self.of_product, self.of_candidate))
-        matrix = (events.flatten(1)[:, None] * of_product + of_candidate).reshape(users, ATTENTION_WIDTH, -1, width)
-        matrix = torch.cat([matrix, swap(self.of_event(events))[..., None]], dim=-1).reshape(users, -1, width + 1)
+        row, own = events.flatten(1)[:, None], swap(self.of_event(events))[..., None]
+        # The event's own part is one more column, and each candidate gains a 1 there, so one product adds both.
         candidates = swap(with_ones(candidates))
-        hidden = (matrix @ candidates).reshape(users, ATTENTION_WIDTH, -1)
         # PReLU is a ReLU, which is twice as quick, plus a linear part, which needs no hidden units.
         linear = self.to_logit.weight * self.activation.weight
-        logits = ((self.to_logit.weight - linear) @ torch.relu(hidden)).reshape(users, length, -1)
+        parts = []
+        for start in range(0, ATTENTION_WIDTH, UNITS_AT_ONCE):
+            units = slice(start, start + UNITS_AT_ONCE)
+            scale, shift = (part.weight[units].repeat(1, length) for part in (self.of_product, self.of_candidate))
+            matrix = torch.cat([(row * scale + shift).reshape(users, UNITS_AT_ONCE, -1, width), own[:, units]], dim=-1)
+            hidden = (matrix.reshape(users, -1, width + 1) @ candidates).reshape(users, UNITS_AT_ONCE, -1)
+            parts.append((self.to_logit.weight - linear)[:, units] @ torch.relu(hidden))
         # What is the same for all of a candidate's events is left out, since the softmax cancels it.
         linear_part = events * (linear @ self.of_product.weight), events @ swap(linear @ self.of_event.weight)
-        return swap(logits + torch.cat(linear_part, dim=-1) @ candidates)
+        return swap(sum(parts[1:], parts[0]).reshape(users, length, -1) + torch.cat(linear_part, dim=-1) @ candidates)
 
     def correlation(self, history: Sequence, candidate: Tensor) -> Tensor:
         return torch.exp(self.logits(history.vectors, candidate))[:, 0] * history.vectors.square().sum(-1).sqrt()

@@ -178,7 +178,7 @@ class Popular:
         if selection.filter != NO_FILTER and (depth, cap) == (DEPTH, None) and self._size > DEEP:
             deep = self.leaders(self.select(NO_FILTER), DEEP).rows
             enough = ENOUGH_FROM_DEEP if self._size > 4 * DEEP else depth
-            for part in deep[: 3 * DEPTH], deep:
+            for part in deep[: 2 * DEPTH], deep:
                 if len(rows := part[self.mask(selection, part)[part]][:depth]) >= enough:
                     return Leaders(rows, complete=False, built_length=len(rows))
         members = np.flatnonzero(self.mask(selection)[: self._size]).astype(np.int32)
