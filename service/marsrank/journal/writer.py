@@ -17,7 +17,8 @@ from marsrank.errors import MarsrankError
 from marsrank.journal.erasure import Eraser
 from marsrank.journal.format import HEADER, SUFFIX, Record, frame, journal_files
 
-WRITE_EVERY_S = 0.05
+# A record that waits keeps its batch's arrays in memory.
+WRITE_EVERY_S = 0.01
 # In candidates and events, so that the memory behind a slow disk is bounded. A record itself counts as 50.
 MOST_WAITING = 500_000
 RECORD_WEIGHT = 50
