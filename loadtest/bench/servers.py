@@ -26,7 +26,6 @@ PEERS = {
     "Mosec": f"{PACKAGE}.with_mosec --address 127.0.0.1 --port {{port}} --timeout 30000 --log-level warning",
     "BentoML": f"bentoml serve {PACKAGE}.with_bentoml:Scorer --host 127.0.0.1 --port {{port}}",
     "LitServe": f"{PACKAGE}.with_litserve {{port}}",
-    "bare": f"{PACKAGE}.bare {{port}}",
     "implicit": f"{PACKAGE}.with_implicit {{port}}",
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

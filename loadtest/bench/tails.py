@@ -9,14 +9,13 @@ import numpy as np
 import uvloop
 
 from loadtest.bench.measuring import QUICK, ROUNDS, print_table, take_client_core, times
-from loadtest.bench.servers import CURRENT, peer
+from loadtest.bench.servers import CURRENT
 from loadtest.bench.world import World, requests, size_name
 from loadtest.client import Reply, closed_loop, on_schedule
 from tests.redis_servers import RedisServer
 
 SIZES = ((8, 20), (8, 100), (50, 500))
 SECONDS, FILLING_S = (0.3, 0.3) if QUICK else (1.5, 3.0)
-BARE_COST_S = 15e-6  # of its system calls and its parser
 CAPACITY = "capacity with 16 connections, requests a second"
 
 
@@ -36,8 +35,6 @@ def below_capacity(port: int, load: list[bytes], large: bytes) -> dict[str, floa
     unloaded = milliseconds(scheduled(port, load, 200, SECONDS / 2), 50)
     capacity = len(uvloop.run(closed_loop(port, load, SECONDS))) / SECONDS
     busy = scheduled(port, load, 0.7 * capacity)
-    with peer("bare", "/", {}, spin_s=max(0, 1 / capacity - BARE_COST_S)) as bare:
-        floor = scheduled(bare.port, load, 0.7 * capacity)
     mixed = scheduled(port, [large, *load[:49]], min(1000, capacity / 3))
     return {
         CAPACITY: capacity,
@@ -46,7 +43,6 @@ def below_capacity(port: int, load: list[bytes], large: bytes) -> dict[str, floa
         "p90, ms": milliseconds(busy, 90),
         "p99, ms": milliseconds(busy, 99),
         "**p99 ÷ the unloaded median**": milliseconds(busy, 99) / unloaded,
-        "p99 of a bare server of the same capacity, ms": milliseconds(floor, 99),
         "p99 when every 50th request has 5,000 candidates, ms": milliseconds(
             [one for number, one in enumerate(mixed) if number % 50], 99
         ),
