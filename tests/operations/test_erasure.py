@@ -108,7 +108,7 @@ def test_a_deleted_user_leaves_the_journal_of_every_worker_and_replica(shop, tmp
             for number, service in enumerate([first, second] * 4):
                 service.reconnect()
                 service.post_events(
-                    [event(user, f"{user}'s item", 60 + number) for user in ("erased", "guest", "kept")]
+                    [event(user, f"{user}'s item", 60 - number) for user in ("erased", "guest", "kept")]
                 )
                 service.score("erased"), service.score("erased", at=time.time() + DAY), service.recommend("guest")
             first.request("POST", "/v1/users/erased/merge", {"from": "guest"})
