@@ -138,11 +138,8 @@ class Shortlister:
         return Taste(own, linked, strength, closeness, of_categories, interest, of_all, neighbours)
 
     def _gather(self, taste: Taste, selection: Selection, scale: float) -> None:
-        candidates, size, popular = (
-            self._candidates,
-            len(self._catalog.items.ids),
-            self._popular.leaders(selection).rows,
-        )
+        candidates, size = self._candidates, len(self._catalog.items.ids)
+        popular = self._popular.leaders(selection).rows
         newest = np.arange(size - 1, max(0, size - 1 - NEWEST_COMPARED), -1, dtype=np.int32)
         offered = [taste.own, taste.linked, popular, taste.of_categories, newest]
         if taste.matches is not None or taste.neighbours is not None:
