@@ -1,6 +1,7 @@
 """Clients of a running service. Every call is safe to repeat, so they try again after a passing failure."""
 
 import asyncio
+import os
 import random
 import ssl
 import time
@@ -120,7 +121,7 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
         )
         self._tls = httpx.create_ssl_context(verify)
         # A transport for each call under way. One that holds many connections checks them all on every call.
-        self._idle: list[Any] = []
+        self._idle_by_process: dict[int, list[Any]] = {}
 
     def add_events(self, events: Iterable[Mapping[str, Any]], skip_bad: bool = False, probe: bool = False) -> Stored:
         """Stores events. One that is sent again counts once."""
@@ -162,6 +163,11 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
     def _ask(self, kind: Kind, fields: Mapping[str, Any]) -> Any:
         return self._call("POST", kind, ScoreAnswer if kind == "score" else RankAnswer, fields)
 
+    @property
+    def _idle(self) -> list[Any]:
+        """A forked child inherits its parent's sockets, and on one of those it could read another process's answer."""
+        return self._idle_by_process.setdefault(os.getpid(), [])
+
     @contextmanager
     def _transport(self, kind: type) -> Iterator[Any]:
         try:
@@ -183,7 +189,7 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
 
 
 class Client(_Endpoints[ScoreAnswer, RankAnswer, Accepted, StoredItem | None, User, Merged, Deleted]):
-    """Keeps its connections open, and may be shared by threads."""
+    """Keeps its connections open, and may be shared by threads and by forked processes."""
 
     def close(self) -> None:
         while self._idle:

@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -166,3 +168,24 @@ def test_keys(own):
             assert len(reader.recommend("u1").ranked) == 10
             with pytest.raises(marsrank.AccessError):
                 reader.get_user("u1")
+
+
+FORKING = """
+import multiprocessing, sys
+import marsrank
+
+client = marsrank.Client(sys.argv[1], retries=0)
+client.get_user("u0")
+
+def answered_for(user):
+    return client.get_user(user).user_id
+
+users = [f"u{number}" for number in range(400)]
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    assert pool.map(answered_for, users, chunksize=1) == users
+assert answered_for("u1") == "u1"
+"""
+
+
+def test_forked_processes_never_read_each_others_answers(service):
+    subprocess.run([sys.executable, "-c", FORKING, service.url], check=True, timeout=120)
