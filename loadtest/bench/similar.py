@@ -16,16 +16,16 @@ import numpy as np
 from loadtest.bench.measuring import print_table
 from loadtest.bench.splits import events_of
 from marsrank.events import DAY_MS
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.candidates import Candidates
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
-from marsrank.ranker.popular import Popular
-from marsrank.ranker.query import Query
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.lists.candidates import Candidates
+from marsrank.ranker.lists.popular import Popular
+from marsrank.ranker.lists.rules import Rules
+from marsrank.ranker.lists.similar import Similar
+from marsrank.ranker.lists.titles import Titles
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import STORED_EVENTS
-from marsrank.ranker.rules import Rules
-from marsrank.ranker.similar import Similar
-from marsrank.ranker.titles import Titles
 
 TOP = 10
 DISCOUNTS = 1 / np.log2(2 + np.arange(TOP))

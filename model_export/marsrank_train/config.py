@@ -7,8 +7,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from marsrank.errors import MarsrankError, describe
-from marsrank.ranker.features import CATEGORY, Kind
+from marsrank.ranker.model.features import Kind
 from marsrank.ranker.routes import DENSE_FROM, MODEL_EVENTS, STORED_EVENTS
+from marsrank.ranker.spelling import CATEGORY
 
 
 class Section(BaseModel):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from marsrank.errors import MarsrankError
-from marsrank.ranker.features import FeatureGroup
+from marsrank.ranker.model.features import FeatureGroup
 from marsrank.ranker.routes import Route
 from marsrank.versions.bundle import ITEM_GRAPH, head_path, user_graph_path
 from marsrank.versions.graph import Graph

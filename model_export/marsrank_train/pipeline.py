@@ -14,8 +14,8 @@ from marsrank.evaluation.timeline import Timeline, load_timeline
 from marsrank.logs.checks import check_trainable
 from marsrank.logs.options import LogInput, ReadOptions
 from marsrank.logs.reader import Log, open_log
-from marsrank.ranker.graph_model import RECENT_RATE
-from marsrank.ranker.neighbours import build_index
+from marsrank.ranker.model.graph_model import RECENT_RATE
+from marsrank.ranker.model.neighbours import build_index
 from marsrank.ranker.routes import Route
 from marsrank.versions.bundle import ITEM_INDEX, REPORT, ItemArrays, write_card, write_items
 from marsrank.versions.card import ModelCard, RouteCard

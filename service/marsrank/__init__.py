@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from marsrank.client import AccessError, AsyncClient, Client, ServiceError, UnavailableError
     from marsrank.errors import MarsrankError
     from marsrank.library import Ranker, train
-    from marsrank.ranker.messages import BadRequestError
+    from marsrank.ranker.requests.messages import BadRequestError
 
 __all__ = [
     "AccessError",
@@ -22,7 +22,12 @@ __all__ = [
 ]
 
 # A name's module is imported when the name is first used, so that a client never loads what a ranker needs.
-_MODULES = {"Ranker": "library", "train": "library", "MarsrankError": "errors", "BadRequestError": "ranker.messages"}
+_MODULES = {
+    "Ranker": "library",
+    "train": "library",
+    "MarsrankError": "errors",
+    "BadRequestError": "ranker.requests.messages",
+}
 
 
 def __getattr__(name: str) -> Any:

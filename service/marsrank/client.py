@@ -17,7 +17,7 @@ import msgspec
 
 from marsrank.errors import MarsrankError
 from marsrank.questions import Id, Questions, Ranking, Scores, to_json
-from marsrank.ranker.messages import BadRequestError, Kind, Problem, RankAnswer, ScoreAnswer
+from marsrank.ranker.requests.messages import BadRequestError, Kind, Problem, RankAnswer, ScoreAnswer
 from marsrank.server.ingest_schemas import Accepted, Deleted, Merged, StoredItem
 from marsrank.server.user_schemas import User
 

@@ -20,9 +20,9 @@ from marsrank.logs.options import LogInput, ReadOptions
 from marsrank.logs.reader import open_log
 from marsrank.questions import Id, ListFields, Questions, to_json
 from marsrank.ranker import ranker as core
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.messages import Kind, RankAnswer, ScoreAnswer, bad_request
-from marsrank.ranker.query import MESSAGES, Query, decoder_of, set_history, to_query
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.requests.messages import Kind, RankAnswer, ScoreAnswer, bad_request
+from marsrank.ranker.requests.query import MESSAGES, Query, decoder_of, set_history, to_query
 from marsrank.ranker.result import new_request_ids, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.versions.bundle import MANIFEST

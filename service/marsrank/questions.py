@@ -8,7 +8,7 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 import orjson
 
-from marsrank.ranker.messages import BadRequestError, Kind
+from marsrank.ranker.requests.messages import BadRequestError, Kind
 
 Id = str | int
 Items = Iterable[Id | Mapping[str, Any]]

@@ -16,11 +16,11 @@ from marsrank.errors import MarsrankError
 from marsrank.evaluation.measuring import measure
 from marsrank.evaluation.saved import evaluate_saved
 from marsrank.logs.options import ReadOptions
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
-from marsrank.ranker.messages import RecommendRequest
-from marsrank.ranker.query import Query
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import RecommendRequest
+from marsrank.ranker.requests.query import Query
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
 from marsrank_train.generated.shop import GeneratedLog

@@ -4,7 +4,7 @@ import pytest
 from marsrank.evaluation.lists import BUY_AGAIN, NEIGHBOURS, TRENDING, PlainLists
 from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import LEAST_A_ROUTE, Routing, Sample, later_events
-from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.catalog.catalog import Catalog
 from tests.evaluation.logs import ms, random_log, row, timeline_of
 
 DAY = 86_400

@@ -7,7 +7,7 @@ import pytest
 
 from marsrank.evaluation.assessment import assess
 from marsrank.evaluation.sample import later_events
-from marsrank.ranker.query import Query
+from marsrank.ranker.requests.query import Query
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
 from marsrank_train.experiment.runs import Gains, Run, lead

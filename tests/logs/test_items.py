@@ -1,6 +1,6 @@
 import pytest
 
-from marsrank.ranker.features import number_or_none
+from marsrank.ranker.spelling import number_or_none
 from tests.logs.reading import HEADER, T, json_lines, parquet
 
 EVENTS = f"{HEADER}\nu,007,{T}\n"

@@ -10,9 +10,9 @@ from marsrank.events import DAY_MS
 from marsrank.monitoring import drift, window
 from marsrank.monitoring.drift import FeedState, Rule, drift_report
 from marsrank.monitoring.version_monitor import VersionMonitor
-from marsrank.ranker.history import History
-from marsrank.ranker.query import Query
-from marsrank.ranker.trend import RATES
+from marsrank.ranker.catalog.trend import RATES
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.query import Query
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
 from tests.redis_servers import wait_until

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
-from marsrank.ranker.messages import ListRequest
-from marsrank.ranker.query import Query
-from marsrank.ranker.rules import Rules
-from marsrank.ranker.shortlist import Shortlister
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.lists.rules import Rules
+from marsrank.ranker.lists.shortlist import Shortlister
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import ListRequest
+from marsrank.ranker.requests.query import Query
 
 NOW_MS = 1_798_761_600_000
 

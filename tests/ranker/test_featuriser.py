@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from marsrank.events import DAY_MS, parse_time_ms
-from marsrank.ranker.features import Feature, FeatureGroup
-from marsrank.ranker.featuriser import Featuriser
-from marsrank.ranker.trend import RATES, Trend
+from marsrank.ranker.catalog.trend import RATES, Trend
+from marsrank.ranker.model.features import Feature, FeatureGroup
+from marsrank.ranker.model.featuriser import Featuriser
 
 NOW_MS = 1_798_761_600_000
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from marsrank.ranker.ids import IdIndex, JsonIds, find_rows, hash_ids
-from marsrank.ranker.messages import ScoreRequest
-from marsrank.ranker.query import decoder_of
+from marsrank.ranker.requests.messages import ScoreRequest
+from marsrank.ranker.requests.query import decoder_of
 
 PLAIN, AWKWARD = "ab0 ,[]{}:~", 'ab\\"\n\x00\x7fé😀/'
 

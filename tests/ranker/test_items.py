@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from msgspec import msgpack
 
-from marsrank.ranker import items as items_module
-from marsrank.ranker.items import ItemChunk, ItemTable
+from marsrank.ranker.catalog import items as items_module
+from marsrank.ranker.catalog.items import ItemChunk, ItemTable
 
 
 def listed(table):

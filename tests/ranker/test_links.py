@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from marsrank.events import DAY_MS
-from marsrank.ranker import links as links_module
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.history import History
-from marsrank.ranker.links import FOLLOWS, FRESH, KINDS, NEAR, Links, links_left
-from marsrank.ranker.trend import Trend
+from marsrank.ranker.catalog import links as links_module
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.links import FOLLOWS, FRESH, KINDS, NEAR, Links, links_left
+from marsrank.ranker.catalog.trend import Trend
+from marsrank.ranker.requests.history import History
 
 START = 1_760_000_000_000
 

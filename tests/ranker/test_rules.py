@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from marsrank.ranker.filters import Filter
-from marsrank.ranker.messages import BadRequestError
+from marsrank.ranker.lists.filters import Filter
+from marsrank.ranker.requests.messages import BadRequestError
 from tests.ranker.shelf import Shelf
 
 RECORDS = {

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from marsrank.events import DAY_MS
-from marsrank.ranker import filters, neighbours, popular, shortlist
-from marsrank.ranker.neighbours import ItemIndex, build_index
-from marsrank.ranker.popular import Popular
-from marsrank.ranker.trend import Trend
+from marsrank.ranker.catalog.trend import Trend
+from marsrank.ranker.lists import filters, popular, shortlist
+from marsrank.ranker.lists.popular import Popular
+from marsrank.ranker.model import neighbours
+from marsrank.ranker.model.neighbours import ItemIndex, build_index
 from tests.ranker.shelf import Shelf
 
 
@@ -173,7 +174,11 @@ def test_no_request_compiles_a_kernel_after_the_warm_up():
     script = """
 from tests.ranker import test_rules, test_shortlist, test_similar
 from tests.ranker.shelf import Shelf
-from marsrank.ranker import candidates, filters, popular, rules, shortlist
+from marsrank.ranker.lists import candidates
+from marsrank.ranker.lists import filters
+from marsrank.ranker.lists import popular
+from marsrank.ranker.lists import rules
+from marsrank.ranker.lists import shortlist
 
 def compiled():
     modules = candidates, filters, popular, rules, shortlist

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from marsrank.events import DAY_MS
-from marsrank.ranker import signals as s
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.declared import Overrides
-from marsrank.ranker.features import Feature, FeatureGroup
-from marsrank.ranker.featuriser import Featuriser
-from marsrank.ranker.links import FOLLOWS, FRESH, NEAR, links_left
-from marsrank.ranker.trend import RATES
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.links import FOLLOWS, FRESH, NEAR, links_left
+from marsrank.ranker.catalog.trend import RATES
+from marsrank.ranker.model import signals as s
+from marsrank.ranker.model.declared import Overrides
+from marsrank.ranker.model.features import Feature, FeatureGroup
+from marsrank.ranker.model.featuriser import Featuriser
 
 ITEMS, READ, NOW_MS = 300, 12, 1_767_225_600_000
 WORDS = [f"w{number}" for number in range(30)]

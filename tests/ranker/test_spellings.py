@@ -4,7 +4,8 @@ import pytest
 from marsrank.events import DAY_MS, HOUR_MS, parse_time_ms, time_resolution_ms
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
-from marsrank.ranker.features import Feature, FeatureGroup, by_feature_name, number_or_none, value_text
+from marsrank.ranker.model.features import Feature, FeatureGroup
+from marsrank.ranker.spelling import by_feature_name, number_or_none, value_text
 
 MORNING_MS = 1_710_498_600_000  # 2024-03-15 10:30 UTC
 

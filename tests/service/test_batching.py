@@ -13,10 +13,10 @@ from prometheus_client import values
 from loadtest.client import all_at_once, encode
 from marsrank.events import DAY_MS
 from marsrank.monitoring.monitor import LATENCY_EDGES_S, BatchHistogram, Monitor
-from marsrank.ranker.history import History
-from marsrank.ranker.messages import BadRequestError, ListRequest
-from marsrank.ranker.query import MESSAGES, Query
 from marsrank.ranker.ranker import BATCH_ROWS, BATCH_USERS, MOST_PADDING
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import BadRequestError, ListRequest
+from marsrank.ranker.requests.query import MESSAGES, Query
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher, Job
 from marsrank.versions.loading import load_ranker

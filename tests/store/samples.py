@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from marsrank.events import DAY_MS
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.links import KINDS, links_left
-from marsrank.ranker.trend import decay
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.links import KINDS, links_left
+from marsrank.ranker.catalog.trend import decay
 from marsrank.store.store import Store, StoreError
 
 T0 = 1_700_000_000_000

@@ -1,9 +1,9 @@
 import numpy as np
 
 from marsrank.events import DAY_MS
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.requests.history import History
 from tests.store.samples import T0, assert_trend
 
 

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from marsrank.events import DAY_MS, now_ms
-from marsrank.ranker import links
+from marsrank.ranker.catalog import links
 from marsrank.store import changes, follower, merge, publisher, snapshots, tables
 from marsrank.store.errors import Unreachable
 from marsrank.store.store import Store

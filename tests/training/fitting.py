@@ -3,9 +3,9 @@
 import numpy as np
 
 from marsrank.evaluation.replay import Replay
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
-from marsrank.ranker.query import Query
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.query import Query
 from marsrank.versions.loading import load_ranker
 from marsrank_train.config import TrainConfig
 from marsrank_train.pipeline import write_version

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import Routing, query_at
-from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
 from marsrank_train.config import TrainConfig

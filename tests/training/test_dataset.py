@@ -6,8 +6,8 @@ from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.timeline import load_timeline
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.signals import Past
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.model.signals import Past
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.negatives import Negatives

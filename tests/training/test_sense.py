@@ -5,9 +5,9 @@ import pytest
 
 from marsrank.evaluation.replay import Replay
 from marsrank.events import DAY_MS
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.requests.history import History
 from marsrank.versions.loading import load_ranker
 from marsrank_train.generated.shop import GeneratedLog
 from tests.shops import DAY, END, generate

@@ -15,9 +15,9 @@ import redis
 from loadtest.bench.peers.histories import MODEL_EVENTS, key_of
 from loadtest.bench.peers.tiled import score_tiled
 from marsrank.arrays import Floats
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
-from marsrank.ranker.query import Query
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES
 from marsrank.store.store import Store
 from marsrank.versions.graph import Graph

@@ -3,8 +3,8 @@
 import numpy as np
 
 from marsrank.arrays import Ints
-from marsrank.ranker.graph_model import BY_CANDIDATE, EncodedUsers, GraphModel
-from marsrank.ranker.model import Scores
+from marsrank.ranker.model.graph_model import BY_CANDIDATE, EncodedUsers, GraphModel
+from marsrank.ranker.model.model import Scores
 from marsrank.ranker.routes import Route
 from marsrank.versions.graph import Graph
 

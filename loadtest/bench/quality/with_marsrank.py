@@ -20,11 +20,11 @@ from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import Routing
 from marsrank.evaluation.saved import read_for
 from marsrank.logs.options import ReadOptions
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
-from marsrank.ranker.messages import RecommendRequest
-from marsrank.ranker.query import Query
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import RecommendRequest
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker

@@ -7,10 +7,10 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Rows, Timeline
 from marsrank.events import DAY_MS, LATEST_MS
-from marsrank.ranker.features import Encoded, FeatureGroup, is_missing
-from marsrank.ranker.featuriser import feature_inputs
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.model import Inputs
+from marsrank.ranker.model.features import Encoded, FeatureGroup, is_missing
+from marsrank.ranker.model.featuriser import feature_inputs
+from marsrank.ranker.model.model import Inputs
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.fitting import fit_featuriser, tables_of

@@ -7,9 +7,10 @@ import numpy as np
 from marsrank.arrays import Floats
 from marsrank.evaluation.timeline import Rows, Timeline
 from marsrank.events import DAY_MS, time_resolution_ms
-from marsrank.ranker.features import CATEGORY, Feature, FeatureGroup, Kind, attribute_column
-from marsrank.ranker.featuriser import Featuriser
-from marsrank.ranker.trend import HALF_LIVES_DAYS
+from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
+from marsrank.ranker.model.features import Feature, FeatureGroup, Kind, attribute_column
+from marsrank.ranker.model.featuriser import Featuriser
+from marsrank.ranker.spelling import CATEGORY
 from marsrank_train.config import TrainConfig
 
 MOST_ACTIONS = 64

@@ -4,10 +4,10 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Timeline
-from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.links import FOLLOWS, FRESH, NEAR, LinkTable, links_left
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.links import FOLLOWS, FRESH, NEAR, LinkTable, links_left
-from marsrank.ranker.signals import Past
+from marsrank.ranker.model.signals import Past
 
 NEGATIVES = 63
 # Draws from each source. The rest, and those of a source that is empty, are even among the items that exist.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from marsrank.ranker.features import FeatureGroup
+from marsrank.ranker.model.features import FeatureGroup
 from marsrank_train.models.layers import Tensors
 from marsrank_train.models.spec import ModelSpec
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from marsrank.ranker.signals import HAS_EVENTS, NEAR_ALL, TREND
-from marsrank.ranker.trend import RATES
+from marsrank.ranker.catalog.trend import RATES
+from marsrank.ranker.model.signals import HAS_EVENTS, NEAR_ALL, TREND
 from marsrank_train.models.encoders import FeatureEncoder, RequestEncoder
 from marsrank_train.models.layers import Tensors, swap
 from marsrank_train.models.spec import HIDDEN_WIDTH, ModelSpec

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from marsrank.ranker.featuriser import HISTORY_SIGNALS
+from marsrank.ranker.model.featuriser import HISTORY_SIGNALS
 from marsrank_train.models.backbones import BACKBONES, MARS_SUFFIX
 from marsrank_train.models.encoders import RequestEncoder, embedding
 from marsrank_train.models.layers import Interest, Match, Sequence, Tensors, masked_mean, swap

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from marsrank.arrays import Floats
-from marsrank.ranker.featuriser import Featuriser
+from marsrank.ranker.model.featuriser import Featuriser
 from marsrank_train.config import TrainConfig
 
 HIDDEN_WIDTH = 64

@@ -10,13 +10,13 @@ import torch
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.timeline import Rows
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.features import Encoded
-from marsrank.ranker.featuriser import HISTORY_SIGNALS, LENGTH, feature_inputs
-from marsrank.ranker.model import Inputs
-from marsrank.ranker.signals import Past, Signals
-from marsrank.ranker.trend import RATES, Trend
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.trend import RATES, Trend
+from marsrank.ranker.model.features import Encoded
+from marsrank.ranker.model.featuriser import HISTORY_SIGNALS, LENGTH, feature_inputs
+from marsrank.ranker.model.model import Inputs
+from marsrank.ranker.model.signals import Past, Signals
 from marsrank_train.data.dataset import Dataset, Histories
 from marsrank_train.data.fitting import with_traffic
 from marsrank_train.data.negatives import MATCHES, NEGATIVES, Negatives

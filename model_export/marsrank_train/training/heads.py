@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Impressions, Rows
-from marsrank.ranker.features import Encoded
-from marsrank.ranker.featuriser import HISTORY_SIGNALS, feature_inputs
-from marsrank.ranker.signals import CHOICE_SIGNALS, HAD_ALL, NEAR_ALL
+from marsrank.ranker.model.features import Encoded
+from marsrank.ranker.model.featuriser import HISTORY_SIGNALS, feature_inputs
+from marsrank.ranker.model.signals import CHOICE_SIGNALS, HAD_ALL, NEAR_ALL
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, HAS_FEATURES, MATCH, ChoiceHead, ClickHead, Head, Range
 from marsrank_train.models.layers import Tensors

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from marsrank.arrays import Ints
-from marsrank.ranker.featuriser import feature_inputs
-from marsrank.ranker.model import Inputs
+from marsrank.ranker.model.featuriser import feature_inputs
+from marsrank.ranker.model.model import Inputs
 from marsrank_train.data.dataset import Dataset, Histories
 from marsrank_train.models.encoders import ItemEncoder
 from marsrank_train.models.layers import Tensors

@@ -13,7 +13,7 @@ from marsrank.cli.groups import Commands, option_group
 from marsrank.cli.log_options import reads_log
 from marsrank.cli.options import DEFAULT_MODELS, Events, Given, Items, Models
 from marsrank.logs.options import ReadOptions
-from marsrank.ranker.messages import DEFAULT_TOP_K, MAX_TOP_K
+from marsrank.ranker.requests.messages import DEFAULT_TOP_K, MAX_TOP_K
 from marsrank.ranker.routes import STORED_EVENTS
 
 

@@ -22,7 +22,7 @@ from marsrank.consumer.settings import Subscription
 from marsrank.errors import MarsrankError
 from marsrank.events import now_ms
 from marsrank.journal.writer import Journal
-from marsrank.ranker.messages import BadRequestError
+from marsrank.ranker.requests.messages import BadRequestError
 from marsrank.server.ingest import Writer
 from marsrank.server.ingest_schemas import EventsRequest, ItemsRequest
 from marsrank.store.errors import StoreError

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 from confluent_kafka import Message
 
-from marsrank.ranker.messages import bad_request
+from marsrank.ranker.requests.messages import bad_request
 from marsrank.server.ingest_schemas import Item, NewEvent
 
 

@@ -15,8 +15,8 @@ from marsrank.evaluation.measuring import Measurement, measure
 from marsrank.evaluation.metrics import calibration_error, reliability
 from marsrank.evaluation.sample import QUERIES_AT_ONCE, Routing, Sample, later_events, query_at, route_group
 from marsrank.evaluation.timeline import Timeline
-from marsrank.ranker.query import Query
 from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES, TIERS, Route
 from marsrank.versions.loading import load_ranker
 from marsrank.versions.quality import Quality

@@ -11,8 +11,8 @@ from marsrank.evaluation.metrics import auc, calibration_error, log_losses, pair
 from marsrank.evaluation.replay import Cursor
 from marsrank.evaluation.sample import QUERIES_AT_ONCE, Routing, Sample, query_at
 from marsrank.evaluation.timeline import Impressions, Timeline
-from marsrank.ranker.query import Query
 from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.requests.query import Query
 from marsrank.versions.quality import ClickQuality, ClickRow
 
 MOST_SLATES, MOST_ROWS, LONGEST_SLATE = 20_000, 200_000, 500

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.evaluation.sample import later_events
 from marsrank.evaluation.timeline import Timeline
-from marsrank.ranker.features import CATEGORY, by_feature_name, value_parts
+from marsrank.ranker.spelling import CATEGORY, by_feature_name, value_parts
 
 CATEGORIES, POSITIONS = 5, 10
 MOST_EVENTS, MOST_FOR_A_NETWORK = 50_000, 4000

@@ -7,12 +7,12 @@ from itertools import chain
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.items import with_room
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import with_room
+from marsrank.ranker.catalog.links import NEAR, LinkTable, links_left
+from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS, RATES
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.links import NEAR, LinkTable, links_left
 from marsrank.ranker.routes import MODEL_EVENTS
-from marsrank.ranker.trend import HALF_LIVES_DAYS, RATES
 from marsrank.versions.quality import TOP
 
 TRENDING, NEIGHBOURS, BUY_AGAIN = "trending", "neighbours", "buy again"

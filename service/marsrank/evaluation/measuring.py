@@ -13,7 +13,7 @@ from marsrank.evaluation.sample import Routing, Sample, later_events
 from marsrank.evaluation.timeline import Timeline
 from marsrank.evaluation.top import TopRequests, TopResults
 from marsrank.evaluation.verdicts import Contest, judge
-from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.ranker import Ranker
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.versions.bundle import read_card

@@ -8,8 +8,8 @@ import numpy as np
 from marsrank.arrays import Ints
 from marsrank.evaluation.timeline import Timeline
 from marsrank.events import LATEST_MS
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
 
 EVENTS_AT_ONCE, ITEMS_AT_ONCE = 1 << 20, 1 << 14
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from marsrank.arrays import Flags, Ints
 from marsrank.evaluation.timeline import Rows, Timeline
-from marsrank.ranker.query import Query
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route, route_for
 from marsrank.versions.quality import ALL, WARM
 

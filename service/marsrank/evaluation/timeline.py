@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from marsrank.arrays import Flags, Ints
 from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS
 from marsrank.logs.sql import identifier, literal
-from marsrank.ranker.features import is_missing
-from marsrank.ranker.history import History
+from marsrank.ranker.model.features import is_missing
+from marsrank.ranker.requests.history import History
 from marsrank.ranker.routes import STORED_EVENTS
 
 # A log has repeats when more than this share of its events name an item that the user had before.

@@ -11,8 +11,8 @@ from marsrank.evaluation.lists import EMPTY, PlainLists
 from marsrank.evaluation.metrics import list_gains, paired
 from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import QUERIES_AT_ONCE, Routing, Sample, query_at
-from marsrank.ranker.messages import RecommendRequest
 from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.requests.messages import RecommendRequest
 from marsrank.versions.quality import TOP, TopQuality, TopRow
 
 REPEATS, FIRST_TIMES = "repeats", "first times"

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from marsrank.journal.format import ScoredRecord, pack_array
-from marsrank.ranker.features import value_text
 from marsrank.ranker.result import Result
+from marsrank.ranker.spelling import value_text
 
 # A candidate's inputs take ten times the room of its id and score, so `skew` gets those of this many.
 REPLAYED_ITEMS = 16

@@ -11,10 +11,10 @@ import numpy as np
 from marsrank.events import Event
 from marsrank.journal.deletions import read_owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
-from marsrank.ranker.features import by_feature_name
-from marsrank.ranker.history import History
-from marsrank.ranker.query import Query
 from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.query import Query
+from marsrank.ranker.spelling import by_feature_name
 from marsrank.store.settings import StoreSettings
 from marsrank.versions.loading import load_ranker
 from marsrank.versions.pointer import Versions

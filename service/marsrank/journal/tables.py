@@ -10,7 +10,7 @@ import orjson
 from marsrank.journal.deletions import Owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
 from marsrank.logs.sql import Database
-from marsrank.ranker.features import by_feature_name, value_text
+from marsrank.ranker.spelling import by_feature_name, value_text
 
 TEXT = "VARCHAR"
 COLUMNS = {

@@ -7,7 +7,7 @@ from marsrank.logs.names import standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
 from marsrank.logs.sql import Database, identifier, literal, scalar
 from marsrank.logs.summary import Summary, counted, listed, pasteable, shown
-from marsrank.ranker.features import feature_name
+from marsrank.ranker.spelling import feature_name
 
 # NA is not among them: it is Namibia, and somebody's initials.
 WORDS_FOR_NOTHING = [

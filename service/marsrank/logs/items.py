@@ -6,7 +6,7 @@ from marsrank.logs.rows import Rows, Table
 from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, literal
 from marsrank.logs.summary import Fault, Summary
-from marsrank.ranker.features import feature_name
+from marsrank.ranker.spelling import feature_name
 
 CONFLICT = Fault(
     "item_id",

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from marsrank.logs.options import ReadOptions
-from marsrank.ranker.features import feature_name
+from marsrank.ranker.spelling import feature_name
 
 STANDARD = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "position", "category")
 DELIMITERS = (",", "\t", ";", "|", "::")

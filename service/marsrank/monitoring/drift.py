@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from marsrank.arrays import Floats
 from marsrank.events import now_ms
 from marsrank.monitoring.version_monitor import VersionMonitor
-from marsrank.ranker.trend import RATES_PER_MS, decay
+from marsrank.ranker.catalog.trend import RATES_PER_MS, decay
 from marsrank.versions.reference import BINS, Distribution
 
 Status = Literal["ok", "drifted", "too_few_samples"]

@@ -7,12 +7,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from marsrank.arrays import Floats
-from marsrank.ranker.batch import Batch
-from marsrank.ranker.declared import overrides_of
-from marsrank.ranker.explanation_schema import Explanation
 from marsrank.ranker.ids import ids_at
-from marsrank.ranker.model import Model
-from marsrank.ranker.query import Query
+from marsrank.ranker.model.batch import Batch
+from marsrank.ranker.model.declared import overrides_of
+from marsrank.ranker.model.model import Model
+from marsrank.ranker.requests.explanation_schema import Explanation
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.result import Result
 
 TOP_CANDIDATES = 5

@@ -8,20 +8,20 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.errors import MarsrankError
-from marsrank.ranker.batch import Batch, pack
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.declared import Overrides, missing_features, overrides_of
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.explanation import explain, explain_similar
-from marsrank.ranker.explanation_schema import Explanation
-from marsrank.ranker.history import History
 from marsrank.ranker.ids import IdIndex, JsonIds, ids_at
-from marsrank.ranker.messages import DEFAULT_TOP_K, Kind
-from marsrank.ranker.model import Model
-from marsrank.ranker.query import Query
+from marsrank.ranker.lists.rules import Rules
+from marsrank.ranker.lists.shortlist import Shortlister
+from marsrank.ranker.model.batch import Batch, pack
+from marsrank.ranker.model.declared import Overrides, missing_features, overrides_of
+from marsrank.ranker.model.model import Model
+from marsrank.ranker.requests.explanation_schema import Explanation
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import DEFAULT_TOP_K, Kind
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.result import Result, new_results, unknown_places
 from marsrank.ranker.routes import ROUTES, Route, route_for
-from marsrank.ranker.rules import Rules
-from marsrank.ranker.shortlist import Shortlister
 
 # The most users and the most candidates in one run of a model, padding included. Larger runs gain no more.
 BATCH_USERS, BATCH_ROWS = 32, 40_000

@@ -10,12 +10,12 @@ import orjson
 from msgspec import Raw, Struct
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.batch import Batch
-from marsrank.ranker.explanation_schema import Explanation
 from marsrank.ranker.ids import ids_at
-from marsrank.ranker.messages import RankAnswer, Ranked, ScoreAnswer
-from marsrank.ranker.model import Inputs, Model, Scores, Users
-from marsrank.ranker.query import Query
+from marsrank.ranker.model.batch import Batch
+from marsrank.ranker.model.model import Inputs, Model, Scores, Users
+from marsrank.ranker.requests.explanation_schema import Explanation
+from marsrank.ranker.requests.messages import RankAnswer, Ranked, ScoreAnswer
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import Route
 
 REQUEST_ID_BYTES = 12

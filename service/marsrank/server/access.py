@@ -5,7 +5,7 @@ import ipaddress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from marsrank.ranker.messages import RankRequest, Request
+from marsrank.ranker.requests.messages import RankRequest, Request
 from marsrank.server.errors import HTTPError
 from marsrank.server.posts import SCORING_PATHS
 from marsrank.server.settings import Settings

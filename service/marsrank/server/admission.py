@@ -2,8 +2,8 @@
 
 import time
 
-from marsrank.ranker.query import Query
 from marsrank.ranker.ranker import candidates_of
+from marsrank.ranker.requests.query import Query
 
 # A request costs about as much as this many more candidates. So does a run of a graph, which queued requests share.
 REQUEST_UNITS, RUN_UNITS = 200, 400

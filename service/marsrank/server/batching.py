@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from marsrank.monitoring.monitor import Monitor
-from marsrank.ranker.query import Query
 from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.result import Result
 from marsrank.server.admission import AdmissionControl
 

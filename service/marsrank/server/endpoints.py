@@ -15,10 +15,10 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.routing import Mount, Route
 
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.messages import BadRequestError
-from marsrank.ranker.query import id_text
-from marsrank.ranker.trend import HALF_LIVES_DAYS
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
+from marsrank.ranker.requests.messages import BadRequestError
+from marsrank.ranker.requests.query import id_text
 from marsrank.server.errors import HTTPError
 from marsrank.server.ingest_schemas import Deleted, StoredItem
 from marsrank.server.pages import add_pages

@@ -3,7 +3,7 @@
 import msgspec
 from starlette.exceptions import HTTPException
 
-from marsrank.ranker.messages import BadRequestError, Problem, bad_request
+from marsrank.ranker.requests.messages import BadRequestError, Problem, bad_request
 from marsrank.store.errors import StoreError
 
 LONGEST_DETAIL = 600

@@ -10,10 +10,10 @@ from marsrank.events import Event, now_ms
 from marsrank.journal.format import DeletedRecord, EventsRecord, MergedRecord, PostedEvent
 from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
-from marsrank.ranker.features import CATEGORY, feature_name
-from marsrank.ranker.items import AVAILABLE
-from marsrank.ranker.messages import BadRequestError, Message, bad_request
-from marsrank.ranker.query import check_count, id_text, to_events
+from marsrank.ranker.catalog.items import AVAILABLE
+from marsrank.ranker.requests.messages import BadRequestError, Message, bad_request
+from marsrank.ranker.requests.query import check_count, id_text, to_events
+from marsrank.ranker.spelling import CATEGORY, feature_name
 from marsrank.server.ingest_schemas import (
     Accepted,
     Deleted,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from marsrank.ranker.messages import MAX_FEATURES, MAX_VALUE_LENGTH, Id, Message, PastEvent, Text
+from marsrank.ranker.requests.messages import MAX_FEATURES, MAX_VALUE_LENGTH, Id, Message, PastEvent, Text
 
 MAX_LIST_VALUES = 256
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.json import Decoder, encode
 
-from marsrank.ranker.messages import AnyRequest, Kind, RankAnswer, ScoreAnswer
-from marsrank.ranker.query import MESSAGES, decoder_of, id_text
+from marsrank.ranker.requests.messages import AnyRequest, Kind, RankAnswer, ScoreAnswer
+from marsrank.ranker.requests.query import MESSAGES, decoder_of, id_text
 from marsrank.server.ingest import decode_events
 from marsrank.server.ingest_schemas import Accepted, EventsRequest, ItemsRequest, Merged, MergeRequest
 from marsrank.server.service import Service

@@ -13,10 +13,10 @@ import msgspec
 from marsrank.journal.records import scored_record
 from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
-from marsrank.ranker.history import History
-from marsrank.ranker.messages import AnyRequest
-from marsrank.ranker.query import set_history, to_query
 from marsrank.ranker.ranker import BATCH_USERS
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import AnyRequest
+from marsrank.ranker.requests.query import set_history, to_query
 from marsrank.ranker.result import Result, new_request_ids, to_answer
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher, Job

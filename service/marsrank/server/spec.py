@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from marsrank.ranker.messages import Problem
+from marsrank.ranker.requests.messages import Problem
 from marsrank.server.posts import POSTS
 from marsrank.server.settings import Settings
 from marsrank.server.spec_texts import ERRORS, ID_IN_PATH, OPERATIONS, PATH_PARAMETERS, introduction

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from marsrank.events import MAX_ID_LENGTH
-from marsrank.ranker import messages
-from marsrank.ranker.filters import MAX_CHOICES
+from marsrank.ranker.lists.filters import MAX_CHOICES
+from marsrank.ranker.requests import messages
 from marsrank.server.ingest_schemas import MAX_LIST_VALUES
 from marsrank.server.settings import Settings
 from marsrank.store.publisher import MOST_ATTRIBUTES

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import now_ms
-from marsrank.ranker.activity import Activity
+from marsrank.ranker.catalog.activity import Activity
 from marsrank.store.merge import Added
 from marsrank.store.packed import PackedIds
 from marsrank.store.runs import NEW, Runs

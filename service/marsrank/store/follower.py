@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from marsrank.arrays import Ints
-from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.store import format1
 from marsrank.store.backend import ENTRY_BYTES_PER_READ, Backend, Entry
 from marsrank.store.changes import Change, Imported

@@ -7,8 +7,8 @@ import numpy as np
 import orjson
 from msgspec import Struct, msgpack
 
-from marsrank.ranker.items import ItemTable
-from marsrank.ranker.trend import RATES
+from marsrank.ranker.catalog.items import ItemTable
+from marsrank.ranker.catalog.trend import RATES
 from marsrank.store.errors import StoreError
 from marsrank.store.log import BODY_START, START, Cursor
 from marsrank.store.packed import SECONDS_SIZE, pack_ids

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from marsrank.errors import MarsrankError
-from marsrank.ranker.features import feature_name
+from marsrank.ranker.spelling import feature_name
 from marsrank.store.backend import Backend
 from marsrank.store.changes import Change, Described, to_changes
 from marsrank.store.compare_and_set import CompareAndSet

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Raw, Struct, msgpack
 
 from marsrank.events import Event
-from marsrank.ranker.history import History
+from marsrank.ranker.requests.history import History
 from marsrank.store.errors import StoreError
 from marsrank.store.packed import ID_END, MILLISECONDS_SIZE, SECONDS_SIZE, pack_ids, unpack_ids, unpack_times
 from marsrank.store.stamps import FORMAT, STAMP_SIZE, encode, require_format

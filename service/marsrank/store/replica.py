@@ -8,9 +8,9 @@ import numpy as np
 
 from marsrank.arrays import Flags, Ints
 from marsrank.events import CLOCK_SLACK_MS, EARLIEST_MS
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.items import with_room
-from marsrank.ranker.links import LinkTable
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import with_room
+from marsrank.ranker.catalog.links import LinkTable
 from marsrank.store import changes, tables
 from marsrank.store.packed import PackedIds, RowCache, unpack_ids
 from marsrank.store.record import Track

@@ -13,8 +13,8 @@ from marsrank.arrays import Ints
 from marsrank.deletions import Deletions
 from marsrank.errors import MarsrankError
 from marsrank.events import DAY_MS, Event
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.history import History
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.requests.history import History
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.store.changes import Deleted
 from marsrank.store.compare_and_set import CompareAndSet

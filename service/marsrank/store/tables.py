@@ -10,10 +10,10 @@ import numpy as np
 from msgspec import Struct
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.items import ItemChunk
-from marsrank.ranker.links import LinkRows, Links
-from marsrank.ranker.trend import Trend
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import ItemChunk
+from marsrank.ranker.catalog.links import LinkRows, Links
+from marsrank.ranker.catalog.trend import Trend
 
 # A chunk is a few milliseconds of work, so that requests are served in between.
 ITEMS_IN_CHUNK = 2048

@@ -9,7 +9,7 @@ from msgspec import Struct
 from marsrank.deletions import Deletions, note_deletion
 from marsrank.errors import MarsrankError
 from marsrank.events import now_ms
-from marsrank.ranker.history import History
+from marsrank.ranker.requests.history import History
 from marsrank.store import format1, merge
 from marsrank.store.backend import Backend
 from marsrank.store.compare_and_set import CompareAndSet, Swaps

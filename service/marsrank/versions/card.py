@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from marsrank.ranker.featuriser import Featuriser
+from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.routes import Route
 from marsrank.versions.quality import Quality
 from marsrank.versions.reference import Reference

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marsrank.errors import MarsrankError
-from marsrank.ranker.model import Inputs
+from marsrank.ranker.model.model import Inputs
 
 # Only an explanation needs these outputs.
 EXPLAINING = ("time_weights", "attention")

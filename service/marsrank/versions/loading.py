@@ -9,15 +9,15 @@ from pathlib import Path
 import orjson
 
 from marsrank.arrays import Ints
-from marsrank.ranker import format1
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.features import Encoded
-from marsrank.ranker.graph_model import GraphModel, Trained
-from marsrank.ranker.model import Model
-from marsrank.ranker.neighbours import Index
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.trend import RATES
+from marsrank.ranker.model import format1
+from marsrank.ranker.model.features import Encoded
+from marsrank.ranker.model.graph_model import GraphModel, Trained
+from marsrank.ranker.model.model import Model
+from marsrank.ranker.model.neighbours import Index
 from marsrank.ranker.ranker import Ranker
 from marsrank.ranker.routes import ROUTES
-from marsrank.ranker.trend import RATES
 from marsrank.versions import bundle
 from marsrank.versions.bundle import read_card, verify_files
 from marsrank.versions.card import ModelCard

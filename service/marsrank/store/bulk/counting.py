@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from marsrank.cores import cores
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.catalog import Catalog
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.store import tables
 from marsrank.store.bulk.uncounted import Rows, UncountedRows
 from marsrank.store.runs import NEW, SKIP, WITHDRAWN_SKIP

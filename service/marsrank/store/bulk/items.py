@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 from duckdb import DuckDBPyConnection
 
-from marsrank.ranker.features import CATEGORY
-from marsrank.ranker.items import NOT_GIVEN, ItemTable
+from marsrank.ranker.catalog.items import NOT_GIVEN, ItemTable
+from marsrank.ranker.spelling import CATEGORY
 from marsrank.store.store import Store
 
 _ITEMS_AT_ONCE = 4096

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from marsrank.arrays import Flags, Ints
-from marsrank.ranker.items import ItemTable
+from marsrank.ranker.catalog.items import ItemTable
 from marsrank.store.merge import Added
 from marsrank.store.packed import PackedIds, RowCache, unpack_ids
 from marsrank.store.record import Track

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marsrank.arrays import Ints
-from marsrank.ranker.declared import encode_records
-from marsrank.ranker.features import Encoded, FeatureGroup
 from marsrank.ranker.ids import IdIndex, JsonIds, find_rows, hash_ids
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.query import Query
+from marsrank.ranker.model.declared import encode_records
+from marsrank.ranker.model.features import Encoded, FeatureGroup
+from marsrank.ranker.requests.query import Query
 
 UNKNOWN_ACTION = 0
 _NO_ACTIONS = np.zeros(0, np.int32)

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
-from marsrank.ranker.features import Encoded, FeatureGroup
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.model import Inputs
+from marsrank.ranker.model.features import Encoded, FeatureGroup
+from marsrank.ranker.model.model import Inputs
 from marsrank.ranker.routes import STORED_EVENTS
 
 # What is known of a user beside their items. The first few describe the events that a network reads.

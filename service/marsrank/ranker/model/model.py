@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.batch import Batch, Vocabulary
-from marsrank.ranker.declared import Overrides
-from marsrank.ranker.item_features import ItemFeatures
-from marsrank.ranker.neighbours import ItemIndex
+from marsrank.ranker.model.batch import Batch, Vocabulary
+from marsrank.ranker.model.declared import Overrides
+from marsrank.ranker.model.item_features import ItemFeatures
+from marsrank.ranker.model.neighbours import ItemIndex
 from marsrank.ranker.routes import Route
 
 Inputs = dict[str, NDArray[Any]]

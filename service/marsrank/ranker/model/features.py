@@ -1,7 +1,6 @@
 """Declared features of items, users and the context, and how their values become model inputs."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -12,78 +11,21 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from marsrank.arrays import Ints
+from marsrank.ranker.spelling import (
+    CATEGORY,
+    by_feature_name,
+    feature_name,
+    number_or_none,
+    value_parts,
+    value_text,
+    words,
+)
 
 Kind = Literal["categorical", "numeric", "text"]
-CATEGORY = "category"
-TITLE = "title"
-CATEGORY_SEPARATOR = "|"
 MOST_CATEGORIES_AN_ITEM = 8
 MOST_WORDS_A_TEXT = 16
 MOST_VALUES = 50_000
 QUANTILES = 33
-
-_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-_BOOLEAN_NUMBERS = {"true": 1.0, "false": 0.0}
-_WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
-# Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
-
-
-def feature_name(name: str) -> str:
-    """The one spelling of a name: its case and the spaces around it do not count."""
-    return name.strip().lower()
-
-
-def value_text(value: object) -> str:
-    """The one spelling of a value, whether it came from a file, over HTTP or from Python.
-
-    Programs write 5 as `5.0` and true as `True` or `TRUE`, so those are one value. Any other text is left alone: `007`
-    is not `7`, and `1.10` is not `1.1`.
-    """
-    if isinstance(value, (list, tuple)):
-        return CATEGORY_SEPARATOR.join([value_text(part) for part in value if part is not None])
-    text = str(value)
-    if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text):
-        return text[:-2]
-    return _BOOLEANS.get(text, text)
-
-
-def number_or_none(value: Any) -> float | None:
-    """A value as a finite number. True is 1 and false is 0, in any spelling."""
-    if isinstance(value, str) and value[:1].isalpha():
-        return _BOOLEAN_NUMBERS.get(_BOOLEANS.get(value, value))
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if math.isfinite(number) else None
-
-
-def by_feature_name(record: Mapping[str, Any]) -> dict[str, Any]:
-    """A record under the one spelling of its names. If it has a name twice, the later value that is not None wins."""
-    named: dict[str, Any] = {}
-    for name, value in record.items():
-        if value is not None or feature_name(name) not in named:
-            named[feature_name(name)] = value
-    return named
-
-
-def split_categories(text: str) -> list[str]:
-    return sorted({part.strip() for part in text.split(CATEGORY_SEPARATOR)} - {""})
-
-
-def value_parts(name: str, value: object) -> list[str]:
-    """The spelled values that one value holds. A list holds several, and so does a category such as `a|b`."""
-    if name == CATEGORY:
-        return list(dict.fromkeys(map(value_text, split_categories(value_text(value)))))
-    if isinstance(value, (list, tuple)):
-        return list(dict.fromkeys(value_text(part) for part in value if part is not None))
-    return [value_text(value)]
-
-
-def words(value: object) -> list[str]:
-    """The distinct words of a text, in order and without case."""
-    return list(dict.fromkeys(_WORD.findall(value_text(value).casefold())))
 
 
 def _terms(name: str, kind: Kind, value: object) -> list[str]:

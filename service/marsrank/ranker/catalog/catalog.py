@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from marsrank.arrays import Ints
-from marsrank.ranker.activity import Activity
-from marsrank.ranker.items import ItemTable
-from marsrank.ranker.links import Links
-from marsrank.ranker.trend import Trend
+from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.items import ItemTable
+from marsrank.ranker.catalog.links import Links
+from marsrank.ranker.catalog.trend import Trend
 
 
 class Catalog:

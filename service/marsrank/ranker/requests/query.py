@@ -7,10 +7,9 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from marsrank.events import AHEAD, CLOCK_SLACK_MS, MAX_ID_LENGTH, Event, parse_time_ms
-from marsrank.ranker.features import by_feature_name
-from marsrank.ranker.history import History
 from marsrank.ranker.ids import JsonIds
-from marsrank.ranker.messages import (
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import (
     DEFAULT_TOP_K,
     AnyRequest,
     BadRequestError,
@@ -23,6 +22,7 @@ from marsrank.ranker.messages import (
     ScoreRequest,
     SimilarRequest,
 )
+from marsrank.ranker.spelling import by_feature_name
 
 Record = dict[str, Any]
 # In a shorter body there are too few ids to gain by leaving them as JSON.

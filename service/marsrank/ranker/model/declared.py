@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marsrank.arrays import Flags, Ints
-from marsrank.ranker.features import Encoded, Feature, FeatureGroup, number_or_none
-from marsrank.ranker.item_features import ItemFeatures
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.messages import BadRequestError
-from marsrank.ranker.query import Query, Record
+from marsrank.ranker.model.features import Encoded, Feature, FeatureGroup
+from marsrank.ranker.model.item_features import ItemFeatures
+from marsrank.ranker.requests.messages import BadRequestError
+from marsrank.ranker.requests.query import Query, Record
+from marsrank.ranker.spelling import number_or_none
 
 
 class Overrides(NamedTuple):

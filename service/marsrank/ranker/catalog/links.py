@@ -12,7 +12,7 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
-from marsrank.ranker.activity import LINKED_EVENTS, Activity
+from marsrank.ranker.catalog.activity import LINKED_EVENTS, Activity
 from marsrank.ranker.kernels import LINE, inner_kernel, kernel, prefetch
 
 # What a link counts. FRESH is NEAR at a short half-life. Stores hold these, so a change is one of the store format.

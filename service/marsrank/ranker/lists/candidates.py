@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.items import with_room
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import with_room
+from marsrank.ranker.catalog.links import FOLLOWS, FRESH, NEAR, WIDEST, LinkTable, links_left, row_to_add_to
 from marsrank.ranker.kernels import inner_kernel, kernel
-from marsrank.ranker.links import FOLLOWS, FRESH, NEAR, WIDEST, LinkTable, links_left, row_to_add_to
-from marsrank.ranker.popular import DEPTH, Popular, Selection
-from marsrank.ranker.rules import Rules, within_cap
+from marsrank.ranker.lists.popular import DEPTH, Popular, Selection
+from marsrank.ranker.lists.rules import Rules, within_cap
 
 SHARPNESS = 2.5
 

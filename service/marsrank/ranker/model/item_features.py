@@ -3,8 +3,9 @@
 import numpy as np
 
 from marsrank.arrays import Flags, Ints
-from marsrank.ranker.features import CATEGORY, Encoded, FeatureGroup, forget
-from marsrank.ranker.items import ItemTable, with_room
+from marsrank.ranker.catalog.items import ItemTable, with_room
+from marsrank.ranker.model.features import Encoded, FeatureGroup, forget
+from marsrank.ranker.spelling import CATEGORY
 
 
 class ItemFeatures:

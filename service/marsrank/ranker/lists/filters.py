@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.features import feature_name, number_or_none, value_text
-from marsrank.ranker.items import Column, ItemTable, key_of
+from marsrank.ranker.catalog.items import Column, ItemTable, key_of
 from marsrank.ranker.kernels import inner_kernel, kernel
-from marsrank.ranker.messages import MAX_VALUE_LENGTH, BadRequestError
+from marsrank.ranker.requests.messages import MAX_VALUE_LENGTH, BadRequestError
+from marsrank.ranker.spelling import feature_name, number_or_none, value_text
 
 MAX_CHOICES = 1000
 COMPARISONS = ("lt", "lte", "gt", "gte")

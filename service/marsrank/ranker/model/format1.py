@@ -13,15 +13,15 @@ from pydantic import BaseModel
 
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import DAY_MS
-from marsrank.ranker.batch import Batch, Vocabulary
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.declared import Overrides
-from marsrank.ranker.features import Encoded, FeatureGroup
-from marsrank.ranker.item_features import ItemFeatures
-from marsrank.ranker.model import Attention, Inputs, Scores, Users
-from marsrank.ranker.neighbours import ItemIndex
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.trend import RATES, decay
+from marsrank.ranker.model.batch import Batch, Vocabulary
+from marsrank.ranker.model.declared import Overrides
+from marsrank.ranker.model.features import Encoded, FeatureGroup
+from marsrank.ranker.model.item_features import ItemFeatures
+from marsrank.ranker.model.model import Attention, Inputs, Scores, Users
+from marsrank.ranker.model.neighbours import ItemIndex
 from marsrank.ranker.routes import Route
-from marsrank.ranker.trend import RATES, decay
 
 MASK = "history_mask"
 HISTORY_INPUTS = ("ages_days", "actions", MASK)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.features import CATEGORY, feature_name
-from marsrank.ranker.filters import Filter
-from marsrank.ranker.items import AVAILABLE, ItemTable
+from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
 from marsrank.ranker.kernels import inner_kernel, kernel
-from marsrank.ranker.messages import DEFAULT_TOP_K, BadRequestError, ListRequest
-from marsrank.ranker.query import Query
+from marsrank.ranker.lists.filters import Filter
+from marsrank.ranker.requests.messages import DEFAULT_TOP_K, BadRequestError, ListRequest
+from marsrank.ranker.requests.query import Query
+from marsrank.ranker.spelling import CATEGORY, feature_name
 
 NO_FILTER = Filter()
 _NO_RULES = ListRequest()

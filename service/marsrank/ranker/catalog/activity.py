@@ -8,8 +8,8 @@ import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import DAY_MS, Event
-from marsrank.ranker.history import History
 from marsrank.ranker.kernels import kernel
+from marsrank.ranker.requests.history import History
 from marsrank.ranker.routes import STORED_EVENTS
 
 # An event is linked to this many before it, or to more if they are all in its basket.

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, ValidationError
 
 from marsrank.errors import MarsrankError
 from marsrank.events import MAX_ID_LENGTH
-from marsrank.ranker.explanation_schema import Explanation
+from marsrank.ranker.requests.explanation_schema import Explanation
 from marsrank.ranker.routes import Route
 
 MAX_FEATURES = 256

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.features import CATEGORY
-from marsrank.ranker.filters import Filter, place_among
-from marsrank.ranker.items import with_room
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import with_room
+from marsrank.ranker.catalog.trend import Trend
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.rules import NO_FILTER, within_cap
-from marsrank.ranker.trend import Trend
+from marsrank.ranker.lists.filters import Filter, place_among
+from marsrank.ranker.lists.rules import NO_FILTER, within_cap
+from marsrank.ranker.spelling import CATEGORY
 
 DEPTH = 1024
 # A new filter takes its list from the catalogue's deep one, if enough of that passes. Where a scan is cheap,

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.features import TITLE, words
-from marsrank.ranker.items import REMOVED, ItemTable, with_room
+from marsrank.ranker.catalog.items import REMOVED, ItemTable, with_room
+from marsrank.ranker.spelling import TITLE, words
 
 MOST_WORDS = 24
 # A word in more titles than this says little, and only the newest of them are read.

@@ -6,21 +6,21 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.candidates import Candidates, LinkWeighting
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.features import CATEGORY
-from marsrank.ranker.filters import Filter
-from marsrank.ranker.history import History
-from marsrank.ranker.items import ItemTable
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import ItemTable
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.messages import DEFAULT_TOP_K
-from marsrank.ranker.model import Model, Users
-from marsrank.ranker.neighbours import EXACT_UP_TO, SEARCH_BREADTH, CompactVectors, matches
-from marsrank.ranker.popular import Popular, Selection
-from marsrank.ranker.query import Query
-from marsrank.ranker.rules import NO_FILTER, Rules, within_cap
-from marsrank.ranker.similar import Scored, Similar
-from marsrank.ranker.titles import Titles
+from marsrank.ranker.lists.candidates import Candidates, LinkWeighting
+from marsrank.ranker.lists.filters import Filter
+from marsrank.ranker.lists.popular import Popular, Selection
+from marsrank.ranker.lists.rules import NO_FILTER, Rules, within_cap
+from marsrank.ranker.lists.similar import Scored, Similar
+from marsrank.ranker.lists.titles import Titles
+from marsrank.ranker.model.model import Model, Users
+from marsrank.ranker.model.neighbours import EXACT_UP_TO, SEARCH_BREADTH, CompactVectors, matches
+from marsrank.ranker.requests.history import History
+from marsrank.ranker.requests.messages import DEFAULT_TOP_K
+from marsrank.ranker.requests.query import Query
+from marsrank.ranker.spelling import CATEGORY
 
 # How many rows each source adds to those of the sources before it, for a list of up to QUOTAS_SERVE items.
 OWN, STRONG_LINKS, CLOSE_LINKS, SECOND_HOP, POPULAR, OF_CATEGORY, NEIGHBOURS, NEWEST = 200, 70, 30, 10, 60, 15, 60, 8

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.batch import Batch, Vocabulary
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.declared import Overrides
-from marsrank.ranker.features import Encoded
-from marsrank.ranker.featuriser import Featuriser, feature_inputs
-from marsrank.ranker.item_features import ItemFeatures
-from marsrank.ranker.items import with_room
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import with_room
+from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
 from marsrank.ranker.kernels import AHEAD, LINE, prefetch, summing_kernel
-from marsrank.ranker.model import Attention, Inputs, Scores, Users, joined
-from marsrank.ranker.neighbours import Index, ItemIndex
-from marsrank.ranker.query import Query
+from marsrank.ranker.model.batch import Batch, Vocabulary
+from marsrank.ranker.model.declared import Overrides
+from marsrank.ranker.model.features import Encoded
+from marsrank.ranker.model.featuriser import Featuriser, feature_inputs
+from marsrank.ranker.model.item_features import ItemFeatures
+from marsrank.ranker.model.model import Attention, Inputs, Scores, Users, joined
+from marsrank.ranker.model.neighbours import Index, ItemIndex
+from marsrank.ranker.model.signals import Past, Signals
+from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES, Route
-from marsrank.ranker.signals import Past, Signals
-from marsrank.ranker.trend import HALF_LIVES_DAYS
 
 # The candidates in one run of a head. One that attends takes so many pairs of an event and a candidate, within limits.
 PART, LEAST_PART, PAIRS_A_PART = 4096, 512, 25_600

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.declared import Overrides
-from marsrank.ranker.features import CATEGORY, FeatureGroup
-from marsrank.ranker.featuriser import Featuriser
-from marsrank.ranker.items import with_room
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import with_room
+from marsrank.ranker.catalog.links import FOLLOWS, FRESH, KINDS, NEAR, WIDEST, LinkTable, links_left, row_to_add_to
+from marsrank.ranker.catalog.trend import RATES, RATES_PER_MS
 from marsrank.ranker.kernels import AHEAD, LINE, inner_kernel, kernel, prefetch
-from marsrank.ranker.links import FOLLOWS, FRESH, KINDS, NEAR, WIDEST, LinkTable, links_left, row_to_add_to
-from marsrank.ranker.trend import RATES, RATES_PER_MS
+from marsrank.ranker.model.declared import Overrides
+from marsrank.ranker.model.features import FeatureGroup
+from marsrank.ranker.model.featuriser import Featuriser
+from marsrank.ranker.spelling import CATEGORY
 
 # A candidate's signals. Links and repeats are summed over the history: evenly (ALL), by MARS's weight, by its fastest
 # rate alone (FAST), by 1 / position (PLACE), or for the newest event only (LAST).

@@ -3,15 +3,15 @@
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.candidates import SHARPNESS, Candidates, LinkWeighting
-from marsrank.ranker.catalog import Catalog
-from marsrank.ranker.features import CATEGORY, TITLE, value_parts
-from marsrank.ranker.filters import MAX_CHOICES, Filter
-from marsrank.ranker.messages import DEFAULT_TOP_K
-from marsrank.ranker.popular import Popular, Selection
-from marsrank.ranker.query import Query
-from marsrank.ranker.rules import Rules
-from marsrank.ranker.titles import Titles
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.lists.candidates import SHARPNESS, Candidates, LinkWeighting
+from marsrank.ranker.lists.filters import MAX_CHOICES, Filter
+from marsrank.ranker.lists.popular import Popular, Selection
+from marsrank.ranker.lists.rules import Rules
+from marsrank.ranker.lists.titles import Titles
+from marsrank.ranker.requests.messages import DEFAULT_TOP_K
+from marsrank.ranker.requests.query import Query
+from marsrank.ranker.spelling import CATEGORY, TITLE, value_parts
 
 # Chosen on the last part of the training split of Online Retail, with loadtest/bench/similar.py.
 LINKS = LinkWeighting(np.array([1.0, 0.1, 0.0]), prior=80.0, power=1.0, sharp=True)

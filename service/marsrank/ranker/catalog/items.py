@@ -11,7 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.features import CATEGORY, feature_name, number_or_none, value_parts, value_text
+from marsrank.ranker.spelling import CATEGORY, feature_name, number_or_none, value_parts, value_text
 
 AVAILABLE = "available"
 UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})

@@ -7,7 +7,7 @@ import numpy as np
 from usearch.index import Index as Index
 
 from marsrank.arrays import Floats, Ints
-from marsrank.ranker.items import with_room
+from marsrank.ranker.catalog.items import with_room
 from marsrank.ranker.kernels import kernel, summing_kernel
 
 EXACT_UP_TO = 20_000

@@ -6,7 +6,7 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
-from marsrank.ranker.activity import Activity
+from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.kernels import kernel
 
 # Stores hold counts at these half-lives, so changing them is a change of the store format.

@@ -1,0 +1,1 @@
+"""What a worker knows of items, whatever the model: attributes, trend and links."""

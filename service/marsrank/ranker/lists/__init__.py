@@ -1,0 +1,1 @@
+"""From the catalogue to a list: shortlists, similar items and rules."""

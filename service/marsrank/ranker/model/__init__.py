@@ -1,0 +1,1 @@
+"""How a version reads users and candidates, and scores them."""

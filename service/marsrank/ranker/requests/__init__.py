@@ -1,0 +1,1 @@
+"""What callers ask and are answered, and the form in which the ranker takes it."""
