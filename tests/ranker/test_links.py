@@ -6,6 +6,7 @@ import pytest
 from marsrank.events import DAY_MS
 from marsrank.ranker.catalog import links as links_module
 from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import FOLLOWS, FRESH, KINDS, NEAR, Links, links_left
 from marsrank.ranker.catalog.trend import Trend
 from marsrank.ranker.requests.history import History
@@ -158,3 +159,16 @@ def test_a_long_log_is_counted_in_order_of_time_and_ties_keep_their_order(span_m
     times_ms = np.random.default_rng(0).integers(span_ms, size=5000)
     activity = Activity.of_log(["a"], np.arange(5000), np.zeros(5000), times_ms)
     assert activity.counted.tolist() == sorted(range(5000), key=times_ms.__getitem__)
+
+
+def test_a_dropped_item_has_no_links_and_none_leads_to_it():
+    catalog = Catalog()
+    rows = catalog.add(list("abcdefgh"))
+    users, items = np.repeat([0, 1], 8), np.tile(np.arange(8), 2)
+    catalog.count(Activity.of_log(list("abcdefgh"), users, items, 1_700_000_000_000 + np.arange(16)))
+    is_dropped = np.isin(np.arange(9), rows[:3])
+    catalog.links.drop(rows[:3], is_dropped)
+    table = catalog.links.table
+    linked = [set(table.neighbours[row].tolist()) - {0} for row in rows]
+    assert linked == [set()] * 3 + [set(rows[3:].tolist()) - {row} for row in rows[3:].tolist()]
+    assert not table.counts[table.neighbours == 0].any()

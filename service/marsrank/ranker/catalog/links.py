@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marsrank.arrays import Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import DAY_MS
 from marsrank.ranker.catalog.activity import LINKED_EVENTS, Activity
 from marsrank.ranker.kernels import LINE, inner_kernel, kernel, prefetch
@@ -80,10 +80,19 @@ class Links:
         self.table = new
 
     def count(self, activity: Activity, rows: Ints, share: int = 0, shares: int = 1) -> None:
-        """`rows` are the catalogue rows of the activity's item ids. Threads may each take a share of the table's rows,
-        if `shares` is a power of two. Each row sees the same changes in the same order, so the result is the same."""
+        """`rows` are the catalogue rows of the activity's item ids, with 0 for an item that gets no links.
+
+        Threads may each take a share of the table's rows, if `shares` is a power of two. Each row sees the same changes
+        in the same order, so the result is the same.
+        """
         entries = activity.items, activity.times_ms, activity.before, activity.weights, activity.counted
         _count_links(self.table, np.asarray(rows, np.int32), *entries, share, shares, np.empty(256, np.int32))
+
+    def drop(self, rows: Ints, is_dropped: Flags) -> None:
+        """Empties these rows, and frees the slots that lead to them. `is_dropped` says the same by row."""
+        table = self.table
+        table.neighbours[rows] = table.counts[rows] = table.totals[rows] = table.epochs[rows] = 0
+        _free_slots(table, np.unique(table.hashes[rows] % (table.neighbours.shape[1] // BUCKET)), is_dropped)
 
     def export(self, rows: Ints) -> LinkRows:
         return _export(self.table, rows)
@@ -149,16 +158,16 @@ def _count_links(
         for back in 0, LINKED_EVENTS // 3, 2 * LINKED_EVENTS // 3, LINKED_EVENTS:
             prefetch(times_ms, soon - back)
             prefetch(items, soon - back)
-        if abs(weights[entry]) < LEAST_WEIGHT:
-            continue
         chosen, at_ms = rows[items[entry]], times_ms[entry]
+        if abs(weights[entry]) < LEAST_WEIGHT or not chosen:
+            continue
         found = followed = basket = 0
         for back in range(1, int(before[entry]) + 1):
             in_basket = times_ms[entry - back] == at_ms
             if back > LINKED_EVENTS and not in_basket:
                 break
             row = rows[items[entry - back]]
-            is_new = row != chosen
+            is_new = (row != chosen) & (row != 0)
             for place in range(found):
                 is_new &= earlier_rows[np.uint32(place)] != row
             if is_new:
@@ -298,6 +307,17 @@ def _merge(table: LinkTable, rows: Ints, exported: LinkRows) -> None:
                 near, fresh, follows = np.float64(counts[NEAR]), np.float64(counts[FRESH]), np.float64(counts[FOLLOWS])
                 _add(table, row, neighbour, epoch, near, fresh, follows, False)
             link += 1
+
+
+@inner_kernel
+def _free_slots(table: LinkTable, buckets: Ints, is_dropped: Flags) -> None:
+    for row in range(len(table.epochs)):
+        for bucket in buckets[: len(buckets) if table.epochs[row] else 0]:
+            for slot in range(bucket * BUCKET, (bucket + 1) * BUCKET):
+                if is_dropped[table.neighbours[row, slot]]:
+                    table.neighbours[row, slot] = 0
+                    for kind in range(KINDS):
+                        table.counts[row, slot, kind] = 0
 
 
 def _copy_rows(old: LinkTable, new: LinkTable, rows: Ints, at_once: int = 4096) -> None:
