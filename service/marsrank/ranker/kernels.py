@@ -1,7 +1,7 @@
 """Compiles the loops that numpy cannot express without many small calls."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,6 +10,8 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
+
+from marsrank.ranker.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,11 +22,10 @@ LINE = 16  # float32 or int32 values in a line of the processor's cache
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compiled on first use for each set of argument types, and kept on disk. It checks no index."""
-    compile_it = partial(numba.njit, function, nogil=True, error_model="numpy", **options)
-    try:
-        return cast(Function, compile_it(cache=True))
-    except RuntimeError:  # no folder for the cache can be written
-        return cast(Function, compile_it())
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # no folder for the cache can be written
+        compiled._cache = KernelCache(compiled)
+    return cast(Function, compiled)
 
 
 def summing_kernel(function: Function) -> Function:
