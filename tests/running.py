@@ -21,9 +21,7 @@ HEALTH = b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 
 def environment(**variables):
-    # A Monitor that a test makes in this process leaves prometheus-client's variable behind.
-    own = ("MARSRANK_", "PROMETHEUS_MULTIPROC_DIR")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MARSRANK_")}
     return inherited | {f"MARSRANK_{name.upper()}": str(value) for name, value in variables.items()}
 
 
@@ -115,7 +113,8 @@ class RunningService:
         except httpx.TransportError:
             return False
         # A worker opens its version's counts as the last step of its start.
-        return len({path.suffix for path in Path(self._folder.name).glob("*/clock-*")}) >= self._workers
+        counts = Path(self._folder.name).glob("*/[!.]*.counts")
+        return sum(b"clock-" in path.read_bytes() for path in counts) >= self._workers
 
     def workers(self):
         children = psutil.Process(self.process.pid).children()

@@ -9,6 +9,7 @@ import pytest
 from marsrank.events import DAY_MS
 from marsrank.monitoring import drift, window
 from marsrank.monitoring.drift import FeedState, Rule, drift_report
+from marsrank.monitoring.tally import TallyFile
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.ranker.catalog.trend import RATES
 from marsrank.ranker.requests.history import History
@@ -55,10 +56,8 @@ def watch(model, tmp_path, monkeypatch):
     clock, random = SimpleNamespace(now=float(END)), np.random.default_rng(0)
     monkeypatch.setattr(window, "time", SimpleNamespace(time=lambda: clock.now))
     monkeypatch.setattr(drift, "now_ms", lambda: int(clock.now * 1000))
-    first = VersionMonitor(tmp_path, "v1", model.card, RULE.window_s)
-    with monkeypatch.context() as other_process:
-        other_process.setattr("os.getpid", lambda: 1)
-        second = VersionMonitor(tmp_path, "v1", model.card, RULE.window_s)
+    files = TallyFile(tmp_path), TallyFile(tmp_path)
+    first, second = (VersionMonitor(file, "v1", model.card, RULE.window_s) for file in files)
 
     def one_window(traffic, requests=1500, newest_event_s=None, rule=RULE):
         clock.now += RULE.window_s
@@ -70,7 +69,9 @@ def watch(model, tmp_path, monkeypatch):
         return drift_report(first, FeedState(newest_ms, np.ones(RATES), newest_ms), rule)
 
     one_window.clock = clock
-    return one_window
+    yield one_window
+    for file in files:
+        file.close()
 
 
 def test_no_alarm_in_200_unshifted_windows(watch, usual):

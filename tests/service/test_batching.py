@@ -3,16 +3,16 @@
 import asyncio
 import random
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import orjson
 import pytest
-from prometheus_client import values
 
 from loadtest.client import all_at_once, encode
 from marsrank.events import DAY_MS
-from marsrank.monitoring.monitor import LATENCY_EDGES_S, BatchHistogram, Monitor
+from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.ranker import BATCH_ROWS, BATCH_USERS, MOST_PADDING
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import BadRequestError, ListRequest
@@ -79,7 +79,7 @@ def together(pairs, still_reading=0):
         def end(job, outcome):
             ended.put_nowait((places[id(job)], outcome))
 
-        batcher = Batcher(admission, Monitor(Path(folder), 60), lambda *done: list(map(end, *done)), end)
+        batcher = Batcher(admission, monitor, lambda *done: list(map(end, *done)), end)
         for units in [job.units for job in jobs] + [1] * still_reading:
             admission.admit(units)
         batcher.add(jobs)
@@ -87,7 +87,7 @@ def together(pairs, still_reading=0):
         assert admission.in_flight == still_reading
         return outcomes
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, closing(Monitor(Path(folder), 60)) as monitor:
         return asyncio.run(run())
 
 
@@ -184,16 +184,3 @@ def test_a_burst_shares_runs_and_each_caller_gets_their_own_scores(on_each_store
     assert service.metric("marsrank_graph_cpu_seconds_total") > seconds
     for body, reply in zip(bodies, replies, strict=True):
         assert orjson.loads(reply.body)["scores"] == pytest.approx(service.score(**body)["scores"], abs=1e-5)
-
-
-def test_a_batch_of_latencies_lands_in_the_buckets_of_single_ones(monkeypatch):
-    monkeypatch.setattr(values, "ValueClass", values.MutexValue)  # a Monitor leaves the one that writes files
-    seconds = [*LATENCY_EDGES_S, 0, 0.0003, 0.0004, 99, 0.0003]
-    batched, single = (BatchHistogram("s", "", buckets=LATENCY_EDGES_S, registry=None) for _ in range(2))
-    batched.observe_all(seconds)
-    for one in seconds:
-        single.observe(one)
-    found, expected = (
-        [sample.value for sample in one.collect()[0].samples if sample.name != "s_created"] for one in (batched, single)
-    )
-    assert found == pytest.approx(expected)

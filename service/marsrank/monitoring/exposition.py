@@ -9,12 +9,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from marsrank.arrays import Floats
 from marsrank.monitoring.drift import DriftReport
+from marsrank.monitoring.metrics import METRICS, Series
 from marsrank.monitoring.monitor import Monitor
 from marsrank.monitoring.version_monitor import MARS_EDGES, VersionMonitor
 from marsrank.ranker.routes import ROUTES, TIERS
 from marsrank.versions.reference import BINS
 
-SERIES = ["version", "signal", "route", "tier", "k"]
+DRIFT_LABELS = ["version", "signal", "route", "tier", "k"]
 MARS_HELP = {"lambda": "Decay rate k, per day; 0 is the fastest.", "alpha": "The weight of decay rate k."}
 
 
@@ -37,21 +38,11 @@ class Page:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._counters()
+        yield from declared_metrics(self.monitor)
         yield from self._state()
         yield from self._mars()
         yield from self._drift()
         yield from self._drift_counts()
-
-    def _counters(self) -> Iterator[Metric]:
-        # The histogram already counts the requests, so a second counter would only cost each of them time.
-        requests = CounterMetricFamily("marsrank_requests", "Scored requests.", labels=["version", "route"])
-        for family in self.monitor.collect():
-            for sample in family.samples:
-                if sample.name == "marsrank_request_seconds_count":
-                    requests.add_metric([sample.labels["version"], sample.labels["route"]], sample.value)
-            yield family
-        yield requests
 
     def _state(self) -> Iterator[Metric]:
         info = GaugeMetricFamily("marsrank_model_info", "The versions that serve.", labels=["version", "role"])
@@ -77,9 +68,9 @@ class Page:
             yield family
 
     def _drift(self) -> Iterator[Metric]:
-        distance = GaugeMetricFamily("marsrank_drift_psi", "The window's distance from training.", labels=SERIES)
-        samples = GaugeMetricFamily("marsrank_drift_samples", "Requests in the window.", labels=SERIES)
-        alarm = GaugeMetricFamily("marsrank_drift_alarm", "1 if /v1/drift says drifted.", labels=SERIES[:1])
+        distance = GaugeMetricFamily("marsrank_drift_psi", "The window's distance from training.", labels=DRIFT_LABELS)
+        samples = GaugeMetricFamily("marsrank_drift_samples", "Requests in the window.", labels=DRIFT_LABELS)
+        alarm = GaugeMetricFamily("marsrank_drift_alarm", "1 if /v1/drift says drifted.", labels=DRIFT_LABELS[:1])
         for one in self.versions:
             alarm.add_metric([one.monitor.version], one.drift.status == "drifted")
             for signal in one.drift.signals:
@@ -98,7 +89,7 @@ class Page:
 
     def _drift_counts(self) -> Iterator[Metric]:
         """What the recording rules need, to compute drift over replicas."""
-        labels = [*SERIES, "bin"]
+        labels = [*DRIFT_LABELS, "bin"]
         observed = CounterMetricFamily("marsrank_drift_observations", "Live values in each bin.", labels=labels)
         expected = GaugeMetricFamily("marsrank_drift_reference_share", "Training's share in each bin.", labels=labels)
         for one in self.versions:
@@ -111,6 +102,26 @@ class Page:
         yield from (observed, expected)
 
 
-def _add_histogram(family: HistogramMetricFamily, labels: list[str], edges: Sequence[float], row: Floats) -> None:
+def declared_metrics(series: Series) -> Iterator[Metric]:
+    totals = series.totals()
+    for name, declared in METRICS.items():
+        if declared.edges:
+            histogram = HistogramMetricFamily(f"marsrank_{name}", declared.help, labels=declared.labels)
+            for labels, row in totals[name].items():
+                _add_histogram(histogram, labels, declared.edges, row)
+            yield histogram
+        else:
+            counter = CounterMetricFamily(f"marsrank_{name}", declared.help, labels=declared.labels)
+            for labels, row in totals[name].items():
+                counter.add_metric(labels, row[0])
+            yield counter
+    # The histogram already counts the requests, so a second counter would only cost each of them time.
+    requests = CounterMetricFamily("marsrank_requests", "Scored requests.", labels=METRICS["request_seconds"].labels)
+    for labels, row in totals["request_seconds"].items():
+        requests.add_metric(labels, row[:-1].sum())
+    yield requests
+
+
+def _add_histogram(family: HistogramMetricFamily, labels: Sequence[str], edges: Sequence[float], row: Floats) -> None:
     buckets = zip([*map(str, edges), "+Inf"], np.cumsum(row[:-1]).tolist(), strict=True)
     family.add_metric(labels, list(buckets), row[-1])

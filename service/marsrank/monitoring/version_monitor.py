@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.monitoring.tally import Tally
-from marsrank.monitoring.window import Window
+from marsrank.monitoring.tally import Tally, TallyFile
+from marsrank.monitoring.window import SlidingWindow
 from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route
 from marsrank.versions.card import ModelCard
@@ -21,34 +20,34 @@ MARS_EDGES = {
 # A histogram's row is its buckets, the bucket beyond the last edge, and the sum.
 MARS_ROW = len(MARS_EDGES["lambda"]) + 2
 FLUSH_AT = 256
-_VALUES = 7  # of a request, beside λ and α
+_VALUES = 7  # how many numbers `observe` keeps of a request, beside λ and α
 _MARS_EDGES, _TIER_STARTS = np.array(list(MARS_EDGES.values())), np.array(TIER_STARTS, np.float64)
 
 
 class VersionMonitor:
     """A request only appends to a list; the binning is done for many requests at once."""
 
-    def __init__(self, folder: Path, version: str, card: ModelCard, window_s: float, digest: str = "") -> None:
+    def __init__(self, file: TallyFile, version: str, card: ModelCard, window_s: float, digest: str = "") -> None:
         self.version, self.digest, self.card = version, digest, card
         self.distributions = card.reference.distributions
         rates = max(1, *(route.rates for route in card.routes.values()))
-        # The arrays' shapes come from the card, so two models of one name must not share files.
+        # The arrays' shapes come from the card, so two models of one name must not share them.
         name = f"{version}-{digest}"
-        self.mars = Tally(folder, f"mars-{name}", (len(ROUTES), len(MARS_EDGES), len(TIERS), rates, MARS_ROW))
-        self.window = Window(folder, f"drift-{name}", (len(self.distributions) + 1) * BINS, window_s)
-        self.newest_t_now = Tally(folder, f"clock-{name}", (1,))
-        self.tallies = self.mars, self.window.tally, self.newest_t_now
+        self.mars = Tally(file, f"mars-{name}", (len(ROUTES), len(MARS_EDGES), len(TIERS), rates, MARS_ROW))
+        self.window = SlidingWindow(file, f"drift-{name}", (len(self.distributions) + 1) * BINS, window_s)
+        self.newest_t_now = Tally(file, f"clock-{name}", (1,))
         # By route: each request's values in one flat list, and its λ and α in another, if it has them.
         self._values: dict[Route, list[float]] = {route: [] for route in ROUTES}
         self._decays: dict[Route, list[Floats]] = {route: [] for route in ROUTES}
 
-        # One more, last, takes the values that training gave no reference for.
+        # An extra last row takes the values that training gave no reference for.
         self._edges = np.full((len(self.distributions) + 1, BINS - 1), np.inf)
         numbers: dict[tuple[str, ...], int] = defaultdict(lambda: len(self.distributions))
         for number, one in enumerate(self.distributions):
             self._edges[number, : len(one.edges)] = one.edges
             numbers[one.signal, one.route, one.tier, one.k] = number
-        self._numbers: dict[Route, tuple[Ints, Ints]] = {}  # of the distributions, as `_bin` takes them
+        # By route: the rows of `_edges` for the plain signals, and those for λ and α.
+        self._numbers: dict[Route, tuple[Ints, Ints]] = {}
         for route in ROUTES:
             plain = ("route", ""), ("score", route), ("unknown_items", ""), ("idle_days", "")
             of_mars = [
