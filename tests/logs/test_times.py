@@ -1,5 +1,7 @@
 import random
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import product
 
 import pytest
 
@@ -46,6 +48,21 @@ def test_files_and_http_agree_on_times(read):
         assert found.get(f"{at:06}") == expected, time
 
 
+def test_files_and_http_agree_on_each_day_with_each_clock_and_zone(read):
+    days = ["2024-03-15", "2024/3/5", "2024-W11-5", "2024年3月15日", "Sept. 1st, 2024", "Fri 15-Mar-24", "2024/02/30"]
+    clocks = ["T10", "T1030", "T103000,25", "T2500", " 9:05", " at 12:30:00.5", ":13:30:00.123456789", " 10:61"]
+    zones = ["", "Z", " UTC", " pm", " a.m. +2", "-0530", " GMT-5", " EST"]
+    times = [*map("".join, product(days, clocks, zones)), *(f"{day} UTC" for day in days)]
+    result = read(log(*times), skip_bad_rows=True)
+    in_file = {times[int(at)]: ms for at, ms in zip(*map(result.column, ("item_id", "timestamp_ms")), strict=True)}
+    over_http = {}
+    for time in times:
+        with suppress(ValueError):
+            over_http[time] = parse_time_ms(time)
+    assert in_file == over_http
+    assert in_file["Fri 15-Mar-24T103000,25-0530"] == T_MS + 11 * HOUR_MS // 2 + 250
+
+
 def test_usual_spellings(read):
     spellings = {
         T_MS: [
@@ -64,8 +81,8 @@ def test_usual_spellings(read):
 
 def test_the_timezone_is_for_times_that_name_none(read):
     times = ["2024-03-15 11:30:00", "15 Mar 2024 11:30", "2024-03-15T10:30:00Z", "2024-03-15 10:30 UTC", T]
-    result = read(log(*times, "2024-07-15 12:30:00"), timezone="Europe/Paris")
-    assert result.column("timestamp_ms") == [T_MS] * 5 + [parse_time_ms("2024-07-15T10:30:00Z")]
+    result = read(log(*times, "2024-07-15 12:30:00", "2024-03-15 UTC"), timezone="Europe/Paris")
+    assert result.column("timestamp_ms") == [T_MS] * 5 + [parse_time_ms("2024-07-15T10:30:00Z"), MIDNIGHT_MS]
 
 
 @pytest.mark.parametrize(

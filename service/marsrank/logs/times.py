@@ -1,27 +1,22 @@
-"""Times in SQL. Methods take and return SQL; milliseconds are DOUBLE until their range is checked."""
+"""Reads a column of times in DuckDB, by the spellings of `marsrank.dates`.
+
+Methods take and return SQL. Milliseconds are DOUBLE until their range is checked.
+"""
 
 import zoneinfo
 from dataclasses import dataclass
 
 import duckdb
 
+from marsrank.dates import CLOCKS, NAMED_DAYS, ORDERED_DAYS, PARTS, TO_WORDS, YEAR_FIRST, YEAR_FIRST_DAYS, YEAR_LAST
 from marsrank.errors import MarsrankError
-from marsrank.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, NAMED_DAYS, TOO_EARLY, YEAR_FIRST_DAYS
+from marsrank.events import AHEAD, EARLIEST_MS, LATEST_MS, MILLISECONDS_FROM, TOO_EARLY
 from marsrank.logs.options import DateOrder
 from marsrank.logs.sql import Database, cause_of, literal
 from marsrank.logs.summary import Fault
 
+# The usual date, which a cast reads several times as fast as strptime does.
 ISO = r"\d{4}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?"
-# Any other date is cut into a day, a clock and a zone, for strptime. The text is in lower case by then.
-PARTS = ["day", "clock", "half", "utc", "sign", "zone_hours", "zone_minutes", "year"]
-DATE = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(.*?)(?:(t\d{2,6}|[t: ]\d\d?:\d\d[\d:.,]*) ?(?:([ap])\.?m\.?)?"
-    r" ?(z|utc|gmt)? ?(?:([+-])([01]?\d|2[0-3]):?([0-5]\d)?)?( \d{4})?)?$"
-)
-# In these formats a space stands for any separator. %y comes first, since %Y would read 24 as the year 24.
-ORDERED_DAYS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"], None: []}
-CLOCKS = ["%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S.%n", "%I:%M:%S.%n%p", "%H%M%S", "%H%M", "%H"]
-YEAR_LAST = r"^\D*(\d\d?[-/. ]+\d\d?[-/. ]+\d\d(\d\d)?)\b"
 OTHER_SPELLING = "give its spelling with --time-format, such as %Y%m%d"
 UNSETTLED = Fault(
     "timestamp",
@@ -54,7 +49,8 @@ class Times:
             moment = f"try_strptime({text}, {literal(self.time_format)})"
             return _utc_ms(moment) if "%z" in self.time_format.lower() else self._local_ms(moment)
         moment = f"TRY_CAST({text} AS TIMESTAMP)"
-        parts = rf"regexp_extract(lower(trim(regexp_replace({text}, '[\s\pZ]+', ' ', 'g'))), '{DATE}', {PARTS})"
+        plain = rf"lower(trim(regexp_replace({text}, '[\s\pZ]+', ' ', 'g')))"
+        parts = f"regexp_extract({plain}, '{PARTS.pattern}', {list(PARTS.groupindex)})"
         return rf"""CASE WHEN NOT contains({text}, '-') AND TRY_CAST({text} AS DOUBLE) NOTNULL THEN {_unix_ms(text)}
             WHEN regexp_full_match({text}, '{ISO}') THEN {self._local_ms(moment)}
             WHEN regexp_full_match({text}, '{ISO}(Z| UTC|[+-]00(:00)?)') THEN {_utc_ms(moment)}
@@ -66,14 +62,16 @@ class Times:
             ELSE list_transform([{parts}], lambda part: {self._date_ms()})[1] END"""
 
     def _date_ms(self) -> str:
-        words = _words(r"regexp_replace(part.day || part.year, '(\d)(st|nd|rd|th)\b|\bat\b', '\1', 'g')")
-        day = rf"""CASE WHEN regexp_matches(part.day, '^\d{{4}}') THEN try_strptime({words}, {list(YEAR_FIRST_DAYS)})
-            ELSE try_strptime(replace({words}, 'sept ', 'sep '), {[*ORDERED_DAYS[self.order], *NAMED_DAYS]}) END"""
+        words, formats = _words("part.day || part.year"), [*ORDERED_DAYS.get(self.order or "", []), *NAMED_DAYS]
+        day = f"""CASE WHEN regexp_matches(part.day, '{YEAR_FIRST}') THEN try_strptime({words}, {YEAR_FIRST_DAYS})
+            ELSE try_strptime({words}, {formats}) END"""
+        clocks = [one.replace("%f", "%n") for one in CLOCKS]  # %n takes nanoseconds too
         clock = "replace(part.clock[2:], ',', '.') || if(part.half = '', '', part.half || 'm')"
-        moment = f"(({day})::DATE + if(part.clock = '', TIME '00:00', try_strptime({clock}, {CLOCKS})::TIME))"
+        moment = f"(({day})::DATE + if(part.clock = '', TIME '00:00', try_strptime({clock}, {clocks})::TIME))"
         minutes = "('0' || part.zone_hours)::INT * 60 + ('0' || part.zone_minutes)::INT"
         offset = f"to_minutes(({minutes}) * if(part.sign = '-', -1, 1))"
-        return f"if(part.utc = '' AND part.sign = '', {self._local_ms(moment)}, {_utc_ms(f'{moment} - {offset}')})"
+        is_local = "part.utc = '' AND part.utc_day = '' AND part.sign = ''"
+        return f"if({is_local}, {self._local_ms(moment)}, {_utc_ms(f'{moment} - {offset}')})"
 
     def _local_ms(self, moment: str) -> str:
         return _utc_ms(moment if self.timezone == "UTC" else f"timezone({literal(self.timezone)}, {moment})")
@@ -114,7 +112,9 @@ def proven_order(db: Database, texts: str) -> DateOrder | None:
 
 
 def _words(day: str) -> str:
-    return f"trim(regexp_replace({day}, '[-/., 年月日]+', ' ', 'g'))"
+    for pattern, replacement in TO_WORDS:
+        day = f"regexp_replace({day}, '{pattern}', '{replacement}', 'g')"
+    return f"trim({day})"
 
 
 def _unix_ms(text: str) -> str:
