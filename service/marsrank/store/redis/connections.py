@@ -1,4 +1,4 @@
-"""redis-py's connections, with quicker packing and with TLS to servers that are named by IP address."""
+"""redis-py's connections, with TLS to servers that are named by IP address."""
 
 import asyncio
 import ssl
@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import hiredis
 from redis.asyncio.connection import Connection, SSLConnection
 
 from marsrank.errors import MarsrankError
@@ -14,30 +13,11 @@ from marsrank.store.redis.url import RedisUrl
 
 _NAME_MISMATCH = (62, 64)  # OpenSSL's codes for a wrong host name and a wrong IP address
 _VERDICT_WAIT_S = 0.2
-_BUFFERED_BYTES = 32 * 1024  # asyncio makes a writer wait from twice this on
-
-
-class _Packing(Connection):
-    def pack_command(self, *args: Any) -> list[bytes]:
-        """redis-py calls hiredis too, but after three Python steps for each argument."""
-        if args[0] in ("MGET", "EVAL", b"INFO"):
-            return [hiredis.pack_command(args)]
-        return super().pack_command(*args)
-
-    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        """A write's timeout costs a task and three turns of the loop. A short write is buffered, so it never waits."""
-        timeout = self.socket_timeout
-        if self.is_connected and isinstance(command, list) and sum(map(len, command)) < _BUFFERED_BYTES:
-            self.socket_timeout = None
-        try:
-            await super().send_packed_command(command, check_health)
-        finally:
-            self.socket_timeout = timeout
 
 
 def connection_class(url: RedisUrl, announced: Mapping[tuple[str, int], str], *bases: type) -> type[Connection]:
     tls = [_tls_class(url, announced)] if url.uses_tls else []
-    return type("Connection", (*bases, *tls, _Packing), {})
+    return type("Connection", (*bases, *tls, Connection), {})
 
 
 def _tls_class(url: RedisUrl, announced: Mapping[tuple[str, int], str]) -> type[SSLConnection]:
