@@ -67,7 +67,7 @@ def _refuse_words_for_nothing(db: Database, summary: Summary, options: ReadOptio
     found, tests = [], [f"({options.where})"] if options.where else []
     for name in ("user_id", "item_id"):
         is_word = f"{name} IN ({WORDS})"
-        # Outsize is 1% of the rows, and three times as many as the other ids have on average.
+        # A word is suspect if it has 1% of the rows, and three times as many as the other ids have on average.
         frequent = db.execute(f"""SELECT {name}, count(*) FROM events WHERE {is_word}
             GROUP BY 1 HAVING count(*) >= greatest(5, {summary.kept} / 100) ORDER BY 2 DESC, 1""").fetchall()
         average = f"SELECT count(*) / greatest(count(DISTINCT {name}), 1) FROM events WHERE NOT ({is_word})"

@@ -32,7 +32,7 @@ class Header:
 def open_delimited(db: Database, name: str, staged: Path, first_lines: Sequence[str], layout: Layout) -> Source:
     header = _given_header(name, first_lines, layout) if layout.names else _find_header(first_lines, layout)
     table, columns = staged.stem, columns_of([(each, "VARCHAR") for each in header.names])
-    _mask_quotes(staged, 0, header.line)  # a quote in a title must not reach into the table
+    _mask_quotes(staged, 0, header.line)  # an open quote in a title would swallow the table's first rows
     load = partial(_load, db, staged, header)
     score = load(DOUBLED)
     cells = ", ".join(column.cell for column in columns)
@@ -66,10 +66,10 @@ def open_delimited(db: Database, name: str, staged: Path, first_lines: Sequence[
         line, text = next((line, text) for at, line, text in records if at == record)
         summary.first_bad.append(BadRow(name, line, _fault(kind, header), text.replace(b"\xff", b'"').decode()[:-1]))
 
-    # Joined exports repeat their header, which is as void as a row of spaces.
+    # Joined exports repeat their header, so such a row counts as empty, like a row of spaces.
     is_header = " AND ".join(f"{column.cell} = {literal(column.name)}" for column in columns if column.name) or "false"
-    is_void = f"CASE WHEN c0 IS NULL OR c0 < '!' THEN trim(concat({cells}), ' \t') = '' ELSE {is_header} END"
-    relation = f"SELECT ordinality, {cells} FROM {table} WHERE ({is_void}) IS NOT TRUE"
+    is_empty = f"CASE WHEN c0 IS NULL OR c0 < '!' THEN trim(concat({cells}), ' \t') = '' ELSE {is_header} END"
+    relation = f"SELECT ordinality, {cells} FROM {table} WHERE ({is_empty}) IS NOT TRUE"
     return Source(name, relation, columns, summary, "line", lambda: (line for _, line, _ in walk()))
 
 
@@ -136,7 +136,7 @@ def _unpadded(cell: str) -> str:
 
 
 def _mask_quotes(staged: Path, start: int, lines: int) -> None:
-    """Puts a byte that is no UTF-8 for each quote of some lines, so that DuckDB rejects each of these lines alone."""
+    """Replaces some lines' quotes with a byte that is not UTF-8, so that DuckDB rejects those lines and no others."""
     with staged.open("r+b") as file:
         file.seek(start)
         masked = b"".join(islice(file, lines)).replace(b'"', b"\xff")

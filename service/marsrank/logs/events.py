@@ -9,11 +9,11 @@ from marsrank.events import CLOCK_SLACK_MS, now_ms
 from marsrank.logs.expressions import compile_flag
 from marsrank.logs.names import Layout, standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
-from marsrank.logs.rows import FILTERED, Check, Rows, Table
+from marsrank.logs.rows import FILTERED, Check, CheckedRows, SourceGroup
 from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, as_flag, as_number, identifier
 from marsrank.logs.summary import Fault, Summary
-from marsrank.logs.times import UNSETTLED, Times, proven_order
+from marsrank.logs.times import UNSETTLED, TimeReader, proven_order
 
 COLUMNS = {
     "user_id": "VARCHAR",
@@ -23,7 +23,7 @@ COLUMNS = {
     "label": "TINYINT",
     "request_id": "VARCHAR",
     "position": "INTEGER",
-    "category": "VARCHAR",  # until the items have taken it
+    "category": "VARCHAR",  # dropped once `read_items` has copied it to the items
 }
 NOT_COMPUTED = "does not come to true or false"
 NOT_COMPUTED_FIX = "is a cell empty, or no number? Rule that out first, as in --where 'x IS NOT NULL AND x > 0'"
@@ -35,19 +35,19 @@ NO_POSITION = Fault(
 
 
 def read_events(db: Database, sources: list[Source], options: ReadOptions, features: FeatureKinds) -> Summary:
-    times = Times(options.timezone, options.time_format, options.date_order, now_ms() + CLOCK_SLACK_MS)
+    times = TimeReader(options.timezone, options.time_format, options.date_order, now_ms() + CLOCK_SLACK_MS)
     times.check_options(db)
     declared = {
         identifier(f"f:{name}"): "DOUBLE" if kind == "numeric" else "VARCHAR" for name, kind in features.items()
     }
-    rows = Rows(db, "events", COLUMNS | declared, sources, Layout.of_events(options))
-    if rows.tables and not (times.order or times.time_format):
-        texts = [f"SELECT {table.text('timestamp')} AS text FROM {table.relation}" for table in rows.tables]
+    rows = CheckedRows(db, "events", COLUMNS | declared, sources, Layout.of_events(options))
+    if rows.groups and not (times.order or times.time_format):
+        texts = [f"SELECT {group.text('timestamp')} AS text FROM {group.relation}" for group in rows.groups]
         times = replace(times, order=proven_order(db, " UNION ALL ".join(texts)))
-    for table in rows.tables:
-        values, checks = _values_and_checks(db, table, options, features, times)
-        rows.insert(table, values, checks, f"{times.ms(table.text('timestamp'))} AS ms")
-    # To skip these rows would leave a log with holes in it.
+    for group in rows.groups:
+        values, checks = _values_and_checks(db, group, options, features, times)
+        rows.insert(group, values, checks, f"{times.ms(group.text('timestamp'))} AS ms")
+    # This is an error even with --skip-bad-rows, which would drop every date that can be read in two ways.
     if unsettled := rows.bad_rows(f"verdict = {rows.code(UNSETTLED)}"):
         raise MarsrankError(str(unsettled[0]))
     summary = rows.keep_good()
@@ -58,36 +58,36 @@ def read_events(db: Database, sources: list[Source], options: ReadOptions, featu
 
 
 def _values_and_checks(
-    db: Database, table: Table, options: ReadOptions, features: FeatureKinds, times: Times
+    db: Database, group: SourceGroup, options: ReadOptions, features: FeatureKinds, times: TimeReader
 ) -> tuple[dict[str, str], list[Check]]:
-    values = {name: table.text(name) for name in ("user_id", "item_id", "request_id", "category")}
-    values |= {"timestamp_ms": times.valid("ms"), "action": f"coalesce({table.text('action')}, '')"}
+    values = {name: group.text(name) for name in ("user_id", "item_id", "request_id", "category")}
+    values |= {"timestamp_ms": times.valid("ms"), "action": f"coalesce({group.text('action')}, '')"}
     checks = []
     if options.where:
-        keep, cells = compile_flag(db, "--where", options.where, table, times)
+        keep, cells = compile_flag(db, "--where", options.where, group, times)
         not_computed = Fault("--where", NOT_COMPUTED, NOT_COMPUTED_FIX)
         checks += [Check(f"{keep} = 0", FILTERED), Check(f"{keep} IS NULL", not_computed, cells)]
-    checks += [*table.id_checks("user_id"), *table.id_checks("item_id")]
-    checks += [*table.id_checks("action", required=False), *table.id_checks("request_id", required=False)]
-    time = table.text("timestamp")
+    checks += [*group.id_checks("user_id"), *group.id_checks("item_id")]
+    checks += [*group.id_checks("action", required=False), *group.id_checks("request_id", required=False)]
+    time = group.text("timestamp")
     checks.append(Check(f"{time} IS NULL", Fault("timestamp", "is empty")))
     checks += [Check(fails, fault, time) for fails, fault in times.faults(time, "ms")]
 
     if options.label:
-        values["label"], cells = compile_flag(db, "--label", options.label, table, times)
+        values["label"], cells = compile_flag(db, "--label", options.label, group, times)
         checks.append(Check(f"{values['label']} IS NULL", Fault("--label", NOT_COMPUTED, NOT_COMPUTED_FIX), cells))
     else:
-        text = table.text("label")
+        text = group.text("label")
         values["label"] = as_flag(text)
         for given, example in ((as_number(text), "'label >= 4'"), (text, "\"label = 'click'\"")):
             fault = Fault("label", "is not 0 or 1", f"derive one with --label, such as {example}")
             checks.append(Check(f"{given} NOTNULL AND {as_flag(text)} IS NULL", fault, text))
 
     if "position" not in map(standard, features):
-        text = table.text("position")
+        text = group.text("position")
         values["position"] = rf"if(regexp_full_match({text}, ' *\d{{1,9}}(\.0*)? *'), {text}::INTEGER, NULL)"
         checks.append(Check(f"{text} NOTNULL AND {values['position']} IS NULL", NO_POSITION, text))
 
     for name, kind in features.items():
-        values[identifier(f"f:{name}")] = as_number(table.text(name)) if kind == "numeric" else table.text(name)
-    return values, checks + [table.number_check(name) for name, kind in features.items() if kind == "numeric"]
+        values[identifier(f"f:{name}")] = as_number(group.text(name)) if kind == "numeric" else group.text(name)
+    return values, checks + [group.number_check(name) for name, kind in features.items() if kind == "numeric"]

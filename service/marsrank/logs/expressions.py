@@ -8,10 +8,10 @@ from typing import TypeVar
 import duckdb
 
 from marsrank.errors import MarsrankError
-from marsrank.logs.rows import Table
+from marsrank.logs.rows import SourceGroup
 from marsrank.logs.sql import Database, as_flag, as_number, cause_of, identifier, literal, scalar
 from marsrank.logs.summary import listed, shown
-from marsrank.logs.times import Times
+from marsrank.logs.times import TimeReader
 
 Result = TypeVar("Result")
 ROWS_PROBED = 2000
@@ -33,7 +33,7 @@ def _name(token: re.Match[str]) -> str:
 
 
 def first_that_binds(choices: Mapping[str, Sequence[str]], bind: Callable[[dict[str, str]], Result]) -> Result:
-    """Lets DuckDB's binder settle the columns' types: the fewer that depart from their first choice, the better."""
+    """Tries types for the columns until DuckDB accepts the query, keeping as many first choices as it can."""
     errors = []
     for picks in sorted(islice(product(*map(enumerate, choices.values())), MOST_TYPINGS), key=_departures):
         try:
@@ -47,27 +47,27 @@ def _departures(picks: tuple[tuple[int, str], ...]) -> int:
     return sum(place for place, _ in picks)
 
 
-def compile_flag(db: Database, option: str, expression: str, table: Table, times: Times) -> tuple[str, str]:
+def compile_flag(db: Database, option: str, expression: str, group: SourceGroup, times: TimeReader) -> tuple[str, str]:
     """Returns SQL for the result as 0, 1 or NULL, and SQL for the cells that went in, to show with a bad row."""
     choices: dict[str, list[str]] = {}
     cells: dict[str, str] = {}
 
     def parameter(token: re.Match[str]) -> str:
         name = _name(token).lower()
-        if not name or (text := table.text_by_either_name(name)) is None:
+        if not name or (text := group.text_by_either_name(name)) is None:
             return token[0]
         cells[name] = f"concat({literal(name + '=')}, {text})"
         if use := token.lastgroup in ("text", "null") and f"{name} as {token.lastgroup}":
             choices[use] = [f"coalesce({text}, '')" if token["text"] else text]
             return identifier(use)
-        choices[name] = _typings(db, expression, text, table, times)
+        choices[name] = _typings(db, expression, text, group, times)
         return token[0]
 
     def bind(typed: dict[str, str]) -> str:
         call = f"{macro}({', '.join(typed.values())})"
-        is_boolean = db.execute(f"DESCRIBE SELECT {call} FROM {table.relation}").fetchall()[0][1] == "BOOLEAN"
+        is_boolean = db.execute(f"DESCRIBE SELECT {call} FROM {group.relation}").fetchall()[0][1] == "BOOLEAN"
         flag = f"TRY({call}::TINYINT)" if is_boolean else f"TRY({as_flag(f'{call}::VARCHAR')})"
-        db.execute(f"DESCRIBE FROM {table.relation} WHERE {flag} = 1")
+        db.execute(f"DESCRIBE FROM {group.relation} WHERE {flag} = 1")
         return flag
 
     macro = f"expression_{option[2:]}"
@@ -79,18 +79,18 @@ def compile_flag(db: Database, option: str, expression: str, table: Table, times
     except duckdb.Error as error:
         raise MarsrankError(
             f"{option} {shown(expression)}: {cause_of(error)}; give one SQL expression over the cells of its own row"
-            f" ({listed(column.name for column in table.columns)}), with text in 'single quotes'"
+            f" ({listed(column.name for column in group.columns)}), with text in 'single quotes'"
         ) from None
 
 
-def _typings(db: Database, expression: str, text: str, table: Table, times: Times) -> list[str]:
+def _typings(db: Database, expression: str, text: str, group: SourceGroup, times: TimeReader) -> list[str]:
     """A column as a time, a number and a text, with the likeliest first."""
     number, plain = as_number(text), f"coalesce({text}, '')"
     if re.search(r"\b(coalesce|ifnull)\b", expression, re.IGNORECASE):
-        # A word must fail the row here, since its NULL would pass for an empty cell.
+        # A cell that is no number must make the row bad. As NULL, coalesce would take it for an empty cell.
         number, plain = f"coalesce({number}, CAST('not a number: ' || {text} AS DOUBLE))", text
-    probe = f"SELECT 2 * count({{}}) >= count(*) FROM (FROM {table.relation} WHERE {text} NOTNULL LIMIT {ROWS_PROBED})"
-    is_id = text in (table.text("user_id"), table.text("item_id"))
+    probe = f"SELECT 2 * count({{}}) >= count(*) FROM (FROM {group.relation} WHERE {text} NOTNULL LIMIT {ROWS_PROBED})"
+    is_id = text in (group.text("user_id"), group.text("item_id"))
     typings = [plain, number] if is_id or not scalar(db, probe.replace("{}", as_number(text), 1)) else [number, plain]
     is_time = times.valid(times.ms(text))
     if re.search(r"'\d{4}-\d\d-\d\d", expression) and scalar(db, probe.replace("{}", is_time, 1)):

@@ -15,7 +15,7 @@ from marsrank.logs.jsonlines import open_json
 from marsrank.logs.names import Layout, loose
 from marsrank.logs.options import LogInput
 from marsrank.logs.query import run_query
-from marsrank.logs.source import Column, Source, columns_of
+from marsrank.logs.source import Source, SourceColumn, columns_of
 from marsrank.logs.sql import Database, cause_of, connect, literal, scalar
 from marsrank.logs.summary import Summary
 
@@ -110,6 +110,6 @@ def _add_partitions(source: Source, file: Path) -> None:
     """DuckDB's hive_partitioning would let any folder of the path, such as `label=test`, replace the file's column."""
     for name, value in partitions(file).items():
         if loose(name) not in [loose(column.name) for column in source.columns]:
-            source.columns.append(Column(name, "VARCHAR", f"c{len(source.columns)}"))
+            source.columns.append(SourceColumn(name, "VARCHAR", f"c{len(source.columns)}"))
             constant = f"nullif({literal(value)}, '') AS {source.columns[-1].cell}"
             source.relation = f"SELECT *, {constant} FROM ({source.relation})"

@@ -2,7 +2,7 @@
 
 from marsrank.logs.names import Layout, standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
-from marsrank.logs.rows import Rows, Table
+from marsrank.logs.rows import CheckedRows, SourceGroup
 from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, literal
 from marsrank.logs.summary import Fault, Summary
@@ -29,11 +29,13 @@ MERGE = """
 
 
 def read_items(db: Database, sources: list[Source], options: ReadOptions, features: FeatureKinds) -> Summary:
-    rows = Rows(db, "listed_items", {"item_id": "VARCHAR", "listed": "VARCHAR"}, sources, Layout.of_items(options))
-    for table in rows.tables:
-        numbers = [table.number_check(name) for name, kind in features.items() if kind == "numeric"]
-        values = {"item_id": table.text("item_id"), "listed": _attributes(table, features)}
-        rows.insert(table, values, [*table.id_checks("item_id"), *numbers])
+    rows = CheckedRows(
+        db, "listed_items", {"item_id": "VARCHAR", "listed": "VARCHAR"}, sources, Layout.of_items(options)
+    )
+    for group in rows.groups:
+        numbers = [group.number_check(name) for name, kind in features.items() if kind == "numeric"]
+        values = {"item_id": group.text("item_id"), "listed": _attributes(group, features)}
+        rows.insert(group, values, [*group.id_checks("item_id"), *numbers])
     # Every row of a conflict is bad: to keep the first would let the order of rows decide.
     db.execute(f"""UPDATE listed_items SET verdict = {rows.code(CONFLICT)}, bad_value = item_id
         WHERE verdict ISNULL AND item_id IN (
@@ -44,12 +46,12 @@ def read_items(db: Database, sources: list[Source], options: ReadOptions, featur
     return summary
 
 
-def _attributes(table: Table, features: FeatureKinds) -> str:
+def _attributes(group: SourceGroup, features: FeatureKinds) -> str:
     """SQL for a JSON object of the cells that name something, sorted so that the order of columns does not matter."""
     declared = {standard(name): feature_name(name) for name in features}
     pairs = [
         f"to_json({literal(declared.get(name, name))}) || ':' || ({column.attribute})"
-        for name in sorted(table.named)
-        if name != "item_id" and (column := table.column(name))
+        for name in sorted(group.named)
+        if name != "item_id" and (column := group.column(name))
     ]
     return f"'{{' || concat_ws(',', {', '.join(pairs) or 'NULL'}) || '}}'"

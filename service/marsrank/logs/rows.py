@@ -1,4 +1,4 @@
-"""Loads sources into a table in which every row carries a verdict, and gives the account of them."""
+"""Loads sources into a table in which every row carries a verdict, and counts the good and the bad."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ import duckdb
 from marsrank.errors import MarsrankError
 from marsrank.events import MAX_ID_LENGTH
 from marsrank.logs.names import Layout, loose, standard
-from marsrank.logs.source import Column, Source, lines_of
+from marsrank.logs.source import Source, SourceColumn, lines_of
 from marsrank.logs.sql import Database, as_number, cause_of, scalar
 from marsrank.logs.summary import BAD_ROWS_SHOWN, BadRow, Fault, Summary, listed, shown
 
-# A verdict is NULL for a good row, FILTERED, or the position of a Fault.
+# A verdict is NULL for a good row, FILTERED, or the number that `CheckedRows.code` gave its Fault.
 FILTERED = -1
 BOOKKEEPING = {"file": "INTEGER", "ordinality": "BIGINT", "verdict": "SMALLINT", "bad_value": "VARCHAR"}
 FILES_AT_ONCE = 100
@@ -26,8 +26,8 @@ class Check:
     value: str = "NULL"  # SQL for the text to show
 
 
-class Table:
-    """Sources with the same columns, under our names. `relation` has each cell, and beside it the cell's text."""
+class SourceGroup:
+    """Sources with the same columns, which one statement reads. `relation` has each cell, and beside it its text."""
 
     def __init__(self, db: Database, sources: dict[int, Source], layout: Layout) -> None:
         first = next(iter(sources.values()))
@@ -57,7 +57,7 @@ class Table:
             message += f"; if the file has no header, name all its columns in order with {layout.column_option}s A,B,C"
         return f"{message}; if that is several columns, give --delimiter" if len(self.columns) == 1 else message
 
-    def column(self, name: str) -> Column | None:
+    def column(self, name: str) -> SourceColumn | None:
         found = self.named.get(standard(name), [])
         if len(found) > 1:
             twins = listed(column.name for column in found)
@@ -89,16 +89,18 @@ class Table:
         return Check(f"{text} NOTNULL AND {as_number(text)} IS NULL", fault, text)
 
 
-class Rows:
+class CheckedRows:
+    """A table of the rows of all sources. Each has a verdict until `keep_good` removes the bad ones."""
+
     def __init__(self, db: Database, name: str, columns: dict[str, str], sources: list[Source], layout: Layout) -> None:
         self._db, self._name, self._sources = db, name, sources
         self._faults: list[Fault] = []
         db.execute(f"CREATE TABLE {name} ({', '.join(f'{n} {kind}' for n, kind in (columns | BOOKKEEPING).items())})")
         # One statement reads many files, since planning it takes longer than reading a small one.
         alike = groupby(enumerate(sources), key=lambda each: (each[1].columns, each[0] // FILES_AT_ONCE))
-        self.tables = [Table(db, dict(group), layout) for _, group in alike]
+        self.groups = [SourceGroup(db, dict(same), layout) for _, same in alike]
 
-    def insert(self, table: Table, values: dict[str, str], checks: Sequence[Check], shared: str = "NULL") -> None:
+    def insert(self, group: SourceGroup, values: dict[str, str], checks: Sequence[Check], shared: str = "NULL") -> None:
         """The first check that fails gives a row's verdict. `shared` is SQL for more columns that the others use."""
         cases = " ".join(f"WHEN {self.code(check.outcome)} THEN {check.value}" for check in checks)
         verdict = " ".join(f"WHEN {check.fails} THEN {self.code(check.outcome)}" for check in checks)
@@ -106,9 +108,9 @@ class Rows:
             self._db.execute(f"""INSERT INTO {self._name} BY NAME
                 SELECT {", ".join(f"{sql} AS {name}" for name, sql in values.items())}, file, ordinality, verdict,
                     CASE WHEN verdict >= 0 THEN CASE verdict {cases} END END AS bad_value
-                FROM (SELECT *, CASE {verdict} END AS verdict FROM (SELECT *, {shared} FROM {table.relation}))""")
+                FROM (SELECT *, CASE {verdict} END AS verdict FROM (SELECT *, {shared} FROM {group.relation}))""")
         except duckdb.Error as error:
-            raise MarsrankError(f"{table.name}: cannot be read: {cause_of(error)}") from None
+            raise MarsrankError(f"{group.name}: cannot be read: {cause_of(error)}") from None
 
     def code(self, outcome: Fault | int) -> int:
         if isinstance(outcome, int):
@@ -120,8 +122,8 @@ class Rows:
     def bad_rows(self, condition: str) -> list[BadRow]:
         query = f"SELECT {', '.join(BOOKKEEPING)} FROM {self._name} WHERE {condition} ORDER BY 1, 2"
         located = []
-        for file, group in groupby(self._db.execute(f"{query} LIMIT {BAD_ROWS_SHOWN}").fetchall(), lambda row: row[0]):
-            source, rows = self._sources[file], list(group)
+        for file, found in groupby(self._db.execute(f"{query} LIMIT {BAD_ROWS_SHOWN}").fetchall(), lambda row: row[0]):
+            source, rows = self._sources[file], list(found)
             for line, (*_, verdict, value) in zip(lines_of(source, [row[1] for row in rows]), rows, strict=True):
                 located.append(BadRow(source.name, line, self._faults[verdict], value, source.unit))
         return located
@@ -132,7 +134,7 @@ class Rows:
         for source in self._sources:
             summary.add(source.summary)
         summary.first_bad = sorted(summary.first_bad, key=lambda row: (row.file, row.line))[:BAD_ROWS_SHOWN]
-        summary.columns = {name: columns[0].name for table in self.tables for name, columns in table.named.items()}
+        summary.columns = {name: columns[0].name for group in self.groups for name, columns in group.named.items()}
         counts = dict(self._db.execute(f"SELECT verdict, count(*) FROM {self._name} GROUP BY 1").fetchall())
         summary.kept, summary.filtered = counts.pop(None, 0), counts.pop(FILTERED, 0)
         for code, count in sorted(counts.items()):

@@ -11,7 +11,7 @@ EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53, "DECIMAL": 1e38}
 
 
 @dataclass(frozen=True)
-class Column:
+class SourceColumn:
     """The properties are SQL. `text` is NULL for an empty cell."""
 
     name: str
@@ -75,14 +75,14 @@ class Column:
 class Source:
     name: str
     relation: str  # SQL: a query for `ordinality`, which counts rows from 1, and for the columns' cells
-    columns: list[Column]
+    columns: list[SourceColumn]
     summary: Summary  # how many rows the file has, and those of them that are too broken to be in the relation
     unit: str = "row"
     lines: Callable[[], Iterator[int]] = lambda: count(1)  # where each row stands in the user's file
 
 
-def columns_of(names_and_types: list[tuple[str, str]]) -> list[Column]:
-    return [Column(name, kind, f"c{at}") for at, (name, kind) in enumerate(names_and_types)]
+def columns_of(names_and_types: list[tuple[str, str]]) -> list[SourceColumn]:
+    return [SourceColumn(name, kind, f"c{at}") for at, (name, kind) in enumerate(names_and_types)]
 
 
 def lines_of(source: Source, ordinalities: Sequence[int]) -> list[int]:

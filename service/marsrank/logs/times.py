@@ -26,7 +26,7 @@ UNSETTLED = Fault(
 
 
 @dataclass(frozen=True)
-class Times:
+class TimeReader:
     timezone: str
     time_format: str | None
     order: DateOrder | None
@@ -96,7 +96,10 @@ class Times:
 
 
 def proven_order(db: Database, texts: str) -> DateOrder | None:
-    """The order that some days need and none contradicts. `texts` is a query for a column `text`."""
+    """Day first or month first, if some dates fit only that order and none fits only the other.
+
+    `texts` is a query for a column `text`.
+    """
     found = f"SELECT list(DISTINCT regexp_extract(text, '{YEAR_LAST}', 1)) FROM ({texts}) WHERE text ~ '{YEAR_LAST}.*'"
     days = f"SELECT {_words('text')} AS day FROM unnest(({found})) AS days(text)"
     # 24-03-15 proves nothing while every day could also start with its year.

@@ -117,7 +117,7 @@ def _feed(monitor: VersionMonitor, state: FeedState, rule: Rule) -> Feed:
     replayed_ms = int(max(clock[0] for clock in monitor.newest_t_now.of_each_worker())) if rule.replays else 0
     clock_ms = max(replayed_ms or now_ms(), state.newest_ms)
     age_s = (clock_ms - state.newest_ms) / 1000
-    # The trend's fastest total is a moving average of every replica's events.
+    # The trend's total with the shortest half-life is a moving average of the events on all replicas.
     rate = state.totals[0] * decay(clock_ms - state.totals_as_of_ms)[0] * RATES_PER_MS[0] * 1000
     status: Status = "drifted" if age_s > limit_s else "ok"
     return Feed(status=status, events_per_second=rate, newest_event_age_s=age_s, age_limit_s=limit_s)

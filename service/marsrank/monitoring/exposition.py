@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from marsrank.arrays import Floats
 from marsrank.monitoring.drift import DriftReport
-from marsrank.monitoring.metrics import METRICS, Series
+from marsrank.monitoring.metrics import METRICS, SharedMetrics
 from marsrank.monitoring.monitor import Monitor
 from marsrank.monitoring.version_monitor import MARS_EDGES, VersionMonitor
 from marsrank.ranker.routes import ROUTES, TIERS
@@ -102,7 +102,7 @@ class Page:
         yield from (observed, expected)
 
 
-def declared_metrics(series: Series) -> Iterator[Metric]:
+def declared_metrics(series: SharedMetrics) -> Iterator[Metric]:
     totals = series.totals()
     for name, declared in METRICS.items():
         if declared.edges:

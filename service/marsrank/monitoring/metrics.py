@@ -40,7 +40,7 @@ METRICS = {
 _PREFIX = b"series "  # the file also holds each version's arrays
 
 
-class Series:
+class SharedMetrics:
     """A series for each metric and values of its labels. It starts when it is first counted, if only with nothing."""
 
     def __init__(self, file: TallyFile) -> None:

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from marsrank.monitoring.metrics import METRICS, Series
+from marsrank.monitoring.metrics import METRICS, SharedMetrics
 from marsrank.monitoring.tally import TallyFile
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.ranker.result import Result
@@ -24,7 +24,7 @@ REPEAT_WARNING_AFTER_S = 60.0
 log = logging.getLogger("marsrank")
 
 
-class Monitor(Series):
+class Monitor(SharedMetrics):
     """Count only from the event loop's thread. All workers of a service get the same `folder`."""
 
     def __init__(self, folder: Path, window_s: float) -> None:

@@ -12,12 +12,12 @@ from marsrank.server.access import Guard, check_read_only
 from marsrank.server.bodies import BodyReader
 from marsrank.server.endpoints import Api
 from marsrank.server.errors import Headers, HTTPError, bad_body, past_capacity, to_http_error
-from marsrank.server.posts import POSTS, Call, Post, post_path_of
+from marsrank.server.posts import POSTS, PostContext, PostEndpoint, post_path_of
 from marsrank.server.service import Service
 from marsrank.store.errors import StoreError
 
 JSON = (b"content-type", b"application/json")
-# Other values are passed over: these end up in logs and in the journal.
+# These headers end up in logs and in the journal, so a value of any other form is ignored.
 TRACE_HEADERS = {
     b"x-request-id": re.compile(rb"[ -~]{1,200}"),
     b"traceparent": re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}[!-~]{0,100}"),
@@ -34,7 +34,7 @@ class Reply(Struct, gc=False):
 
 
 class App:
-    """An ASGI application. POSTs carry nearly all traffic, so they skip FastAPI, which serves the rest."""
+    """An ASGI application. POSTs skip FastAPI, whose routing would add a third to a small score under load."""
 
     def __init__(self, service: Service) -> None:
         self.service, self.api = service, Api(service)
@@ -51,11 +51,11 @@ class App:
                 _check_decodable(scope["raw_path"])
             if method == "POST" and (post := POSTS.get(path) or POSTS.get(post_path_of(path) or "")):
                 trace_id = b" ".join([value for _, value in trace]).decode() if trace else None
-                call = Call(self.service, path, arrived_ns // 1_000_000, read_only, trace_id)
-                body = await self._post(post, call, receive, int(headers.get(b"content-length", 0)))
+                context = PostContext(self.service, path, arrived_ns // 1_000_000, read_only, trace_id)
+                body = await self._post(post, context, receive, int(headers.get(b"content-length", 0)))
                 reply = Reply(200, [JSON, (b"content-length", b"%d" % len(body))], body)
             else:
-                reply = await self._other(scope, receive, read_only)
+                reply = await self._through_fastapi(scope, receive, read_only)
         except Exception as error:
             reply = self.report(error)
         self.conclude(reply, method, path, trace, arrived_ns)
@@ -79,22 +79,22 @@ class App:
         if access_log := self.service.access_log:
             access_log.add(method, self.api.template_of(path), reply.status, len(reply.body), arrived_ns, trace)
 
-    async def _post(self, post: Post, call: Call, receive: Receive, declared_bytes: int) -> bytes:
+    async def _post(self, post: PostEndpoint, context: PostContext, receive: Receive, declared_bytes: int) -> bytes:
         if post.scores and self.service.scorer.admission.overloaded:
             raise past_capacity()
         if declared_bytes > self._bodies.max_bytes:
             raise self._bodies.too_large()
         first = await receive()
         if first.get("more_body") is False and len(first["body"]) <= self._bodies.small_bytes:
-            return await post.handle(call, _parse(post, call, first["body"]))
+            return await post.handle(context, _parse(post, context, first["body"]))
         async with self._bodies.reading(first, receive, declared_bytes, writes=not post.scores) as body:
-            answer = await post.handle(call, _parse(post, call, body))
+            answer = await post.handle(context, _parse(post, context, body))
             if self.service.journal:
                 self.service.journal.count_body(len(body))
             return answer
 
-    async def _other(self, scope: Scope, receive: Receive, read_only: bool) -> Reply:
-        """Keeps FastAPI's reply back, so that an error in it takes the same path as any other."""
+    async def _through_fastapi(self, scope: Scope, receive: Receive, read_only: bool) -> Reply:
+        """Collects FastAPI's reply without sending it, so that `__call__` answers its errors like any other."""
         method = "GET" if scope["method"] == "HEAD" else scope["method"]  # the protocol leaves out the body
         if (allowed := self.api.methods_of(scope["path"])) and method not in allowed:
             listed = ", ".join(allowed)
@@ -118,12 +118,12 @@ def trace_of(headers: dict[bytes, bytes]) -> Headers:
     return [(name, headers[name]) for name, form in TRACE_HEADERS.items() if form.fullmatch(headers.get(name, b""))]
 
 
-def _parse(post: Post, call: Call, body: bytes | bytearray) -> object:
+def _parse(post: PostEndpoint, context: PostContext, body: bytes | bytearray) -> object:
     try:
         request = post.decode(body)
     except (ValueError, RecursionError) as error:
         raise bad_body(error) from None
-    if call.read_only:
+    if context.read_only:
         check_read_only(request)
     return request
 

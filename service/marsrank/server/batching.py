@@ -26,7 +26,7 @@ LARGE_UNITS = 2000
 class Job(Struct, gc=False):
     ranker: Ranker
     query: Query
-    units: int  # of work, as admitted
+    units: int  # the work that admission control counted for it
 
 
 AnyJob = TypeVar("AnyJob", bound=Job)

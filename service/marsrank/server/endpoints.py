@@ -166,7 +166,7 @@ class Api(FastAPI):
         return complete_spec(deepcopy(super().openapi()), STRUCT_ANSWERS, self.service.settings)
 
     def methods_of(self, path: str) -> list[str]:
-        """All that the path takes. Starlette would name only those of the first route that matches."""
+        """Every method that the path takes. Starlette would name only those of the first route that matches."""
         methods = {method for route in self._matching(path) for method in getattr(route, "methods", ["GET"])}
         return sorted(methods.union(["HEAD"] * ("GET" in methods), ["POST"] * bool(post_path_of(path))))
 

@@ -1,4 +1,4 @@
-"""The POST endpoints: what each takes and gives, and who does its work."""
+"""The POST endpoints: what each takes and gives, and the function that answers it."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ USERS, MERGE = "/v1/users/", "/merge"
 MERGE_PATH = f"{USERS}{{user_id}}{MERGE}"
 
 
-class Call(Struct, gc=False):
+class PostContext(Struct, gc=False):
     """What an endpoint knows of a request, beside its body."""
 
     service: Service
@@ -26,33 +26,33 @@ class Call(Struct, gc=False):
     trace_id: str | None
 
 
-class Post(NamedTuple):
+class PostEndpoint(NamedTuple):
     request: type
     answer: type
-    handle: Callable[[Call, Any], Awaitable[bytes]]
+    handle: Callable[[PostContext, Any], Awaitable[bytes]]
     decode: Callable[[bytes | bytearray], Any]
-    scores: bool  # or else it writes
+    scores: bool  # false for an endpoint that writes to the store
 
 
-def _answer(call: Call, request: AnyRequest) -> Awaitable[bytes]:
-    return call.service.scorer.answer(request, call.arrived_ms, call.read_only, call.trace_id)
+def _answer(context: PostContext, request: AnyRequest) -> Awaitable[bytes]:
+    return context.service.scorer.answer(request, context.arrived_ms, context.read_only, context.trace_id)
 
 
-async def _add_events(call: Call, request: EventsRequest) -> bytes:
-    return encode(await call.service.writer.add_events(request, call.arrived_ms, call.trace_id))
+async def _add_events(context: PostContext, request: EventsRequest) -> bytes:
+    return encode(await context.service.writer.add_events(request, context.arrived_ms, context.trace_id))
 
 
-async def _set_items(call: Call, request: ItemsRequest) -> bytes:
-    return encode(await call.service.writer.set_items(request))
+async def _set_items(context: PostContext, request: ItemsRequest) -> bytes:
+    return encode(await context.service.writer.set_items(request))
 
 
-async def _merge_user(call: Call, request: MergeRequest) -> bytes:
-    user_id = id_text("user_id", call.path[len(USERS) : -len(MERGE)])
-    return encode(await call.service.writer.merge_user(user_id, request, call.arrived_ms, call.trace_id))
+async def _merge_user(context: PostContext, request: MergeRequest) -> bytes:
+    user_id = id_text("user_id", context.path[len(USERS) : -len(MERGE)])
+    return encode(await context.service.writer.merge_user(user_id, request, context.arrived_ms, context.trace_id))
 
 
-def _scoring(kind: Kind, answer: type) -> Post:
-    return Post(MESSAGES[kind], answer, _answer, decoder_of(kind), scores=True)
+def _scoring(kind: Kind, answer: type) -> PostEndpoint:
+    return PostEndpoint(MESSAGES[kind], answer, _answer, decoder_of(kind), scores=True)
 
 
 POSTS = {
@@ -60,9 +60,9 @@ POSTS = {
     "/v1/similar": _scoring("similar", RankAnswer),
     "/v1/rank": _scoring("rank", RankAnswer),
     "/v1/score": _scoring("score", ScoreAnswer),
-    "/v1/events": Post(EventsRequest, Accepted, _add_events, decode_events, scores=False),
-    "/v1/items": Post(ItemsRequest, Accepted, _set_items, Decoder(ItemsRequest).decode, scores=False),
-    MERGE_PATH: Post(MergeRequest, Merged, _merge_user, Decoder(MergeRequest).decode, scores=False),
+    "/v1/events": PostEndpoint(EventsRequest, Accepted, _add_events, decode_events, scores=False),
+    "/v1/items": PostEndpoint(ItemsRequest, Accepted, _set_items, Decoder(ItemsRequest).decode, scores=False),
+    MERGE_PATH: PostEndpoint(MergeRequest, Merged, _merge_user, Decoder(MergeRequest).decode, scores=False),
 }
 SCORING_PATHS = [path for path, post in POSTS.items() if post.scores]
 

@@ -17,7 +17,7 @@ from marsrank.server.posts import SCORING_PATHS
 MAX_HEAD_BYTES = 32 * 1024
 MAX_PIPELINED = 1000
 MAX_CONNECTIONS = 10_000
-# For the store, the journal and the models.
+# Open files that connections must leave for the store, the journal and the models.
 RESERVED_FILES = 128
 
 # How long a caller may take over its headers, over the next part of its body, or to take in an answer.
@@ -38,7 +38,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._app = cast(App, self.app)
         self._admission = self._app.service.scorer.admission
         self._in_request = self._is_refused = self._has_upgrade = False
-        self._buffered_bytes = 0  # what the parser may hold: all since it last gave a head or part of a body
+        self._buffered_bytes = 0  # received since the parser last handed over headers or part of a body
         self._idle_since = self.loop.time()
         self._expires = self._idle_since + CALLER_TIMEOUT_S
         self._timer = self.loop.call_later(CHECK_EVERY_S, self._check_deadline)
@@ -174,7 +174,7 @@ class HttpProtocol(HttpToolsProtocol):
         return len(self.url) + sum(len(name) + len(value) + len(b": \r\n") for name, value in self.headers)
 
     def _can_shed(self) -> bool:
-        """The application gives the same refusal to every request for which this is false."""
+        """Whether an overload can be refused here. If not, the application gives the same refusal later."""
         return (
             self.url in _SCORING_URLS
             # Replies keep their order, and uvicorn drops a body that arrives when the last reply is complete.
