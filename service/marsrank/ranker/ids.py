@@ -1,67 +1,32 @@
 """Finds the rows of many ids at once.
 
-Making a Python string of each id and looking it up in a dict costs more than scoring it. So ids are hashed where they
-lie in JSON text, and found in a table of those hashes. Hashes have 64 bits and a secret seed: among a million items,
-the chance that any two share one is 1 in 37 million.
+In a large catalogue, a look-up in a dict costs more than scoring the item. So a list of ids is written as JSON in one
+call, hashed where it lies in that text, and found in a table of those hashes. Hashes have 64 bits and a secret seed:
+among a million items, the chance that any two share one is 1 in 37 million.
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
-from typing import Any, overload
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import orjson
-from msgspec import Raw
 
 from marsrank.arrays import Ints
-from marsrank.events import MAX_ID_LENGTH
 from marsrank.ranker.kernels import AHEAD, inner_kernel, kernel, prefetch, trailing_zeros
 
 _SEED = secrets.randbits(63)
-_QUOTE, _BACKSLASH, _SPACE, _COMMA, _OPEN, _CLOSE = b'"\\ ,[]'
+_QUOTE, _BACKSLASH = b'"\\'
 _EACH_BYTE, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _PADDING = b" " * 8  # so that no word reaches past the end of a text
 
 
-class JsonIds(Sequence[str]):
-    """A JSON array of ids that is only decoded if somebody asks for them."""
-
-    __slots__ = ("_text", "hashes")
-
-    def __init__(self, text: bytes, hashes: Ints) -> None:
-        self._text, self.hashes = text, hashes
-
-    @classmethod
-    def of(cls, given: bytes | Raw) -> "JsonIds | None":
-        """Takes valid JSON. None unless it is an array of one or more ids in plain ASCII, with no escapes."""
-        text = b"".join((given, _PADDING))
-        hashes = _hash_texts(text, _SEED, True)
-        return cls(text, hashes) if len(hashes) else None
-
-    def __len__(self) -> int:
-        return len(self.hashes)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self[:])
-
-    @overload
-    def __getitem__(self, place: int) -> str: ...
-    @overload
-    def __getitem__(self, place: slice) -> list[str]: ...
-    def __getitem__(self, place: Any) -> Any:
-        return orjson.loads(self._text)[place]
-
-    def take(self, places: Ints) -> list[str]:
-        ids: list[str] = orjson.loads(_some_texts(self._text, places.astype(np.int64, copy=False)).data)
-        return ids
-
-
 def ids_at(ids: Sequence[str], places: Ints) -> list[str]:
-    return ids.take(places) if isinstance(ids, JsonIds) else list(map(ids.__getitem__, places.tolist()))
+    return list(map(ids.__getitem__, places.tolist()))
 
 
 def hash_ids(ids: list[str]) -> Ints:
-    return _hash_texts(orjson.dumps(ids) + _PADDING, _SEED, False)
+    return _hash_texts(orjson.dumps(ids) + _PADDING, _SEED)
 
 
 class IdIndex:
@@ -148,21 +113,12 @@ def _find_byte(word: Any, byte: int) -> Any:
 
 
 @kernel
-def _hash_texts(json: bytes, seed: int, only_plain: bool) -> Ints:
-    """Hashes each text of a padded JSON array as it is spelled, eight bytes at a time. With `only_plain`, gives none
-    unless all are plain ids."""
-    hashes, count, at, end = np.empty(len(json) // 3, np.int64), 0, np.uint64(1), np.uint64(len(json) - len(_PADDING))
-    one, eight = np.uint64(1), np.uint64(8)
-    if json[0] != _OPEN:
-        return hashes[:0]
+def _hash_texts(json: bytes, seed: int) -> Ints:
+    """Hashes each text of a compact, padded JSON array as it is spelled, eight bytes at a time."""
+    hashes, count, end = np.empty(len(json) // 3, np.int64), 0, np.uint64(len(json) - len(_PADDING))
+    one, eight, at = np.uint64(1), np.uint64(8), np.uint64(2)  # past `["`
     while at < end:
-        byte = json[at]
-        at += one
-        if byte != _QUOTE:
-            if byte > _SPACE and byte != _COMMA and byte != _CLOSE:
-                return hashes[:0]
-            continue
-        state, start, unusual = np.uint64(seed), at, np.uint64(0)
+        state = np.uint64(seed)
         while at < end:
             word = _word_at(json, at)
             stops = _find_byte(word, _QUOTE) | _find_byte(word, _BACKSLASH)
@@ -173,37 +129,12 @@ def _hash_texts(json: bytes, seed: int, only_plain: bool) -> Ints:
             else:
                 at += eight
             state = _mix(state ^ word)
-            unusual |= word
             if stops and json[at] == _QUOTE:
                 break
             if stops:  # the backslash, and the byte that it escapes
-                state, unusual = _mix(state ^ (_word_at(json, at) & np.uint64(0xFFFF))), _HIGH_BITS
+                state = _mix(state ^ (_word_at(json, at) & np.uint64(0xFFFF)))
                 at += np.uint64(2)
-        if only_plain and (unusual & _HIGH_BITS or at == start or at - start > MAX_ID_LENGTH):
-            return hashes[:0]
         hashes[count] = np.int64(state) or 1
         count += 1
-        at += one
+        at += np.uint64(3)  # past `","`
     return hashes[:count]
-
-
-@kernel
-def _some_texts(json: bytes, places: Ints) -> Ints:
-    """The JSON array of some texts of one that has no escapes."""
-    quotes, count = np.empty(len(json) + 1, np.int32), 0
-    for at in range(len(json)):
-        quotes[count] = at
-        count += json[at] == _QUOTE
-    size = 2
-    for place in places:
-        size += quotes[2 * place + 1] - quotes[2 * place] + 2
-    chosen, size = np.empty(size, np.uint8), 1
-    for place in places:
-        for at in range(quotes[2 * place], quotes[2 * place + 1] + 1):
-            chosen[size] = json[at]
-            size += 1
-        chosen[size] = _COMMA
-        size += 1
-    size = max(size, 2)
-    chosen[0], chosen[size - 1] = _OPEN, _CLOSE
-    return chosen[:size]

@@ -10,7 +10,7 @@ from marsrank.arrays import Floats, Ints
 from marsrank.errors import MarsrankError
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.explanation import explain, explain_similar
-from marsrank.ranker.ids import IdIndex, JsonIds, ids_at
+from marsrank.ranker.ids import IdIndex, ids_at
 from marsrank.ranker.lists.rules import Rules
 from marsrank.ranker.lists.shortlist import Shortlister
 from marsrank.ranker.model.batch import Batch, pack
@@ -80,8 +80,8 @@ class Ranker:
         histories = [
             History.of((now_ms - 1 - back, item, "") for back, item in enumerate(items[:n])) for n in (0, 2, 20)
         ]
-        for route, history, sent in zip(ROUTES, histories, (items, JsonIds.of(b'["a"]') or items, items), strict=True):
-            self._try(route, Query(None, sent, now_ms, history=history, kind="rank"))
+        for route, history in zip(ROUTES, histories, strict=True):
+            self._try(route, Query(None, items, now_ms, history=history, kind="rank"))
             yield
         yield from self._shortlister.warm_up()
         for history in histories:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marsrank.arrays import Ints
-from marsrank.ranker.ids import IdIndex, JsonIds, find_rows, hash_ids
+from marsrank.ranker.ids import IdIndex, find_rows, hash_ids
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model.declared import encode_records
 from marsrank.ranker.model.features import Encoded, FeatureGroup
@@ -46,19 +46,13 @@ class Batch:
 def pack(queries: Sequence[Query], vocabulary: Vocabulary, index: IdIndex) -> Batch:
     newest = slice(-vocabulary.model_events, None)
     ids: list[str] = []
-    hashed: list[Ints] = []
     sizes: list[int] = []
     for query in queries:
         past, items = query.history.items, query.items
         ids += past[newest]
-        if type(items) is JsonIds:
-            hashed.append(items.hashes)
-            sizes += query.t_now_ms, len(past), 0, len(items.hashes)
-        else:
-            ids += items
-            sizes += query.t_now_ms, len(past), len(items), 0
-    hashes = hash_ids(ids)
-    rows = find_rows(index.slots, np.concatenate((hashes, *hashed)) if hashed else hashes)
+        ids += items
+        sizes += query.t_now_ms, len(past), len(items)
+    rows = find_rows(index.slots, hash_ids(ids))
     actions = _NO_ACTIONS
     if vocabulary.action_index:
         names = [action for query in queries for action in query.history.actions[newest]]
@@ -76,14 +70,12 @@ def pack(queries: Sequence[Query], vocabulary: Vocabulary, index: IdIndex) -> Ba
 
 @kernel
 def _pad(sizes: Ints, rows: Ints, times_ms: Ints, actions: Ints, model_events: int) -> tuple[Ints, ...]:
-    """`rows` has each query's events, oldest first, and its listed items. After all of those come the hashed items."""
-    t_now_ms, stored, listed, hashed = sizes[0::4].copy(), sizes[1::4], sizes[2::4], sizes[3::4]
-    users, event_counts = len(stored), np.empty(len(stored), np.int64)
-    length, width, hashed_at = 1, 0, len(rows)
+    """`rows` has each query's events, oldest first, and then its items."""
+    t_now_ms, stored, listed = sizes[0::3].copy(), sizes[1::3], sizes[2::3]
+    users, event_counts, length, width = len(stored), np.empty(len(stored), np.int64), 1, 0
     for user in range(users):
         event_counts[user] = min(stored[user], model_events)
-        length, width = max(length, event_counts[user]), max(width, listed[user] + hashed[user])
-        hashed_at -= hashed[user]
+        length, width = max(length, event_counts[user]), max(width, listed[user])
     event_rows, event_times = np.zeros((users, length), np.int32), np.zeros((users, length), np.int64)
     event_actions, item_rows = np.zeros((users, length), np.int32), np.zeros((users, width), np.int32)
     row_end = time_end = action_end = 0
@@ -96,9 +88,7 @@ def _pad(sizes: Ints, rows: Ints, times_ms: Ints, actions: Ints, model_events: i
             event_times[user, back] = times_ms[time_end - 1 - back]
             if len(actions):
                 event_actions[user, back] = actions[action_end - 1 - back]
-        start = hashed_at if hashed[user] else row_end
-        for place in range(listed[user] + hashed[user]):
-            item_rows[user, place] = rows[start + place]
+        for place in range(listed[user]):
+            item_rows[user, place] = rows[row_end + place]
         row_end += listed[user]
-        hashed_at += hashed[user]
     return t_now_ms, event_counts, event_rows, event_times, event_actions, item_rows

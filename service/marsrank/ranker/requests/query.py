@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.json import Decoder
 
 from marsrank.events import AHEAD, CLOCK_SLACK_MS, MAX_ID_LENGTH, Event, parse_time_ms
-from marsrank.ranker.ids import JsonIds
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import (
     DEFAULT_TOP_K,
@@ -25,17 +24,6 @@ from marsrank.ranker.requests.messages import (
 from marsrank.ranker.spelling import by_feature_name
 
 Record = dict[str, Any]
-# In a shorter body there are too few ids to gain by leaving them as JSON.
-UNREAD_IDS_FROM_BYTES = 400
-
-
-class _UnreadScoreRequest(ScoreRequest, kw_only=True):
-    items: Raw  # type: ignore[assignment]
-
-
-class _UnreadRankRequest(RankRequest, kw_only=True):
-    items: Raw  # type: ignore[assignment]
-
 
 MESSAGES: dict[Kind, type] = {
     "score": ScoreRequest,
@@ -43,8 +31,7 @@ MESSAGES: dict[Kind, type] = {
     "recommend": RecommendRequest,
     "similar": SimilarRequest,
 }
-_UNREAD: dict[Kind, type] = {"score": _UnreadScoreRequest, "rank": _UnreadRankRequest}
-_KINDS = {message: kind for kind, message in (*MESSAGES.items(), *_UNREAD.items())}
+_KINDS = {message: kind for kind, message in MESSAGES.items()}
 NO_HISTORY = History.of([])
 
 
@@ -66,23 +53,8 @@ class Query(Struct, gc=False):
 
 
 def decoder_of(kind: Kind) -> Callable[[bytes | bytearray], AnyRequest]:
-    """Parses and checks a request's JSON, and raises msgspec's errors. It leaves many plain ids as `JsonIds`."""
-    decode: Callable[[bytes | bytearray], AnyRequest] = Decoder(MESSAGES[kind]).decode
-    if kind not in _UNREAD:
-        return decode
-    decode_all_but_items: Callable[[bytes | bytearray], Any] = Decoder(_UNREAD[kind]).decode
-
-    def decode_request(body: bytes | bytearray) -> AnyRequest:
-        if len(body) < UNREAD_IDS_FROM_BYTES:
-            return decode(body)
-        try:
-            request = decode_all_but_items(body)
-        except (ValueError, RecursionError):
-            return decode(body)  # which names the first fault
-        request.items = JsonIds.of(request.items)
-        return decode(body) if request.items is None else request
-
-    return decode_request
+    """Parses and checks a request's JSON, and raises msgspec's errors."""
+    return Decoder(MESSAGES[kind]).decode
 
 
 def to_query(request: AnyRequest, arrived_ms: int, max_candidates: int, max_events: int) -> Query:
@@ -126,8 +98,6 @@ def _inline_history(events: list[Event], given: list[PastEvent]) -> History:
 
 
 def _candidates(items: Sequence[Any]) -> tuple[Sequence[str], list[Record] | None]:
-    if type(items) is JsonIds:
-        return items, None
     try:
         # The quickest test that all are plain strings, as they nearly always are.
         "".join(items)
