@@ -7,7 +7,6 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Rows, Timeline
 from marsrank.events import DAY_MS, LATEST_MS
-from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model.features import Encoded, FeatureGroup, is_missing
 from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.model import Inputs
@@ -57,9 +56,8 @@ class Dataset:
         return self.targets[start:stop]
 
     def history_lengths(self, table: Rows, places: Ints) -> Ints:
-        events = self.timeline.events
-        starts, stops = _spans(events.user_starts, events.time_ms, table.user[places], table.time_ms[places])
-        lengths: Ints = np.minimum(stops - starts, self.featuriser.read_events)
+        counts = self.timeline.events.counts_before(table.user[places], table.time_ms[places])
+        lengths: Ints = np.minimum(counts, self.featuriser.read_events)
         return lengths
 
     def histories(
@@ -67,14 +65,13 @@ class Dataset:
     ) -> Histories:
         """What a store held of the users of some rows, strictly before each row's time."""
         timeline, users, t_now_ms = self.timeline, table.user[places], table.time_ms[places]
-        found = _newest(timeline.events, users, t_now_ms, self.featuriser.read_events)
+        found = timeline.events.newest_before(users, t_now_ms, self.featuriser.read_events)
         rows, times_ms = _columns(timeline.events, found)
         actions = self._action_index[timeline.action[found]]
         skipped_rows, skip_times_ms = _columns(timeline.events, np.full((len(users), 1), -1))
         if with_skips and self.featuriser.reads_skips and timeline.skips is not None:
-            skips = _newest(timeline.skips, users, t_now_ms, STORED_EVENTS)
-            skips[timeline.skips.until_ms[skips] < t_now_ms[:, None]] = -1
-            skipped_rows, skip_times_ms = _columns(timeline.skips, -np.sort(-skips))
+            skips = timeline.skips.newest_before(users, t_now_ms, STORED_EVENTS)
+            skipped_rows, skip_times_ms = _columns(timeline.skips, skips)
         if days_after_last_event is not None:
             t_now_ms = times_ms[:, 0] + (days_after_last_event * DAY_MS).astype(np.int64)
         ages_days, signals = self.featuriser.read_history(t_now_ms, rows, times_ms, skip_times_ms)
@@ -114,24 +111,5 @@ def _values(group: FeatureGroup, table: Rows, places: Ints | slice) -> Inputs:
     return {one.name: table.features[one.name][places] for one in group.features if one.name in table.features}
 
 
-def _newest(table: Rows, users: Ints, at_ms: Ints, most: int) -> Ints:
-    """The places of each user's rows strictly before a time, newest first and padded with -1."""
-    starts, stops = _spans(table.user_starts, table.time_ms, users, at_ms)
-    places: Ints = stops[:, None] - 1 - np.arange(np.clip((stops - starts).max(), 1, most))
-    places[places < starts[:, None]] = -1
-    return places
-
-
 def _columns(table: Rows, places: Ints) -> tuple[Ints, Ints]:
     return (table.item[places] + 1) * (places >= 0), table.time_ms[places] * (places >= 0)
-
-
-@kernel
-def _spans(user_starts: Ints, times_ms: Ints, users: Ints, at_ms: Ints) -> tuple[Ints, Ints]:
-    starts, stops = np.zeros(len(users), np.int64), np.zeros(len(users), np.int64)
-    for place, user in enumerate(users):
-        if user + 1 < len(user_starts):
-            starts[place] = user_starts[user]
-            own = times_ms[user_starts[user] : user_starts[user + 1]]
-            stops[place] = starts[place] + np.searchsorted(own, at_ms[place])
-    return starts, stops

@@ -36,11 +36,10 @@ def heat_maps(timeline: Timeline, start_ms: int, networks: Mapping[str, Learned]
     table, random = timeline.events, np.random.default_rng(0)
     later = later_events(timeline, start_ms)
     events = random.choice(later, min(len(later), MOST_EVENTS), replace=False)
-    spans = [table.before(table.user.item(event), table.time_ms.item(event), POSITIONS) for event in events.tolist()]
-    starts, stops = np.array([(span.start, span.stop) for span in spans], int).reshape(-1, 2).T
-    events, starts, stops = events[stops > starts], starts[stops > starts], stops[stops > starts]
-    past = stops[:, None] - 1 - np.arange(POSITIONS)
-    is_real = past >= starts[:, None]
+    events = events[table.counts_before(table.user[events], table.time_ms[events]) > 0]
+    past = table.newest_before(table.user[events], table.time_ms[events], POSITIONS)
+    past = np.pad(past, ((0, 0), (0, POSITIONS - past.shape[1])), constant_values=-1)
+    is_real = past >= 0
 
     # Column 0 is the chosen item, and the others are its history.
     items = np.column_stack([table.item[events], table.item[np.maximum(past, 0)]])

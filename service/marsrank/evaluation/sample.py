@@ -36,8 +36,7 @@ class Sample:
         """The same rows for the same log, whichever version is measured."""
         rows = np.random.default_rng(0).choice(rows, min(len(rows), max(size, LOOKED_AT)), replace=False)
         users, times_ms = table.user[rows], table.time_ms[rows]
-        pasts = map(timeline.events.before, users.tolist(), times_ms.tolist(), [routing.stored_events] * len(rows))
-        lengths = np.array([past.stop - past.start for past in pasts], int)
+        lengths = np.minimum(timeline.events.counts_before(users, times_ms), routing.stored_events)
         routes = np.array([ROUTES.index(route_for(length, routing.dense_from)) for length in lengths.tolist()], int)
         extra = np.arange(len(rows)) >= size
         kept = ~extra

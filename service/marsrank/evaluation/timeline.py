@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from marsrank.arrays import Flags, Ints
 from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS
 from marsrank.logs.sql import identifier, literal
+from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model.features import is_missing
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.routes import STORED_EVENTS
@@ -39,14 +40,13 @@ class Rows:
         """A user's rows are user_starts[user] : user_starts[user + 1]. Users past its end have none."""
         return np.searchsorted(self.user, np.arange(self.user[-1] + 2 if len(self) else 1, dtype=self.user.dtype))
 
-    def before(self, user: int, at_ms: int | None, most: int) -> slice:
-        """The user's newest rows strictly before a time, or at the end of the log."""
-        if user + 1 >= len(self.user_starts):
-            return slice(0, 0)
-        start, stop = self.user_starts[user : user + 2].tolist()
-        if at_ms is not None:
-            stop = start + int(self.time_ms[start:stop].searchsorted(at_ms))
-        return slice(max(start, stop - most), stop)
+    def counts_before(self, users: Ints, at_ms: Ints) -> Ints:
+        """How many rows each int32 user has strictly before their own int64 time."""
+        return _spans_before(self.user_starts, self.time_ms, users, at_ms)[1]
+
+    def newest_before(self, users: Ints, at_ms: Ints, most: int) -> Ints:
+        """The places of those rows, newest first and padded with -1: [users, from 1 to `most`]."""
+        return _newest_first(*_spans_before(self.user_starts, self.time_ms, users, at_ms), most)
 
     def record(self, row: int) -> dict[str, Any]:
         """The declared features that one row has values for."""
@@ -62,6 +62,11 @@ class Skips(Rows):
     """
 
     until_ms: Ints  # the time of that click, or LATEST_MS
+
+    def newest_before(self, users: Ints, at_ms: Ints, most: int) -> Ints:
+        places = super().newest_before(users, at_ms, most)
+        places[self.until_ms[places] < at_ms[:, None]] = -1
+        return -np.sort(-places)
 
 
 @dataclass(frozen=True)
@@ -102,18 +107,42 @@ class Timeline:
 
     def history(self, user: int, at_ms: int | None = None, stored_events: int = STORED_EVENTS) -> History:
         """What a store would hold of a user strictly before a time, or at the end of the log."""
-        own = self.events.before(user, at_ms, stored_events)
+        asked = np.array([user], np.int32), np.array([LATEST_MS if at_ms is None else at_ms], np.int64)
+        own = _oldest_first(self.events.newest_before(*asked, stored_events))
         actions = [self.action_names[action] for action in self.action[own].tolist()]
         history = History(self.events.time_ms[own], self._ids(self.events.item[own]), actions)
-        if self.skips is not None:
-            own = self.skips.before(user, at_ms, STORED_EVENTS)
-            stands = self.skips.until_ms[own] >= (at_ms or LATEST_MS)
-            if items := self._ids(self.skips.item[own][stands]):
-                history.skipped = History(self.skips.time_ms[own][stands], items, [""] * len(items))
+        if self.skips is not None and len(own := _oldest_first(self.skips.newest_before(*asked, STORED_EVENTS))):
+            history.skipped = History(self.skips.time_ms[own], self._ids(self.skips.item[own]), [""] * len(own))
         return history
 
     def _ids(self, items: Ints) -> list[str]:
         return list(map(self.item_ids.__getitem__, items.tolist()))
+
+
+def _oldest_first(places: Ints) -> Ints:
+    return places[places >= 0][::-1]
+
+
+@kernel
+def _spans_before(user_starts: Ints, times_ms: Ints, users: Ints, at_ms: Ints) -> tuple[Ints, Ints]:
+    starts, counts = np.zeros(len(users), np.int64), np.zeros(len(users), np.int64)
+    for place, user in enumerate(users):
+        if user + 1 < len(user_starts):
+            starts[place] = user_starts[user]
+            counts[place] = np.searchsorted(times_ms[user_starts[user] : user_starts[user + 1]], at_ms[place])
+    return starts, counts
+
+
+@kernel
+def _newest_first(starts: Ints, counts: Ints, most: int) -> Ints:
+    width = 1
+    for count in counts:
+        width = max(width, min(count, most))
+    places = np.empty((len(starts), width), np.int64)
+    for user, count in enumerate(counts):
+        for back in range(width):
+            places[user, back] = starts[user] + count - 1 - back if back < count else -1
+    return places
 
 
 def load_timeline(

@@ -1,6 +1,5 @@
 """Replays the journal's requests offline."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +12,7 @@ from marsrank.journal.deletions import read_owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
 from marsrank.ranker.ranker import Ranker
 from marsrank.ranker.requests.history import History
-from marsrank.ranker.requests.query import Query
+from marsrank.ranker.requests.query import NO_HISTORY, Query
 from marsrank.ranker.spelling import by_feature_name
 from marsrank.store.settings import StoreSettings
 from marsrank.versions.loading import load_ranker
@@ -49,20 +48,20 @@ def measure_skew(journal: Path, settings: StoreSettings, models: Path) -> dict[s
         skew.other_scores += not gap <= TOLERANCE
         skew.largest_gap = max(skew.largest_gap, gap)
 
-        events = posted.get(record.user_id or "", [])
-        before = events[bisect_left(events, (until_ms + 1,)) : bisect_left(events, (record.t_now_ms,))]
         most = ranker.model.vocabulary.model_events
-        skew.late += sorted({*record.history, *before[-most:]})[-most:] != record.history
+        newest = posted.get(record.user_id or "", NO_HISTORY).before(record.t_now_ms)[-most:].events()
+        kept = (event for event in newest if event[0] > until_ms)
+        skew.late += sorted({*record.history, *kept})[-most:] != record.history
     return found
 
 
-def _posted_events(journal: Path) -> dict[str, list[Event]]:
+def _posted_events(journal: Path) -> dict[str, History]:
     by_user: dict[str, set[Event]] = defaultdict(set)
     for record in read_journal(journal):
         for user_id, time_ms, item_id, action, label, *_ in record.events if isinstance(record, EventsRecord) else ():
             if label != 0:
                 by_user[user_id].add((time_ms, item_id, action))
-    return {user_id: sorted(events) for user_id, events in by_user.items()}
+    return {user_id: History.of(events) for user_id, events in by_user.items()}
 
 
 def _replay(ranker: Ranker, record: ScoredRecord) -> tuple[bool, float]:
