@@ -197,7 +197,7 @@ def made_up_inputs(spec: ModelSpec, users: int, events: int, candidates: int) ->
         "ages_days": np.sort(random.choice(spec.ages_days, (users, events))),
         "mask": (np.arange(events) < events - np.arange(users)[:, None]).astype(np.float32),
         "actions": random.integers(len(featuriser.actions) + 1, size=(users, events), dtype=np.int32),
-        "user_signals": random.random((users, featuriser.user_signals), np.float32),
+        "user_signals": random.random((users, len(featuriser.user_signals)), np.float32),
         "candidates": vectors(users, candidates),
         "embeddings": vectors(candidates) * (np.arange(candidates) % 2 == 0)[:, None],
     }

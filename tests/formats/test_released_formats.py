@@ -1,5 +1,6 @@
-"""format-1/ is a model folder and a journal as the first release wrote them, and format-2/ a model folder, all from
-generated logs. Never regenerate them: later releases must open them as they are."""
+"""format-1/ is a model folder and a journal as the first release wrote them. format-2/ is a model of choices, and
+format-2-clicks/ a model of clicks with its journal. All are from generated logs. Never regenerate them: later releases
+must open them as they are."""
 
 import csv
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from marsrank.versions.loading import load_ranker
+from tests.formats.busy_shop import result_of
 from tests.running import RunningService, marsrank
 from tests.shops import DAY, END
 from tests.training.fitting import scores
@@ -22,6 +24,10 @@ FORMAT_2_SCORES = {
     0: [0.352159, 0.345897, 4.80447e-06],
     2: [0.317664, 0.184815, 7.70113e-07],
     4: [0.269994, 0.266243, 6.01761e-07],
+}
+BUSY_SHOP_SCORES = {
+    "format-2": [0.790728, 0.725564, 0.182133, 0.39965, 4.68175e-07],
+    "format-2-clicks": [0.302272, 0.884414, 0.152511, 0.690246, 0.215048],
 }
 
 
@@ -59,3 +65,15 @@ def test_a_model_folder_of_format_2_gives_the_scores_that_it_gave():
     for length, expected in FORMAT_2_SCORES.items():
         history = [((END - n * DAY) * 1000, f"i{n}", "buy") for n in range(length)]
         assert scores(ranker, ["i1", "i2", "new"], history, **given) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", BUSY_SHOP_SCORES)
+def test_format_2_reads_the_live_signals_that_it_read(name):
+    result = result_of(Path(__file__).with_name(name) / "models" / "v1")
+    assert result.scores == pytest.approx(BUSY_SHOP_SCORES[name], rel=1e-4)
+
+
+def test_a_journal_of_format_2_replays(tmp_path):
+    shutil.copytree(Path(__file__).with_name("format-2-clicks"), tmp_path, dirs_exist_ok=True)
+    folders = {name: tmp_path / name for name in ("models", "journal")}
+    assert re.search(r"v1\s+4\s+0\s+0", marsrank("skew", store=f"sqlite:///{tmp_path}/store.db", **folders))

@@ -11,12 +11,16 @@ from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import FOLLOWS, FRESH, NEAR, links_left
 from marsrank.ranker.catalog.trend import RATES
-from marsrank.ranker.model import signals as s
 from marsrank.ranker.model.declared import Overrides
 from marsrank.ranker.model.features import Feature, FeatureGroup
 from marsrank.ranker.model.featuriser import Featuriser
+from marsrank.ranker.model.signal_table import SIGNALS, Family, default_signals
+from marsrank.ranker.model.signals.inputs import Past
+from marsrank.ranker.model.signals.links import HOP_EVENTS, HOP_ITEMS, LinkSignals
+from marsrank.ranker.model.signals.live import Signals
 
 ITEMS, READ, NOW_MS = 300, 12, 1_767_225_600_000
+TRAFFIC = np.array([1, 2, 5, 30, 300, 3000])
 WORDS = [f"w{number}" for number in range(30)]
 
 
@@ -37,11 +41,16 @@ def shop():
     return SimpleNamespace(catalog=catalog, group=group, values=values, tokens=group.encode(values, ITEMS + 1).tokens)
 
 
-def signals_of(shop, reads_skips):
+def of_families(*families):
+    return {name: scale for name, scale in default_signals(True).items() if SIGNALS[name].family in families}
+
+
+def signals_of(shop, listed, reads_skips=False):
     featuriser = Featuriser(
         model_events=READ,
         resolution_ms=1000,
-        traffic=[1, 2, 5, 30, 300, 3000],
+        traffic=TRAFFIC.tolist(),
+        signals=listed,
         actions=["buy"],
         item=shop.group,
         user=FeatureGroup(),
@@ -50,7 +59,7 @@ def signals_of(shop, reads_skips):
         action_worth=[0.1, 0.7],
     )
     blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
-    return s.Signals(featuriser, shop.catalog, *blank, lambda: shop.tokens)
+    return Signals(featuriser, shop.catalog, *blank, lambda: shop.tokens)
 
 
 def filled(signals, past, rows, overrides=None):
@@ -60,10 +69,10 @@ def filled(signals, past, rows, overrides=None):
     return values[..., : signals.width]
 
 
-def expanded(compressed):
+def expanded(compressed, listed):
     """Undoes the compression."""
     bits = np.round(compressed.astype(np.float64) * 4 * 2**23).astype(np.int32) + 0x3F800000
-    return (bits.view(np.float32) - 1) / s.GAINS[: compressed.shape[-1]]
+    return (bits.view(np.float32) - 1) / np.array(list(listed.values()))
 
 
 def any_past(random, lengths):
@@ -73,12 +82,15 @@ def any_past(random, lengths):
     ages = np.sort(random.random(rows.shape, np.float32) + 0.1)
     weights = random.random((len(rows), READ, 2), np.float32)
     skipped = random.integers(40, size=(len(rows), 6), dtype=np.int32)
-    return s.Past(rows, ages, random.integers(2, size=rows.shape, dtype=np.int32), weights, skipped)
+    return Past(rows, ages, random.integers(2, size=rows.shape, dtype=np.int32), weights, skipped)
 
 
 def plainly(shop, past, user, candidate):
-    table, newest_ms, expected = shop.catalog.links.table, shop.catalog.trend.newest_ms, np.zeros(s.CLICK_SIGNALS)
+    table, newest_ms, expected = shop.catalog.links.table, shop.catalog.trend.newest_ms, Counter()
     events = [row for row in past.rows[user].tolist() if row]
+
+    def add(names, values):
+        expected.update(dict(zip(names.split(), values, strict=True)))
 
     def links(row, kind):
         left = links_left(table, row, newest_ms, kind)
@@ -99,25 +111,25 @@ def plainly(shop, past, user, candidate):
         (mars, fast), place, last = past.link_weights[user, back], 1 / (1 + back), back == 0
         if categories := terms(candidate, 0):
             shared = len(categories & terms(row, 0)) / len(categories)
-            expected[[s.CATEGORY_ALL, s.CATEGORY_PLACE]] += shared * np.array([1 / len(events[:READ]), place])
+            add("category_all category_place", [shared / len(events[:READ]), shared * place])
         for token in terms(candidate, 1) & terms(row, 1):
-            expected[s.WORDS] += place * np.log(1 + token) / 8 / len(terms(candidate, 1))
+            expected["words"] += place * np.log(1 + token) / 8 / len(terms(candidate, 1))
         if row < 0:
             continue
         near, follows = cosine(row, NEAR), links(row, FOLLOWS)[candidate] / (total(row, FOLLOWS) + 2)
-        expected[s.NEAR_ALL : s.NEAR_BEST] += near * np.array([1, mars, fast, place, last])
-        expected[s.NEAR_BEST] = max(expected[s.NEAR_BEST], near)
-        expected[[s.FRESH_ALL, s.FRESH_PLACE]] += cosine(row, FRESH) * np.array([1, place])
-        expected[s.LINKED] += candidate in table.neighbours[row]
-        expected[s.FOLLOWS_LAST : s.HAD_ALL] += follows * np.array([last, mars, place])
-        for neighbour, link in (links(row, NEAR) + links(row, FOLLOWS)).items() if back < s.HOP_EVENTS else ():
+        add("near_all near_mars near_fast near_place near_last", near * np.array([1, mars, fast, place, last]))
+        expected["near_best"] = max(expected["near_best"], near)
+        add("fresh_all fresh_place", cosine(row, FRESH) * np.array([1, place]))
+        expected["linked"] += candidate in table.neighbours[row]
+        add("follows_last follows_mars follows_place", follows * np.array([last, mars, place]))
+        for neighbour, link in (links(row, NEAR) + links(row, FOLLOWS)).items() if back < HOP_EVENTS else ():
             strengths[neighbour] += link * place / np.sqrt(total(row, NEAR) + 1)
-    hops = sorted(strengths, key=lambda row: (np.float32(strengths[row]), table.hashes[row]))[-s.HOP_ITEMS :]
-    expected[s.HOP] = sum(cosine(row, NEAR) for row in hops)
+    hops = sorted(strengths, key=lambda row: (np.float32(strengths[row]), table.hashes[row]))[-HOP_ITEMS:]
+    expected["near_hop"] = sum(cosine(row, NEAR) for row in hops)
 
     if backs := [back for back, row in enumerate(events) if row == candidate]:
         ages = past.ages_days[user]
-        expected[s.HAD_ALL : s.CATEGORY_ALL] = (
+        had = (
             len(backs),
             sum(past.link_weights[user, back, 0] for back in backs if back < READ),
             1 / (1 + backs[0]),
@@ -125,49 +137,73 @@ def plainly(shop, past, user, candidate):
             (ages[0] / ages[backs]).sum(),
             0.7 if past.actions[user, backs].any() else 0.1,
         )
-    expected[s.SKIPPED] = past.skipped_rows[user].tolist().count(candidate)
+        add("had_all had_mars had_place had_lately had_in_visit had_action", had)
+    expected["skipped"] = past.skipped_rows[user].tolist().count(candidate)
     return expected
 
 
 @pytest.mark.parametrize("reads_skips", [False, True])
 def test_signals_are_their_plain_sums(shop, reads_skips):
-    random, signals = np.random.default_rng(1), signals_of(shop, reads_skips)
+    listed = of_families(Family.LINKS, Family.REPEATS, Family.CONTENT, *[Family.SKIPPED] * reads_skips)
+    random, signals = np.random.default_rng(1), signals_of(shop, listed, reads_skips)
     past = any_past(random, [20, 0, 1, 5, 20])
     past.skipped_rows[:] *= reads_skips
     others = random.integers(1, ITEMS, (5, 14))
     rows = np.hstack(
         [others, others[:, :2], past.rows[:, :4] + (past.rows[:, :4] == 0), [[-1, -2, 7]] * 5], dtype=np.int32
     )
-    columns = [*range(s.NEAR_ALL, s.OWN_TREND), *[s.SKIPPED] * reads_skips]
-    expected = np.array([[plainly(shop, past, user, row) for row in own] for user, own in enumerate(rows.tolist())])
-    assert expected[..., columns].any(axis=(0, 1)).all()
+    sums = [[plainly(shop, past, user, row) for row in own] for user, own in enumerate(rows.tolist())]
+    expected = np.array([[[one[name] for name in listed] for one in own] for own in sums])
+    assert expected.any(axis=(0, 1)).all()
     for _ in range(2):  # the first call must leave nothing behind
-        np.testing.assert_allclose(
-            expanded(filled(signals, past, rows))[..., columns], expected[..., columns], 1e-4, 1e-6
-        )
+        np.testing.assert_allclose(expanded(filled(signals, past, rows), listed), expected, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("reads_skips", [False, True])
+def test_the_trend_is_the_decayed_counts_at_the_training_logs_traffic(shop, reads_skips):
+    listed, trend, skips = of_families(Family.TREND, Family.SKIP_TREND), shop.catalog.trend, shop.catalog.skips
+    rows, newest_ms = np.arange(ITEMS + 1, dtype=np.int32), max(trend.newest_ms, skips.newest_ms)
+    gains = TRAFFIC / np.maximum(trend.totals * trend.left(newest_ms), TRAFFIC / 2)
+    events, skipped = (one.counts[rows] * one.left(newest_ms) * gains for one in (trend, skips))
+    has_events = events[:, -1] > 0
+    assert not has_events.all() and skipped.any()
+    if not reads_skips:
+        events[~has_events] = TRAFFIC / TRAFFIC[-1]
+    values = filled(signals_of(shop, listed, reads_skips), any_past(np.random.default_rng(0), [3]), rows[None])
+    np.testing.assert_allclose(expanded(values[0], listed), np.column_stack([events, has_events, skipped]), 1e-4, 1e-6)
+
+
+def test_a_card_gets_the_signals_that_it_lists_in_its_own_order_and_no_other_family_runs(shop, monkeypatch):
+    every, past = default_signals(True), any_past(np.random.default_rng(4), [20, 3])
+    whole = filled(signals_of(shop, every), past, past.rows)
+    names = ["words", "own_trend_ever", "had_all", "had_mars", "trend_14d"]
+    monkeypatch.setattr(LinkSignals, "fill", lambda *_: pytest.fail("no listed signal needs the links"))
+    values = filled(signals_of(shop, {name: every[name] for name in names}), past, past.rows)
+    assert values.any(axis=(0, 1)).all()
+    np.testing.assert_array_equal(values, whole[..., [list(every).index(name) for name in names]])
 
 
 def test_the_users_own_trend_is_a_mean_of_their_items(shop):
-    signals, past = signals_of(shop, False), any_past(np.random.default_rng(2), [20, 0, 4])
+    listed = of_families(Family.TREND, Family.OWN_TREND)
+    signals, past = signals_of(shop, listed), any_past(np.random.default_rng(2), [20, 0, 4])
     past.rows[0, 0] = ITEMS
     values = filled(signals, past, past.rows)
     weights = (past.rows[:, :READ] != 0) / np.arange(1, READ + 1)
-    trends = values[:, :READ, [s.TREND + rate for rate in s.OWN_TREND_RATES]]
+    trends = values[:, :READ, [list(listed).index(name.removeprefix("own_")) for name in of_families(Family.OWN_TREND)]]
     expected = (weights[..., None] * trends).sum(axis=1) / weights.sum(axis=1, keepdims=True).clip(1e-9)
     assert expected[0].all()
     for place in range(values.shape[1]):
-        np.testing.assert_allclose(values[:, place, s.OWN_TREND :], expected, rtol=1e-5)
+        np.testing.assert_allclose(values[:, place, -trends.shape[-1] :], expected, rtol=1e-5)
 
 
 def test_a_candidates_own_values_replace_its_tokens(shop):
-    signals, past = signals_of(shop, False), any_past(np.random.default_rng(3), [20, 20])
+    signals, past = signals_of(shop, of_families(Family.CONTENT)), any_past(np.random.default_rng(3), [20, 20])
     rows, like = (
         np.array([[5, 5, 6], [5, -1, 6]], np.int32),
         next(row for row in past.rows[1] if shop.values["category"][row]),
     )
     own = shop.group.encode({name: [column[like]] * 2 for name, column in shop.values.items()}, 2)
-    shared = slice(s.CATEGORY_ALL, s.OWN_TREND)
-    values = filled(signals, past, rows, Overrides(np.array([0, 1]), np.array([1, 1]), own))[..., shared]
+    values = filled(signals, past, rows, Overrides(np.array([0, 1]), np.array([1, 1]), own))
     rows[:, 1] = like
     assert values[1, 1].any()
-    np.testing.assert_array_equal(values, filled(signals, past, rows)[..., shared])
+    np.testing.assert_array_equal(values, filled(signals, past, rows))

@@ -7,7 +7,7 @@ from marsrank.evaluation.timeline import load_timeline
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.model.signals import Past
+from marsrank.ranker.model.signals.inputs import Past
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.negatives import Negatives

@@ -10,6 +10,7 @@ from marsrank.events import DAY_MS, time_resolution_ms
 from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
 from marsrank.ranker.model.features import Feature, FeatureGroup, Kind, attribute_column
 from marsrank.ranker.model.featuriser import Featuriser
+from marsrank.ranker.model.signal_table import default_signals
 from marsrank.ranker.spelling import CATEGORY
 from marsrank_train.config import TrainConfig
 
@@ -31,6 +32,7 @@ def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
         read_events=config.stored_events if timeline.repeats or predicts_clicks else model_events,
         resolution_ms=time_resolution_ms(times_of_day_ms.tolist(), span_ms),
         traffic=[],
+        signals=default_signals(predicts_clicks),
         actions=actions,
         action_worth=_action_worth(timeline, actions),
         new_item_events=_usual_events(timeline),

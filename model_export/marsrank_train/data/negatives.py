@@ -5,9 +5,9 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Timeline
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.catalog.links import FOLLOWS, FRESH, NEAR, LinkTable, links_left
+from marsrank.ranker.catalog.links import FRESH, NEAR, WIDEST, LinkSums, LinkTable, add_links, link_total, links_left
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.model.signals import Past
+from marsrank.ranker.model.signals.inputs import Past
 
 NEGATIVES = 63
 # Draws from each source. The rest, and those of a source that is empty, are even among the items that exist.
@@ -113,21 +113,13 @@ def _draw(
 @kernel
 def _sum_links(links: LinkTable, at_ms: int, events: Ints, weights: Floats, strengths: Floats) -> Ints:
     """Adds the history's links to `strengths`, and gives the rows that have any."""
-    linked, count = np.empty(len(weights) * links.neighbours.shape[1], np.int32), 0
+    sums, found = LinkSums(strengths, np.empty(len(weights) * WIDEST + 1, np.int32), False), 0
     for back, row in enumerate(events[: len(weights)]):
-        weight = weights[back, 0] / 2 + 1 / (1 + back) + 0.05
         slow, fast = links_left(links, row, at_ms, NEAR), links_left(links, row, at_ms, FRESH)
-        slow *= weight / np.sqrt(links.totals[row, NEAR] * slow + 1)
-        fast *= weight / np.sqrt(links.totals[row, FRESH] * fast + 1)
-        neighbours, counts = links.neighbours[row], links.counts[row]
-        for slot in range(len(neighbours)):
-            neighbour = neighbours[slot]
-            if neighbour:
-                linked[count] = neighbour
-                count += strengths[neighbour] == 0
-                strength = (counts[slot, NEAR] + counts[slot, FOLLOWS]) * slow + counts[slot, FRESH] * fast
-                strengths[neighbour] += strength + 1e-9
-    return linked[:count]
+        slow /= np.sqrt(link_total(links, row, NEAR) * slow + 1)
+        fast /= np.sqrt(link_total(links, row, FRESH) * fast + 1)
+        found = add_links(links, row, (slow, fast, slow), weights[back, 0] / 2 + 1 / (1 + back) + 0.05, sums, found)
+    return sums.rows[:found]
 
 
 @kernel

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from marsrank.ranker.catalog.trend import RATES
-from marsrank.ranker.model.signals import HAS_EVENTS, NEAR_ALL, TREND
+from marsrank.ranker.model.signal_table import TREND_SPANS
 from marsrank_train.models.encoders import FeatureEncoder, RequestEncoder
 from marsrank_train.models.layers import Tensors, swap
 from marsrank_train.models.spec import HIDDEN_WIDTH, ModelSpec
@@ -111,12 +110,13 @@ class ChoiceHead(Head):
 
     def __init__(self, spec: ModelSpec, signals: Range, users: Range) -> None:
         super().__init__(spec, signals, users, CHOICE_TERMS)
+        place_of = spec.featuriser.candidate_signals.names.index
         # It starts as a plain rule, which is what a log too small to learn from is left with.
         with torch.no_grad():
-            self.direct[0, TREND : TREND + RATES] = 0.15
-            self.direct[0, [NEAR_ALL, self.signal_count + MATCH]] = 0.4
+            self.direct[0, [place_of(f"trend_{span}") for span in TREND_SPANS]] = 0.15
+            self.direct[0, [place_of("near_all"), self.signal_count + MATCH]] = 0.4
         heard_of = torch.zeros(1, self.width)
-        heard_of[0, [HAS_EVENTS, self.signal_count + HAS_EMBEDDING, self.signal_count + HAS_FEATURES]] = 2.0
+        heard_of[0, [place_of("has_events"), self.signal_count + HAS_EMBEDDING, self.signal_count + HAS_FEATURES]] = 2.0
         self.register_buffer("heard_of", heard_of)
 
     def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:

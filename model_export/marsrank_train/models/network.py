@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from marsrank.ranker.model.featuriser import HISTORY_SIGNALS
+from marsrank.ranker.model.signal_table import Family
 from marsrank_train.models.backbones import BACKBONES, MARS_SUFFIX
 from marsrank_train.models.encoders import RequestEncoder, embedding
 from marsrank_train.models.layers import Interest, Match, Sequence, Tensors, masked_mean, swap
@@ -38,7 +38,8 @@ class SequenceNetwork(nn.Module):
         super().__init__()
         config, featuriser = spec.config, spec.featuriser
         self.name, self.typical_age_days = name, featuriser.typical_age_days
-        self.request = RequestEncoder(spec, HISTORY_SIGNALS, USER_WIDTH, 0.2)
+        self.history_signals = len(featuriser.user_signals.places(Family.HISTORY))  # they come first
+        self.request = RequestEncoder(spec, self.history_signals, USER_WIDTH, 0.2)
         self.actions = embedding(len(featuriser.actions) + 1, spec.width, 0.01) if featuriser.actions else None
         self.of_age = nn.Linear(1, spec.width, bias=False) if config.age_feature else None
         if self.of_age:
@@ -49,7 +50,7 @@ class SequenceNetwork(nn.Module):
 
     def forward(self, inputs: Tensors) -> Reading:
         events, ages_days, mask = inputs["events"], inputs["ages_days"].unsqueeze(-1), inputs["mask"].unsqueeze(1)
-        user = self.request(inputs["user_signals"][:, :HISTORY_SIGNALS], inputs)
+        user = self.request(inputs["user_signals"][:, : self.history_signals], inputs)
         if self.actions:
             events = events + self.actions(inputs["actions"])
         if self.of_age:

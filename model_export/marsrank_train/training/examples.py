@@ -14,9 +14,11 @@ from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.trend import RATES, Trend
 from marsrank.ranker.model.features import Encoded
-from marsrank.ranker.model.featuriser import HISTORY_SIGNALS, LENGTH, feature_inputs
+from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.model import Inputs
-from marsrank.ranker.model.signals import Past, Signals
+from marsrank.ranker.model.signal_table import Family, ListedSignals
+from marsrank.ranker.model.signals.inputs import Past
+from marsrank.ranker.model.signals.live import Signals
 from marsrank_train.data.dataset import Dataset, Histories
 from marsrank_train.data.fitting import with_traffic
 from marsrank_train.data.negatives import MATCHES, NEGATIVES, Negatives
@@ -100,7 +102,7 @@ class ExampleMaker:
 
     def _no_examples(self) -> Examples:
         signals: Inputs = {FALLBACK: np.zeros((0, 1, self._signals.width - MATCH), np.float16)}
-        request: Inputs = {"user_signals": np.zeros((0, self._dataset.featuriser.user_signals), np.float32)}
+        request: Inputs = {"user_signals": np.zeros((0, len(self._dataset.featuriser.user_signals)), np.float32)}
         return Examples(np.zeros(0, int), np.zeros((0, 1), np.int32), np.zeros((0, 1), np.float32), signals, request)
 
     def _table(self, kind: str) -> Rows:
@@ -145,7 +147,8 @@ class ExampleMaker:
         histories = self._dataset.histories(table, places, with_skips=True)
         matches: Ints | None = None
         if kind == "cold":
-            histories, matches = _without_events(histories), np.zeros((len(places), 1), np.int32)
+            histories = _without_events(histories, self._dataset.featuriser.user_signals)
+            matches = np.zeros((len(places), 1), np.int32)
             weights: dict[str, Floats] = {FALLBACK: np.zeros((len(places), 1, 2), np.float32)}
         else:
             readings = model.read(histories, *model.vectors(self._dataset, histories.rows[:, : model.model_events]))
@@ -207,10 +210,10 @@ def candidate_features(dataset: Dataset, table: Rows, examples: Examples) -> tup
     return dataset.features_in(table, distinct), places.reshape(sources.shape)
 
 
-def _without_events(histories: Histories) -> Histories:
+def _without_events(histories: Histories, listed: ListedSignals) -> Histories:
     signals = histories.request["user_signals"]
-    signals[:, :HISTORY_SIGNALS] = 0
-    signals[:, LENGTH] = RETURNING_LENGTH * (histories.rows[:, 0] != 0)
+    signals[:, listed.places(Family.HISTORY)] = 0
+    signals[:, listed.names.index("length")] = RETURNING_LENGTH * (histories.rows[:, 0] != 0)
     return histories._replace(rows=np.zeros_like(histories.rows))
 
 

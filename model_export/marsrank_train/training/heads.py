@@ -11,8 +11,8 @@ from torch.nn import functional
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Impressions, Rows
 from marsrank.ranker.model.features import Encoded
-from marsrank.ranker.model.featuriser import HISTORY_SIGNALS, feature_inputs
-from marsrank.ranker.model.signals import CHOICE_SIGNALS, HAD_ALL, NEAR_ALL
+from marsrank.ranker.model.featuriser import feature_inputs
+from marsrank.ranker.model.signal_table import PERSONAL_FAMILIES, Family
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, HAS_FEATURES, MATCH, ChoiceHead, ClickHead, Head, Range
 from marsrank_train.models.layers import Tensors
@@ -51,6 +51,7 @@ class HeadFit:
         self._signals = torch.as_tensor(examples.signals.get(name, next(iter(examples.signals.values()))))
         self._usable: Ints = np.arange(len(examples.places))
         self._has_texts = any(feature.kind == "text" for feature in dataset.featuriser.item.features)
+        self._link_places = dataset.featuriser.candidate_signals.places(Family.LINKS)
         self._trained = nn.ModuleList()
 
     def fit(self, validation_ms: int) -> None:
@@ -91,7 +92,7 @@ class HeadFit:
             _drop_features(inputs)
         signals = self._signals[examples].to(self._setting.team.device).float()
         if self.head.training and self._has_texts:
-            _pose_as_new(signals)
+            _pose_as_new(signals, self._link_places)
         signals = torch.cat([signals, self.head.item_terms(inputs)], dim=-1)
         logits: Tensor = self.head(signals, self.head.user_terms(inputs))
         return logits
@@ -184,7 +185,8 @@ class ClickFit(HeadFit):
             self._usable = np.flatnonzero(self._lengths)
         signals, users = self._ranges()
         if self.name == FALLBACK:  # it learns from returning users' rows too, without their items
-            signals.scale[NEAR_ALL:CHOICE_SIGNALS] = users.scale[:HISTORY_SIGNALS] = 0
+            signals.scale[dataset.featuriser.candidate_signals.places(*PERSONAL_FAMILIES)] = 0
+            users.scale[dataset.featuriser.user_signals.places(Family.HISTORY)] = 0
         # Most rows are older than the periods, and have no match. It reaches this head through the choice head alone.
         signals.scale[[MATCH, HAS_EMBEDDING]] = 0
         base_logit = math.log((self._labels.sum() + 1) / (len(self._labels) - self._labels.sum() + 1))
@@ -210,11 +212,11 @@ class ClickFit(HeadFit):
         return functional.binary_cross_entropy_with_logits(logits[:, 0], labels, reduction="none")
 
 
-def _pose_as_new(signals: Tensor) -> None:
+def _pose_as_new(signals: Tensor, link_places: list[int]) -> None:
     """Some candidates lose their links and pass for unknown, so that the head learns to rank an item by its words."""
     is_new = torch.rand(signals.shape[:2], device=signals.device) < NEW_SHARE
     is_kept = ~(is_new & (signals[..., HAS_FEATURES] > 0))[..., None]
-    signals[..., NEAR_ALL:HAD_ALL] *= is_kept
+    signals[..., link_places] *= is_kept
     signals[..., HAS_EMBEDDING:HAS_FEATURES] *= is_kept
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
-from marsrank.ranker.catalog.links import NEAR, LinkTable, links_left
+from marsrank.ranker.catalog.links import NEAR, WIDEST, LinkSums, LinkTable, add_links, links_left
 from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS, RATES
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.routes import MODEL_EVENTS
@@ -82,17 +82,12 @@ def _linked(table: LinkTable, counts: Floats, past: Ints, now_ms: int, sums: Flo
 
     `sums` is scratch space for every item, and is left at zero.
     """
-    rows, found = np.empty(len(past) * table.neighbours.shape[1], np.int64), 0
-    for position, row in enumerate(past):
-        weight = links_left(table, row, now_ms, NEAR) / np.sqrt(max(counts[row, -1], 1.0))
-        for slot, neighbour in enumerate(table.neighbours[row]):
-            added = weight * table.counts[row, slot, NEAR]
-            if added > 0:
-                if not sums[neighbour, 1]:
-                    rows[found] = neighbour
-                    found += 1
-                sums[neighbour, 0] += added / (position + 1)
-                sums[neighbour, 1] += added
+    rows, found = np.empty(len(past) * WIDEST + 1, np.int32), 0
+    for form in range(2):  # both find the same rows
+        own, found = LinkSums(sums[:, form], rows, False), 0
+        for position, row in enumerate(past):
+            weight = links_left(table, row, now_ms, NEAR) / np.sqrt(max(counts[row, -1], 1.0))
+            found = add_links(table, row, (weight, 0.0, 0.0), 1.0 if form else 1 / (position + 1), own, found)
     rows = rows[:found]
     totals = sums[rows] / np.sqrt(np.maximum(counts[:, -1][rows], 1.0))[:, None]
     sums[rows] = 0

@@ -1,4 +1,8 @@
-"""Compiles the loops that numpy cannot express without many small calls."""
+"""Compiles the loops that numpy cannot express without many small calls.
+
+A call from Python takes a microsecond to check the type of each named tuple. So the kernels of every score take plain
+tuples, and name them inside.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.errors import MarsrankError
+from marsrank.ranker.model.signal_table import SIGNALS
 from marsrank.ranker.routes import ROUTES, Route
+from marsrank.versions import format2
 from marsrank.versions.card import ModelCard
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 ITEM_GRAPH, ITEM_IDS, ITEM_INDEX = "items.onnx", "item_ids.json", "items.usearch"
@@ -63,8 +65,16 @@ def write_card(folder: Path, card: ModelCard) -> None:
 
 
 def read_card(folder: Path) -> ModelCard:
-    verify_files(folder, ["model.json"])
-    return ModelCard.model_validate_json((folder / "model.json").read_bytes())
+    folder_format = verify_files(folder, ["model.json"])
+    card = ModelCard.model_validate_json((folder / "model.json").read_bytes())
+    if folder_format == 2:
+        card.featuriser.signals = format2.signals(card.featuriser.reads_skips)
+    if unknown := [name for name in card.featuriser.signals if name not in SIGNALS]:
+        raise MarsrankError(
+            f"{folder} reads signals that this marsrank cannot compute ({', '.join(unknown)}): "
+            "upgrade it, or train the version again with this release"
+        )
+    return card
 
 
 def verify_files(folder: Path, names: list[str] | None = None) -> int:

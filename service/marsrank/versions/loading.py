@@ -44,7 +44,7 @@ class Version:
 
 def open_version(folder: Path) -> Version:
     is_format_1, card = verify_files(folder) == 1, read_card(folder)
-    model = _open_format_1(folder) if is_format_1 else _open_format_2(folder, card)
+    model = _open_format_1(folder) if is_format_1 else _open_graph_model(folder, card)
     return Version(folder.name, card, read_ids(folder / bundle.ITEM_IDS), model)
 
 
@@ -65,7 +65,7 @@ def read_ids(path: Path) -> list[str]:
     return ids
 
 
-def _open_format_2(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints], Model]:
+def _open_graph_model(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints], Model]:
     items = bundle.ItemArrays(*(bundle.read_item_array(folder, name) for name in bundle.ItemArrays._fields))
     trained = Trained(
         version=folder.name,

@@ -31,9 +31,12 @@ EPOCH_MS = 128 * DAY_MS
 LONGEST_SILENCE_EPOCHS = 3
 LEAST_WEIGHT = 1e-3
 
+SHARPNESS = 2.5
+MARKS = 1 << 16  # `find_links` tells rows apart by their low 16 bits
+
 
 class LinkTable(NamedTuple):
-    """The arrays that kernels read, by catalogue row."""
+    """By catalogue row. The kernels of other modules read it only through the functions of this one."""
 
     neighbours: Ints  # int32 [rows, width]; 0 is an empty slot
     counts: Floats  # float32 [rows, width, KINDS]; times `links_left`, they are as of a moment
@@ -52,10 +55,23 @@ class LinkRows(NamedTuple):
     counts: Floats  # float32 [links, KINDS]
 
 
+class LinkSums(NamedTuple):
+    """Where `add_links` sums the links of some sources."""
+
+    values: Floats  # by row; all 0 at first
+    rows: Ints  # int32: those whose sum is above 0. It needs room for WIDEST a source, and one more.
+    sharp: bool  # each link is raised to the power SHARPNESS, so that one strong link beats many weak ones
+
+
 class Links:
     def __init__(self) -> None:
         self.size = 1  # row 0 is every item never heard of, and stays empty
         self.table = _empty_table(64, WIDEST)
+
+    @property
+    def hashes(self) -> Ints:
+        """Of the ids, by row. Unlike rows they are the same in every process, so ties go by them."""
+        return self.table.hashes
 
     def add_items(self, ids: Sequence[str]) -> None:
         """Gives the next rows to these ids."""
@@ -133,9 +149,65 @@ def links_left(table: LinkTable, row: int, at_ms: int, kind: int) -> float:
 
 
 @inner_kernel
-def row_to_add_to(neighbours: Ints, slot: int) -> np.uint32:
-    """For sums by row. An empty slot adds 0, and to a row of its own, or each would wait for the one before."""
-    return np.uint32(neighbours[slot]) if neighbours[slot] else np.uint32(slot)
+def link_epoch(table: LinkTable, row: int) -> np.int32:
+    """Rows of one epoch have the same `links_left`."""
+    return np.int32(table.epochs[np.uint32(row)])
+
+
+@inner_kernel
+def link_total(table: LinkTable, row: int, kind: int) -> np.float32:
+    return np.float32(max(table.totals[np.uint32(row), kind], np.float32(0)))
+
+
+@inner_kernel
+def id_hash(table: LinkTable, row: int) -> np.uint32:
+    return np.uint32(table.hashes[np.uint32(row)])
+
+
+@inner_kernel
+def link_at(table: LinkTable, row: int, link: Any) -> tuple[np.uint32, Any, Any, Any]:
+    """The neighbour's row, and the counts NEAR, FRESH and FOLLOWS."""
+    counts = table.counts[np.uint32(row), link]
+    return np.uint32(table.neighbours[np.uint32(row), link]), counts[NEAR], counts[FRESH], counts[FOLLOWS]
+
+
+@inner_kernel
+def add_links(table: LinkTable, source: int, mix: tuple[Any, Any, Any], weight: Any, sums: LinkSums, found: int) -> int:
+    """Adds weight · (mix · counts) of each link to its neighbour's sum. `found` counts `sums.rows`, and is given back.
+
+    The loop has no branch, since none could be predicted.
+    """
+    values, last = sums.values, np.uint32(len(sums.values) - 1)
+    for slot in range(table.neighbours.shape[1]):
+        neighbour, near, fresh, follows = link_at(table, source, np.uint32(slot))
+        added = max((near * mix[NEAR] + fresh * mix[FRESH] + follows * mix[FOLLOWS]) * weight, np.float32(0))
+        if sums.sharp:
+            added *= added * np.sqrt(added)  # ** SHARPNESS, several times quicker
+        # An empty slot adds 0, and to a row of its own, or each would wait for the one before.
+        row = neighbour if neighbour else min(np.uint32(slot), last)
+        sums.rows[np.uint64(found)] = row
+        found += (values[row] == 0) & (added > 0)
+        values[row] += added
+    return found
+
+
+@inner_kernel
+def find_links(table: LinkTable, row: int, marks: Ints, links: Ints) -> int:
+    """Lists a row's links for `link_at`, and gives their number: those whose neighbour has 1 in `marks` [MARKS]."""
+    neighbours, found = table.neighbours[max(row, 0)], np.uint64(0)
+    for slot in range(len(neighbours) if row > 0 else 0):
+        links[found] = slot
+        found += np.uint64(marks[np.uint16(neighbours[slot])])
+    for link in links[:found]:
+        prefetch(table.counts, (row * len(neighbours) + np.int64(link)) * KINDS + 1)
+    return int(found)
+
+
+@inner_kernel
+def prefetch_links(table: LinkTable, row: int) -> None:
+    width = table.neighbours.shape[1]
+    for slot in range(0, width if row > 0 else 0, LINE):
+        prefetch(table.neighbours, row * width + slot)
 
 
 @inner_kernel

@@ -1,18 +1,16 @@
 """Gathers the distinct rows that one list may hold, from several sources."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
-from marsrank.ranker.catalog.links import FOLLOWS, FRESH, NEAR, WIDEST, LinkTable, links_left, row_to_add_to
+from marsrank.ranker.catalog.links import KINDS, WIDEST, LinkSums, LinkTable, add_links, link_total, links_left
 from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.lists.popular import DEPTH, Popular, Selection
 from marsrank.ranker.lists.rules import Rules, within_cap
-
-SHARPNESS = 2.5
 
 
 class LinkWeighting(NamedTuple):
@@ -21,7 +19,7 @@ class LinkWeighting(NamedTuple):
     mix: Floats  # near, fresh, follows
     prior: float
     power: float
-    sharp: bool = False  # sums the links to the power SHARPNESS, so that one strong link beats many weak ones
+    sharp: bool = False  # as in `LinkSums`
 
 
 class Candidates:
@@ -31,7 +29,7 @@ class Candidates:
         self._catalog, self._popular = catalog, popular
         self._marks: Ints = np.zeros(1, np.uint8)  # equal to `_mark` for a row that is taken or excluded
         self._mark = 0
-        self._sums: Floats = np.zeros(WIDEST, np.float32)  # all 0 between calls
+        self._sums: Floats = np.zeros(1, np.float32)  # all 0 between calls
         self._rows: Ints = np.zeros(1024, np.int32)
         self.count = 0
 
@@ -54,7 +52,7 @@ class Candidates:
 
     def take_best(self, rows: Ints, scores: Floats, count: int, mask: Flags) -> None:
         """As `take`, in order of float32 scores. The rows are distinct."""
-        hashes = self._catalog.links.table.hashes
+        hashes = self._catalog.links.hashes
         self.take(_best(rows, scores, min(count, len(rows)), mask, self._marks, self._mark, hashes), count, mask)
 
     def fill(self, selection: Selection, rules: Rules, top_k: int) -> None:
@@ -82,7 +80,7 @@ class Candidates:
     def linked(self, sources: Ints, weights: Floats, weighting: LinkWeighting) -> tuple[Ints, Floats]:
         """The rows that some weighted int32 rows link to, and the float32 sums of their links."""
         at_ms, self._sums = self._catalog.trend.newest_ms, with_room(self._sums, len(self._catalog.items.ids))
-        return _linked(self._catalog.links.table, at_ms, sources, weights, *weighting, self._sums)
+        return _linked(self._catalog.links.table, at_ms, sources, weights, tuple(weighting), self._sums)
 
     def values_at(self, wanted: Ints, rows: Ints, values: Floats) -> Floats:
         """The values of some distinct rows at the wanted rows, with 0 for a row that has none."""
@@ -153,39 +151,19 @@ def _sink(keys: Ints, held: Ints, size: int, key: int, place: int) -> None:
 
 @kernel
 def _linked(
-    table: LinkTable,
-    at_ms: int,
-    sources: Ints,
-    weights: Floats,
-    mix: Floats,
-    prior: float,
-    power: float,
-    sharp: bool,
-    sums: Floats,
+    table: LinkTable, at_ms: int, sources: Ints, weights: Floats, weighting: tuple[Any, ...], values: Floats
 ) -> tuple[Ints, Floats]:
-    neighbours, counts = table.neighbours, table.counts
-    rows, found = np.empty(len(sources) * neighbours.shape[1] + 1, np.int32), 0
-    gains = np.empty(len(mix), np.float32)
+    mix, prior, power, sharp = weighting
+    rows, found, gains = np.empty(len(sources) * WIDEST + 1, np.int32), 0, np.empty(KINDS, np.float32)
+    sums = LinkSums(values, rows, sharp)
     for place, source in enumerate(sources):
-        if source <= 0 or weights[place] <= 0 or not table.epochs[source]:
+        if source <= 0 or weights[place] <= 0:
             continue
-        for kind in range(len(mix)):
+        for kind in range(KINDS):
             left = links_left(table, source, at_ms, kind)
-            total = max(table.totals[source, kind], 0) * left
-            gains[kind] = weights[place] * mix[kind] * left / (total + prior) ** power
-        near, fresh, follows = gains[NEAR], gains[FRESH], gains[FOLLOWS]
-        for slot in range(neighbours.shape[1]):
-            row = row_to_add_to(neighbours[source], slot)
-            added = near * counts[source, slot, NEAR] + fresh * counts[source, slot, FRESH]
-            added += follows * counts[source, slot, FOLLOWS]
-            added = max(added, np.float32(0))
-            if sharp:
-                added *= added * np.sqrt(added)  # ** SHARPNESS, several times quicker
-            # With no branch, which would often be mispredicted: the row is kept only if this is its first link.
-            rows[found] = row
-            found += (sums[row] == 0) & (added > 0)
-            sums[row] += added
+            gains[kind] = weights[place] * mix[kind] * left / (link_total(table, source, kind) * left + prior) ** power
+        found = add_links(table, source, (gains[0], gains[1], gains[2]), np.float32(1), sums, found)
     scores = np.empty(found, np.float32)
     for place in range(found):
-        scores[place], sums[rows[place]] = sums[rows[place]], 0
+        scores[place], values[rows[place]] = values[rows[place]], 0
     return rows[:found], scores

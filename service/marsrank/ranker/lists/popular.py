@@ -170,9 +170,7 @@ class Popular:
         left = trend.left()
         gains = RATE_WEIGHTS / (trend.totals * left + PRIOR_EVENTS)
         trained_gain = PRIOR_EVENTS / (PRIOR_EVENTS + trend.totals[-1])
-        return _popularity(
-            rows, trend.counts, left, gains, self._trained, trained_gain, self._catalog.links.table.hashes
-        )
+        return _popularity(rows, trend.counts, left, gains, self._trained, trained_gain, self._catalog.links.hashes)
 
     def _build(self, selection: Selection, depth: int, cap: int | None) -> Leaders:
         if selection.filter != NO_FILTER and (depth, cap) == (DEPTH, None) and self._size > DEEP:
@@ -249,7 +247,7 @@ class CategoryLeaders:
     def _offer(self, rows: Ints) -> None:
         catalog, column = self._catalog, self._catalog.items.column_or_empty(CATEGORY)
         values = column.codes, column.key_starts, column.keys
-        state = catalog.items.listed, catalog.trend.counts, catalog.links.table.hashes
+        state = catalog.items.listed, catalog.trend.counts, catalog.links.hashes
         while not _offer(self._keys, self._rows, self._scores, rows, *values, *state):
             self._add_categories(column.keys[: column.key_starts[column.size]])
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.lists.candidates import SHARPNESS, Candidates, LinkWeighting
+from marsrank.ranker.catalog.links import SHARPNESS
+from marsrank.ranker.lists.candidates import Candidates, LinkWeighting
 from marsrank.ranker.lists.filters import MAX_CHOICES, Filter
 from marsrank.ranker.lists.popular import Popular, Selection
 from marsrank.ranker.lists.rules import Rules

@@ -1,4 +1,4 @@
-"""Models of format 2. One graph runs for each item, one for each request, and a small head for each candidate."""
+"""Model formats 2 and 3. A graph runs for each item, one for each request, and a small head for each candidate."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,8 @@ from marsrank.ranker.model.featuriser import Featuriser, feature_inputs
 from marsrank.ranker.model.item_features import ItemFeatures
 from marsrank.ranker.model.model import Attention, Inputs, Scores, Users, joined
 from marsrank.ranker.model.neighbours import Index, ItemIndex
-from marsrank.ranker.model.signals import Past, Signals
+from marsrank.ranker.model.signals.inputs import Past
+from marsrank.ranker.model.signals.live import Signals
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES, Route
 
@@ -165,7 +166,7 @@ class GraphModel:
         terms, match = self._terms[users.route], self._signals.width
         attends = "candidates" in self.trained.heads[users.route].input_names
         interest = np.zeros((len(rows), 0), np.float32) if attends or users.interest is None else users.interest
-        signals = np.zeros((*rows.shape, match + 1 + terms.shape[1]), np.float32)
+        signals = np.empty((*rows.shape, match + 1 + terms.shape[1]), np.float32)
         self._signals.fill(users.past, rows, signals, overrides)
         _add_items(interest, self._vectors, terms, rows, signals, match)
         inputs = users.inputs | {"signals": signals}

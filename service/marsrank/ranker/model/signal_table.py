@@ -1,0 +1,121 @@
+"""Every signal, by name. A version's card lists those that it reads, each with the scale that it was trained with.
+
+So a new row, or another scale, only changes the versions that are trained afterwards. What a name stands for must never
+change: a signal that is worked out in another way needs a new name.
+"""
+
+from collections.abc import Mapping
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Family(IntEnum):
+    """Signals that are worked out together. Training lists them in this order."""
+
+    # Of a candidate. A signal x reaches a model as about log2(1 + scale · x) / 4, so a large scale shows a small x.
+    TREND = auto()
+    LINKS = auto()
+    REPEATS = auto()
+    CONTENT = auto()
+    OWN_TREND = auto()
+    SKIP_TREND = auto()
+    SKIPPED = auto()
+    # Of a user. A signal x reaches a model as scale · x.
+    HISTORY = auto()  # the only family that the sequence network reads
+    CLICKS = auto()
+
+
+USER_FAMILIES = Family.HISTORY, Family.CLICKS
+CLICK_FAMILIES = Family.SKIP_TREND, Family.SKIPPED, Family.CLICKS  # only a model of clicks is trained with these
+PERSONAL_FAMILIES = Family.LINKS, Family.REPEATS, Family.CONTENT, Family.OWN_TREND  # 0 without a history
+
+
+class Signal(NamedTuple):
+    family: Family
+    scale: float
+
+
+# The names of half-lives. The signals of one series stay together, since kernels count on from the first.
+TREND_SPANS = "1h", "8h", "2d", "14d", "120d", "ever"
+CLICK_SPANS = "1m", "10m", "1h", "8h", "2d", "14d", "ever"
+
+SIGNALS = {
+    **{f"trend_{span}": Signal(Family.TREND, 4) for span in TREND_SPANS},  # the item's decayed events
+    "has_events": Signal(Family.TREND, 4),
+    # Sums over the history: even (all), by MARS's weight, by its fastest rate alone (fast), or by 1 / position (place).
+    "near_all": Signal(Family.LINKS, 512),
+    "near_mars": Signal(Family.LINKS, 512),
+    "near_fast": Signal(Family.LINKS, 512),
+    "near_place": Signal(Family.LINKS, 512),
+    "near_last": Signal(Family.LINKS, 512),  # with the newest event
+    "near_best": Signal(Family.LINKS, 512),  # the strongest with any event
+    "near_hop": Signal(Family.LINKS, 512),  # with the strongest neighbours of the newest events
+    "fresh_all": Signal(Family.LINKS, 512),
+    "fresh_place": Signal(Family.LINKS, 512),
+    "linked": Signal(Family.LINKS, 4),  # how many events have a link to the item
+    "follows_last": Signal(Family.LINKS, 256),
+    "follows_mars": Signal(Family.LINKS, 256),
+    "follows_place": Signal(Family.LINKS, 256),
+    "had_all": Signal(Family.REPEATS, 4),  # the user's events on this very item
+    "had_mars": Signal(Family.REPEATS, 4),
+    "had_place": Signal(Family.REPEATS, 4),  # 1 / the position of the newest
+    "had_lately": Signal(Family.REPEATS, 32),  # the log's typical age / that of the newest
+    "had_in_visit": Signal(Family.REPEATS, 4),  # each by the user's idle time / its age
+    "had_action": Signal(Family.REPEATS, 32),  # the worth of the best action
+    "category_all": Signal(Family.CONTENT, 32),  # how much of the history shares the item's categories
+    "category_place": Signal(Family.CONTENT, 32),
+    "words": Signal(Family.CONTENT, 32),  # and its other tokens, such as a brand or a title's words
+    # The mean trend of the user's own items, which says whether they go for new or for lasting ones.
+    "own_trend_8h": Signal(Family.OWN_TREND, 4),
+    "own_trend_14d": Signal(Family.OWN_TREND, 4),
+    "own_trend_ever": Signal(Family.OWN_TREND, 4),
+    **{f"skip_trend_{span}": Signal(Family.SKIP_TREND, 4) for span in TREND_SPANS},  # the item's decayed skips
+    "skipped": Signal(Family.SKIPPED, 4),  # how often this user skipped it
+    # Logarithms: of the newest, the mean and the oldest age that a network reads, and of two counts.
+    "idle": Signal(Family.HISTORY, 0.25),
+    "mean_age": Signal(Family.HISTORY, 0.25),
+    "span": Signal(Family.HISTORY, 0.25),
+    "length": Signal(Family.HISTORY, 0.5),
+    "moments": Signal(Family.HISTORY, 0.5),  # distinct times
+    "repeat_share": Signal(Family.HISTORY, 1),  # 0 for a log with no repeats
+    **{f"choices_{span}": Signal(Family.CLICKS, 0.5) for span in CLICK_SPANS},  # logarithms of decayed counts
+    **{f"skips_{span}": Signal(Family.CLICKS, 0.5) for span in CLICK_SPANS},
+    "skips_in_a_row": Signal(Family.CLICKS, 0.5),  # since the last choice
+    "skipped_lately": Signal(Family.CLICKS, 0.25),
+    "hour_sine": Signal(Family.CLICKS, 1),  # of the time of day in UTC
+    "hour_cosine": Signal(Family.CLICKS, 1),
+}
+
+
+def default_signals(predicts_clicks: bool) -> dict[str, float]:
+    """What a new version is trained with: names and scales."""
+    rows = sorted(SIGNALS.items(), key=lambda row: row[1].family)
+    return {name: float(scale) for name, (family, scale) in rows if predicts_clicks or family not in CLICK_FAMILIES}
+
+
+def columns(*names: str) -> tuple[int, ...]:
+    """Where kernels write these signals, in an array of raw values. Nothing that is saved depends on it."""
+    return tuple(_names(SIGNALS[name].family in USER_FAMILIES).index(name) for name in names)
+
+
+def _names(of_user: bool) -> list[str]:
+    return [name for name, signal in SIGNALS.items() if (signal.family in USER_FAMILIES) == of_user]
+
+
+class ListedSignals:
+    """Those of a version's signals that are of a user, or of a candidate, in the order of its graphs' input."""
+
+    def __init__(self, listed: Mapping[str, float], of_user: bool) -> None:
+        every = _names(of_user)
+        self.names = [name for name in listed if (SIGNALS[name].family in USER_FAMILIES) == of_user]
+        self.families = {SIGNALS[name].family for name in self.names}
+        self.raw_width, self.raw_columns = len(every), np.array(columns(*self.names), np.int64)
+        self.scales = np.array([listed[name] for name in self.names], np.float32)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def places(self, *families: Family) -> list[int]:
+        return [place for place, name in enumerate(self.names) if SIGNALS[name].family in families]
