@@ -56,7 +56,7 @@ def test_watchers_hear_of_changes_only(monkeypatch):
     table.watchers.append(lambda rows: heard.append(rows.tolist()))
     table.merge(["a", "b"], [{"title": "x"}, {"title": "y"}])
     table.merge(["a", "b"], [{"title": "x"}, {"title": "z"}])
-    table.load(next(table.chunks()))
+    table.load(table.dump(np.arange(1, len(table.ids))))
     assert heard == [[1, 2], [2]]
 
 
@@ -77,7 +77,7 @@ def test_the_table_agrees_with_a_dict_of_dicts(monkeypatch, shared):
         table.delete(ids[:2])
         expected |= dict.fromkeys(ids[:2])
         if step % 57 == 0:
-            for chunk in table.chunks(64):
+            for chunk in map(table.dump, np.array_split(np.arange(1, len(table.ids)), 3)):
                 copy.load(msgpack.decode(msgpack.encode(chunk), type=ItemChunk))
     for one in (table, copy):
         assert {item: one.get(item) for item in expected} == expected

@@ -10,8 +10,8 @@ import uvloop
 from marsrank.cli.importing import import_log
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
-from marsrank.store import follower
-from marsrank.store.bulk import batches
+from marsrank.store.catalog import compaction
+from marsrank.store.importing import batches
 from marsrank.store.settings import StoreSettings
 from marsrank.store.store import Store
 from tests.redis_servers import RedisCluster, RedisServer
@@ -28,7 +28,6 @@ class Workers:
     def __call__(self, url: str = "", **settings) -> Store:
         # A busy test machine must not look like a slow store.
         self.opened.append(Store(url or self.url, **{"namespace": self.namespace, "deadline_ms": 2000, **settings}))
-        self.opened[-1].follower.has_started = True  # it keeps a catalogue, as a worker does from its start
         return self.opened[-1]
 
 
@@ -69,7 +68,9 @@ def own_redis(open_store):
 
 @pytest.fixture
 def eager_compaction(monkeypatch):
-    monkeypatch.setattr(follower, "COMPACT_FROM_BYTES", 0)
+    monkeypatch.setattr(compaction, "COMPACT_FROM_BYTES", 0)
+    monkeypatch.setattr(compaction, "TRIM_WAIT_S", 0)
+    monkeypatch.setattr(compaction, "ERASURE_WAITS_S", (0, 0))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import csv
+import itertools
 import random
 import time
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,8 @@ from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import KINDS, links_left
 from marsrank.ranker.catalog.trend import decay
+from marsrank.store.backends.backend import Write
+from marsrank.store.backends.sqlite import SqliteBackend
 from marsrank.store.store import Store, StoreError
 
 T0 = 1_700_000_000_000
@@ -30,6 +33,22 @@ async def stored(store: Store, user_id: str) -> list[tuple[int, str, str]]:
 async def counted(store: Store) -> int:
     await store.refresh()
     return round(store.catalog.trend.totals[-1])
+
+
+async def catalog_of(store: Store) -> Catalog:
+    await store.refresh()
+    return store.catalog
+
+
+async def compact(store: Store) -> None:
+    """A snapshot if one is due, and the two rounds after it that end in a trim."""
+    for _ in range(3):
+        await store.refresh()
+        await store.replica.compact()
+
+
+def setting(keys, value: bytes = b"any value", lifetime_ms: int = 0) -> list[Write]:
+    return [Write(key, b"", value, lifetime_ms) for key in keys]
 
 
 def assert_trend(catalog: Catalog, counted_events) -> None:
@@ -125,3 +144,16 @@ async def following(store: Store):
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+def fail_from(monkeypatch, write: int) -> itertools.count:
+    """Like `kill -9`: from this write on, nothing reaches the store."""
+    writes, real = itertools.count(), SqliteBackend._write
+
+    def fail_soon(self, job):
+        if next(writes) >= write:
+            raise StoreError("killed")
+        return real(self, job)
+
+    monkeypatch.setattr(SqliteBackend, "_write", fail_soon)
+    return writes

@@ -16,7 +16,15 @@ from marsrank.logs.reader import open_log
 from marsrank.store.saved_deletions import apply_deletions, save_deletions
 from tests.redis_servers import free_port
 from tests.running import environment
-from tests.store.samples import as_trained, assert_same_counts, events, random_log, rows_of, stored, write_log
+from tests.store.samples import (
+    as_trained,
+    assert_same_counts,
+    events,
+    random_log,
+    rows_of,
+    stored,
+    write_log,
+)
 
 MANUAL = Path(__file__).parents[2] / "docs" / "data.md"
 

@@ -7,14 +7,17 @@ import pytest
 
 from marsrank.events import DAY_MS, now_ms
 from marsrank.ranker.catalog import links
-from marsrank.store import changes, follower, merge, publisher, snapshots, tables
+from marsrank.store.catalog import chunks, compaction, follower, item_writer, snapshots
 from marsrank.store.errors import Unreachable
+from marsrank.store.keys import CHANGES
 from marsrank.store.store import Store
 from tests.store.samples import (
     T0,
     as_trained,
     assert_same_counts,
     assert_trend,
+    catalog_of,
+    compact,
     counted,
     counts_of,
     events,
@@ -26,12 +29,16 @@ from tests.store.samples import (
 
 async def test_a_worker_sees_its_own_writes_at_once_and_follows_the_others(worker):
     writer, reader, log, skips = worker(), worker(), random_log(0), events(4)
+    await writer.refresh()
     async with following(reader):
         await writer.add_events(log, {"v": skips})
         await writer.set_items(["a"], [{"category": "x"}])
-        assert_same_counts(writer.catalog, as_trained(log, skips))
+        assert_same_counts(
+            await catalog_of(writer) if writer.keys.is_sharded else writer.catalog, as_trained(log, skips)
+        )
         assert writer.catalog.items.get("a") == {"category": "x"}
-        await eventually(lambda: "a" in reader.catalog.items.rows)
+        await eventually(lambda: "a" in reader.catalog.items.rows and reader.catalog.skips.newest_ms)
+        await eventually(lambda: reader.catalog.trend.totals[-1] > writer.catalog.trend.totals[-1] - 1e-6)
     assert_same_counts(reader.catalog, as_trained(log, skips))
 
 
@@ -56,8 +63,9 @@ async def test_item_changes_merge_in_the_order_of_the_log_and_outlast_a_snapshot
     await one.set_items(["a", "b", "c", "bare"], [{"Price": 1, "tags": ["x", 2]}, {"price": 1}, {"price": 1}, {}])
     await other.set_items(["a", "b"], [{"in_stock": False}, {"price": None, "available": False}])
     await one.delete_item("c")
-    await one.add_items(["only in a model"])
-    await one.follower.compact()
+    await one.refresh()
+    await one.replica.follower.add_model_items(["only in a model"])
+    await compact(one)
     for store in one, other, worker():
         found = [await store.get_item(item) for item in ("a", "b", "c", "bare")]
         assert found == [{"price": 1, "tags": ["x", 2], "in_stock": False}, {"available": False}, None, {}]
@@ -67,75 +75,67 @@ async def test_item_changes_merge_in_the_order_of_the_log_and_outlast_a_snapshot
 
 
 async def test_writers_share_one_limit_on_attribute_names(worker, monkeypatch):
-    monkeypatch.setattr(publisher, "MOST_ATTRIBUTES", 2)
+    monkeypatch.setattr(item_writer, "MOST_ATTRIBUTES", 2)
     await worker().set_items(["a"], [{"x": 1, "y": 1}])
     store = worker()
     await store.set_items(["a"], [{"X": 2}])
-    with pytest.raises(publisher.TooManyAttributes):
+    with pytest.raises(item_writer.TooManyAttributes):
         await store.set_items(["a"], [{"x": 3, "z": 1}])
     assert await store.get_item("a") == {"x": 2, "y": 1}
 
 
-async def test_an_append_whose_answer_is_lost_counts_once(worker, monkeypatch):
+async def test_a_write_whose_answer_is_lost_counts_once(worker, monkeypatch):
     store = worker()
-    append = store.backend.append
+    await store.open()
+    commit = store.backend.commit
 
-    async def lose_the_answer(*arguments):
-        await append(*arguments)
-        raise Unreachable("lost")
+    async def lose_the_answer(writes):
+        await commit(writes)
+        return {write.key: Unreachable("lost") for write in writes}
 
-    with monkeypatch.context() as patch:
-        patch.setattr(store.backend, "append", lose_the_answer)
+    with monkeypatch.context() as patch, pytest.raises(Unreachable):
+        patch.setattr(store.backend, "commit", lose_the_answer)
         await store.add_events({"u": events(2)})
-        await store.add_events({"u": events(2, 2)})
-    assert await counted(store) == await counted(worker()) == 4
-
-
-async def test_a_swap_whose_answer_is_lost_counts_once(worker, monkeypatch):
-    store = worker()
-    swap = store.backend.swap
-
-    async def lose_the_answer(changes, lifetime_ms):
-        monkeypatch.undo()
-        await swap(changes, lifetime_ms)
-        return dict.fromkeys(changes, Unreachable("lost"))
-
-    monkeypatch.setattr(store.backend, "swap", lose_the_answer)
-    assert await store.add_events({"u": events(2)}) == await counted(store) == 2
+    assert await counted(store) == 2
+    assert await store.add_events({"u": events(3)}) == 1
+    assert await counted(store) == 3
 
 
 async def test_compaction_bounds_the_log_and_changes_no_state(worker, monkeypatch):
-    monkeypatch.setattr(follower, "COMPACT_FROM_BYTES", 30_000)
-    monkeypatch.setattr(tables, "LINK_SLOTS_IN_CHUNK", 2560)
+    monkeypatch.setattr(compaction, "COMPACT_FROM_BYTES", 10_000)
+    monkeypatch.setattr(compaction, "TRIM_WAIT_S", 0)
+    monkeypatch.setattr(chunks, "LINK_SLOTS_IN_CHUNK", 2560)
     writer, live, asleep, whole = worker(), worker(), worker(), {}
     await writer.set_items(["described"], [{"n": 1}])
     await writer.add_events({}, {"v": events(3)})
-    await asleep.add_items(["i20", "i3"])
     await asleep.refresh()
-    await live.refresh()
-    rows_before = dict(asleep.catalog.items.rows)
-    live.follower._reload = None  # a worker that keeps up never reloads
+    first = await catalog_of(live)
     for number in range(14):
         log = {f"{user}-{number}": history for user, history in random_log(number, users=100).items()}
         await writer.add_events(log)
         whole |= log
-        await writer.follower.compact()
+        await writer.refresh()
+        await writer.replica.compact()
         await live.refresh()
-    first_kept, end = (await writer.backend.entries(writer.keys.log, 0))[0], writer.follower._cursor[0]
-    assert end - first_kept.position < 3 * follower.COMPACT_FROM_BYTES < end
+        await compact(writer)
+    assert live.catalog is first  # a worker that keeps up loads nothing
+    kept = [entry for log in writer.keys.logs(CHANGES) for entry in await writer.backend.entries(log, 0)]
+    written = sum(position for position, _ in writer.replica.follower.cursors.values())
+    assert sum(len(entry.body) for entry in kept) < 2 * compaction.COMPACT_FROM_BYTES < written / 3
     for store in live, asleep, worker():
-        await store.refresh()
-        assert_same_counts(store.catalog, as_trained(whole, events(3)))
+        assert_same_counts(await catalog_of(store), as_trained(whole, events(3)))
         assert store.catalog.items.get("described") == {"n": 1}
-        assert store.flushes == 0
-    assert rows_before.items() <= asleep.catalog.items.rows.items()
+        assert store.replica.flushes == 0
 
 
 async def test_links_keep_their_counts_while_the_table_grows_and_narrows(worker, monkeypatch):
     monkeypatch.setattr(links, "SLOT_BUDGET", 1 << 19)
     store, log = worker(), random_log(2, items=8)
+    await store.refresh()
     posts = [store.add_events({user: history}) for user, history in log.items()]
-    rows, *_ = await asyncio.gather(store.add_items([f"new{number}" for number in range(9000)]), *posts)
+    rows, *_ = await asyncio.gather(
+        store.replica.follower.add_model_items([f"new{number}" for number in range(9000)]), *posts
+    )
     await store.refresh()
     assert [store.catalog.items.ids[row] for row in rows[[0, -1]]] == ["new0", "new8999"]
     assert store.catalog.links.table.neighbours.shape[1] == links.NARROWEST
@@ -150,10 +150,11 @@ async def test_a_snapshot_leaves_out_the_events_that_arrive_while_it_is_written(
 
     async def write_later(*arguments):
         await store.add_events({"late": log["u0"]})
+        await store.refresh()
         return await write(*arguments)
 
     monkeypatch.setattr(store.snapshots, "write", write_later)
-    await store.follower.compact()
+    await compact(store)
     restarted = worker()
     await restarted.refresh()
     assert_same_counts(restarted.catalog, as_trained(log | {"late": log["u0"]}))
@@ -163,50 +164,48 @@ async def test_workers_that_write_and_compact_at_once_agree(worker, eager_compac
     async def work(store, user):
         for step in range(15):
             await store.add_events({user: events(1, step)})
-            await store.follower.compact()
+            await compact(store)
 
     stores = [worker() for _ in range(4)]
     await asyncio.gather(*(work(store, f"u{number}") for number, store in enumerate(stores)))
     for store in *stores, worker():
-        await store.refresh()
-        assert_trend(store.catalog, events(15) * 4)
-        assert_same_counts(store.catalog, as_trained(dict.fromkeys("abcd", events(15))))
+        assert_trend(await catalog_of(store), events(15) * 4)
+        assert_same_counts(await catalog_of(store), as_trained(dict.fromkeys("abcd", events(15))))
 
 
 async def test_a_compaction_cut_short_harms_nothing_and_is_cleared_away(worker, eager_compaction, monkeypatch):
     store = worker()
     await store.add_events({"u": events(50)})
-    put, written = store.cas.put, []
+    commit, written = store.backend.commit, []
 
-    async def die_at_the_second_chunk(key, *rest):
-        if key != store.keys.head:
-            if written:
-                raise Unreachable("died")
-            written.append(key)
-        return await put(key, *rest)
+    async def die_at_the_second_chunk(writes):
+        if written:
+            raise Unreachable("died")
+        written.extend(write.key for write in writes if b":snapshot:" in write.key)
+        return await commit(writes)
 
-    monkeypatch.setattr(store.cas, "put", die_at_the_second_chunk)
+    monkeypatch.setattr(store.backend, "commit", die_at_the_second_chunk)
     with pytest.raises(Unreachable):
-        await store.follower.compact()
+        await compact(store)
     successor = worker()
     assert await counted(successor) == 50
     monkeypatch.setattr(snapshots, "now_ms", lambda: 2**60)
-    await successor.follower.compact()
+    await compact(successor)
     assert await successor.backend.read(written) == [None]
     assert await counted(worker()) == 50
 
 
-@pytest.mark.parametrize(("lost", "left"), [("log", 3), ("snapshot", 2)])
+@pytest.mark.parametrize(("lost", "left"), [("changes", 3), ("snapshot", 2)])
 async def test_keys_that_were_evicted_cost_only_their_own_counts(own_redis, open_store, eager_compaction, lost, left):
     store = open_store()
     await store.add_events({"u": events(3)})
-    await store.follower.compact()
+    await compact(store)
     await store.add_events({"u": events(2, 3)})
     own_redis.command("DEL", *own_redis.command("KEYS", f"*:{lost}*"))
     successor = open_store()
     assert await counted(successor) == left
     await successor.add_events({"u": events(1, 9)})
-    await successor.follower.compact()
+    await compact(successor)
     assert await counted(successor) == await counted(open_store()) == left + 1
 
 
@@ -218,11 +217,12 @@ async def test_a_flushed_redis_is_reported_once_and_leaves_nothing_stale(
     store, other = open_store(), open_store()
     await store.add_events({"u": events(30)})
     await store.set_items(["a"], [{"price": 1}])
+    await store.refresh()
     await other.refresh()
     own_redis.command("FLUSHALL")
     await store.add_events({"v": events(1)})
     for one in store, other:
-        assert [await counted(one), await counted(one), one.flushes] == [1, 1, 1]
+        assert [await counted(one), await counted(one), one.replica.flushes] == [1, 1, 1]
         assert not one.catalog.items.get("a") and not one.catalog.links.table.neighbours.any()
     errors = [record.getMessage() for record in caplog.records if record.levelno == logging.ERROR]
     assert len(errors) == 2 and "had 30 events, and now has 1" in errors[0]
@@ -234,9 +234,10 @@ async def test_the_trend_and_links_recover_once_a_clock_is_mended(worker, monkey
     """An event arrives while the clock is 30 days ahead"""
     store, now = worker(), now_ms()
     with monkeypatch.context() as patch:
-        for module in changes, merge:
-            patch.setattr(module, "now_ms", lambda: now + 30 * DAY_MS)
+        patch.setattr(follower, "now_ms", lambda: now + 30 * DAY_MS)
+        await store.refresh()
         await store.add_events({"early": [(now + 30 * DAY_MS, "a", "")]})
+        assert (await catalog_of(store)).trend.newest_ms > now + DAY_MS
     await store.add_events({f"u{n}": [(now - 2, "b", ""), (now - 1, "c", "")] for n in range(5)})
     await store.add_events({"early": [(now, "b", "")]})
     for one in store, worker():

@@ -4,12 +4,21 @@ import asyncio
 import random
 
 from marsrank.events import LATEST_MS, now_ms
-from tests.store.samples import T0, as_trained, assert_same_counts, counted, events, eventually, stored
+from tests.store.samples import (
+    T0,
+    as_trained,
+    assert_same_counts,
+    catalog_of,
+    counted,
+    events,
+    eventually,
+    stored,
+)
 
 
 async def test_an_unknown_user_has_no_history(worker):
     store = worker()
-    await store.check()
+    await store.open()
     assert len(await store.history("nobody")) == 0
     assert await store.add_events({}) == await store.add_events({"u": []}) == 0
     assert await store.deleted_until(["nobody"]) == [0]
@@ -28,7 +37,7 @@ async def test_order_splitting_and_repeats_make_no_difference(worker):
     shuffled = random.Random(1).sample(log * 2, len(log) * 2)
     assert sum([await store.add_events({"u": shuffled[at : at + 7]}) for at in range(0, len(shuffled), 7)]) == len(log)
     assert await stored(store, "u") == sorted(log)
-    assert_same_counts(store.catalog, as_trained({"u": log}))
+    assert_same_counts(await catalog_of(store), as_trained({"u": log}))
 
 
 async def test_ids_are_any_text(worker):
@@ -49,7 +58,7 @@ async def test_a_history_is_capped_and_the_whole_log_counts_once(worker):
     assert await store.add_events({"u": log}) == 20_000
     assert await store.add_events({"u": log[::50]}) == 0
     assert await stored(store, "u") == log[-200:]
-    assert await counted(store) == 20_000
+    assert_same_counts(await catalog_of(store), as_trained({"u": log}), names=["trend"])
 
 
 async def test_an_older_file_counts_once_though_none_of_it_is_kept(worker):
@@ -120,7 +129,7 @@ async def test_cancelled_reads_leave_no_reply_for_others(worker):
 
 async def test_a_cancelled_write_is_counted_if_it_lands(worker):
     store = worker()
-    await store.check()
+    await store.open()
     for number in range(60):
         write = asyncio.create_task(store.add_events({f"u{number}": events(1, number)}))
         for _ in range(number):

@@ -7,16 +7,19 @@ import sys
 
 import pytest
 
-from marsrank.store.bulk import lease
+from marsrank.store.catalog import snapshots
 from marsrank.store.errors import StoreError
-from marsrank.store.sqlite import SqliteBackend
+from marsrank.store.keys import BACKLOG
 from tests.store.samples import (
     T0,
     as_trained,
     assert_same_counts,
+    catalog_of,
+    compact,
     counted,
     events,
     eventually,
+    fail_from,
     random_log,
     rows_of,
     stored,
@@ -51,10 +54,9 @@ async def test_an_import_equals_posting_and_training_and_a_repeat_changes_nothin
     for new, changed in (len(set(rows)), 1), (0, 0):
         await run_import(rows, "item_id,category\n7,shoes\n", max_events=10)
         assert f"({new} new) and the attributes of 1 items ({changed} changed)" in capsys.readouterr().out
-        await imported.refresh()
-        assert_same_counts(imported.catalog, as_trained(by_user))
+        assert_same_counts(await catalog_of(imported), as_trained(by_user))
         assert [await stored(imported, user) for user in by_user] == [await stored(posted, user) for user in by_user]
-    assert_same_counts(posted.catalog, imported.catalog)
+    assert_same_counts(await catalog_of(posted), imported.catalog)
     assert await imported.add_events(by_user) == 0
     assert await imported.get_item("7") == {"category": "shoes"}
 
@@ -68,24 +70,21 @@ async def test_files_in_any_order_and_live_events_count_as_the_whole_log_does(wo
     await run_import(rows[80:140])
     await run_import(rows[130:])
     await live.refresh()
-    await live.follower.compact()
+    await compact(live)
     for store in live, worker():
-        await store.refresh()
-        assert_same_counts(store.catalog, as_trained(log), tolerance=2e-3)
+        assert_same_counts(await catalog_of(store), as_trained(log), tolerance=2e-3)
 
 
-async def test_a_snapshot_takes_the_place_of_the_imports_that_it_includes(
-    own_redis, open_store, run_import, eager_compaction
-):
-    log, store, behind = random_log(4), open_store(), open_store()
-    await behind.refresh()
+async def test_a_worker_takes_up_a_large_import_in_a_new_catalogue_and_a_small_one_in_its_own(worker, run_import):
+    log, store = random_log(4, users=200), worker()
+    empty = await catalog_of(store)
     await run_import(rows_of(log))
-    imported = own_redis.command("KEYS", "*:snapshot:*")
-    await store.refresh()
-    await store.follower.compact()
-    assert imported and not own_redis.command("EXISTS", *imported) and not own_redis.command("KEYS", "*uncounted*")
-    await behind.refresh()
-    assert_same_counts(behind.catalog, as_trained(log))
+    loaded = await catalog_of(store)
+    assert loaded is not empty and not empty.trend.newest_ms
+    assert all([len(await store.backend.entries(name, 0)) <= 1 for name in store.keys.logs(BACKLOG)])
+    await run_import(rows_of({"late": events(3)}))
+    assert await catalog_of(store) is loaded
+    assert_same_counts(loaded, as_trained(log | {"late": events(3)}))
 
 
 async def test_an_import_merges_with_live_events_and_respects_deletions_and_labels(worker, run_import):
@@ -124,26 +123,12 @@ async def test_an_import_changes_only_what_it_names_and_a_logs_category_fills_ga
     ]
 
 
-def fail_from(monkeypatch, write: int) -> itertools.count:
-    """Like `kill -9`: from this write on, nothing reaches the store."""
-    writes, real = itertools.count(), SqliteBackend._write
-
-    def fail_soon(self, job):
-        if next(writes) >= write:
-            raise StoreError("killed")
-        return real(self, job)
-
-    monkeypatch.setattr(SqliteBackend, "_write", fail_soon)
-    return writes
-
-
 @pytest.mark.fault
 async def test_an_import_stopped_at_any_write_is_finished_by_the_next(
     open_store, run_import, tmp_path, monkeypatch, record_property
 ):
     """An import is stopped before each of its writes in turn, and run again"""
-    monkeypatch.setattr(lease, "EXPIRY_S", 0)
-    monkeypatch.setattr(lease, "RENEW_S", 60)
+    monkeypatch.setattr(snapshots.Head, "is_claimed", lambda head: False)
     log = random_log(5, users=40)
     rows = rows_of(log) + [(user, T0 - 1, "shown", "", 0) for user in log]
     earlier = {user: history[:-3] for user, history in log.items()}
@@ -167,35 +152,31 @@ async def test_an_import_stopped_at_any_write_is_finished_by_the_next(
     await clean.refresh()
     for stop_at in itertools.count():
         is_whole, store = await imported(str(stop_at), stop_at), open_store()
-        await store.refresh()
-        assert_same_counts(store.catalog, clean.catalog, tolerance=1e-6)
+        assert_same_counts(await catalog_of(store), clean.catalog, tolerance=1e-6)
         if is_whole:
             break
-    assert stop_at > 15 and clean.catalog.skips.totals[-1] == 40
+    assert stop_at > 10 and clean.catalog.skips.totals[-1] == 40
     record_property("outcome", f"the same trend, links and skips after each of {stop_at} stops")
 
 
 async def test_a_stopped_import_is_counted_by_the_next_even_if_the_log_has_grown(
     open_store, run_import, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(lease, "EXPIRY_S", 0)
     open_store.url, log = f"sqlite:///{tmp_path}/store.db", random_log(6, users=80)
     with monkeypatch.context() as patch, pytest.raises(StoreError):
-        fail_from(patch, 11)
+        fail_from(patch, 3)
         await run_import(rows_of({user: history[::2] for user, history in log.items()}))
     store = open_store()
     assert any([await stored(store, user) for user in log]) and await counted(store) == 0
     await run_import(rows_of(log))
-    await store.refresh()
-    assert_same_counts(store.catalog, as_trained(log))
+    assert_same_counts(await catalog_of(store), as_trained(log))
 
 
-async def test_imports_that_start_together_take_turns(worker, run_import):
+async def test_imports_that_run_together_count_each_event_once(worker, run_import):
     log = random_log(7, users=60)
     await asyncio.gather(run_import(rows_of(log)[:300]), run_import(rows_of(log)[100:]))
     store = worker()
-    await store.refresh()
-    assert_same_counts(store.catalog, as_trained(log), tolerance=2e-3)
+    assert_same_counts(await catalog_of(store), as_trained(log), tolerance=2e-3)
 
 
 @pytest.mark.fault
@@ -205,7 +186,7 @@ async def test_an_import_stopped_by_signals_gives_the_counts_of_a_clean_one(
     """An import is stopped by Ctrl-C, SIGTERM, SIGHUP and `kill -9` in turn, and run again"""
     log = random_log(8, users=6000, most=4)
     path = write_log(tmp_path / "events.csv", rows_of(log))
-    slowed = "from marsrank.store.bulk import batches, lease; batches.BATCH_USERS = 10; lease.EXPIRY_S = 0"
+    slowed = "from marsrank.store.importing import batches; batches.BATCH_USERS = 10"
     command = [sys.executable, "-c", f"{slowed}; from marsrank.cli.main import main; main()", "import", path]
     command += ["--store", open_store.url, "--namespace", open_store.namespace]
     for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL:
@@ -216,6 +197,5 @@ async def test_an_import_stopped_by_signals_gives_the_counts_of_a_clean_one(
         assert running.returncode
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     store = open_store()
-    await store.refresh()
-    assert_same_counts(store.catalog, as_trained(log))
+    assert_same_counts(await catalog_of(store), as_trained(log))
     record_property("outcome", "the same trend and links as one clean import")

@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marsrank.events import DAY_MS, EARLIEST_MS, LATEST_MS
-from marsrank.store import merge as merging
 from marsrank.store.errors import StoreError
-from marsrank.store.record import DAMAGED, Record, Track, histories_of, unpack
 from marsrank.store.stamps import encode, new_stamp
-from tests.store.samples import T0, assert_same_counts, stored
+from marsrank.store.users import state
+from marsrank.store.users.archive import Archive
+from marsrank.store.users.record import DAMAGED, Record, Track, histories_of, unpack
+from tests.store.samples import T0, assert_same_counts, catalog_of, compact, setting, stored
 
 CAP = 6
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -54,7 +55,7 @@ class UserModel:
 async def test_a_store_behaves_like_the_model(worker, seed, monkeypatch, eager_compaction):
     chance, users, described = random.Random(seed), defaultdict(UserModel), defaultdict(dict)
     stores = [worker(max_events=CAP) for _ in range(3)]
-    monkeypatch.setattr(merging, "now_ms", lambda: T0)
+    monkeypatch.setattr(state, "now_ms", lambda: T0)
     for step in range(200):
         store, user, roll = chance.choice(stores), chance.choice("uvw"), chance.random()
         if roll < 0.75:
@@ -71,19 +72,18 @@ async def test_a_store_behaves_like_the_model(worker, seed, monkeypatch, eager_c
             described[item] |= change
             await store.set_items([item], [change])
         else:
-            await store.follower.compact()
+            await compact(store)
         assert await stored(chance.choice(stores), user) == users[user].kept()
     restarted = worker()
     await restarted.refresh()
     for store in *stores, restarted:
-        await store.refresh()
-        assert_same_counts(store.catalog, restarted.catalog)
+        assert_same_counts(await catalog_of(store), restarted.catalog)
         assert {item: store.catalog.items.get(item) for item in described} == described
 
 
 def added(stored_record, events, cap):
     record = unpack(stored_record) if stored_record else Record(Track())
-    merging.add(record, merging.Posted(sorted(set(events))), cap)
+    state.UserState(record, Archive(Track())).add(state.Posted(sorted(set(events))), cap)
     return new_stamp() + encode(record)
 
 
@@ -141,7 +141,7 @@ async def test_a_record_that_is_cut_or_garbled_is_refused_and_can_be_deleted(ope
     for number, damaged in enumerate(
         [*(packed[:size] for size in range(1, len(packed))), packed.replace(b"a\xff", b"\xc3\xff")]
     ):
-        await store.backend.swap({store.keys.user(str(number)): (b"", damaged)}, 0)
+        await store.backend.commit(setting([store.keys.user(str(number))], damaged))
         with pytest.raises(StoreError, match="damaged"):
             await store.history(str(number))
         await store.delete_user(str(number))
@@ -166,7 +166,9 @@ async def test_a_damaged_record_costs_the_others_of_its_read_nothing(open_store,
         "skips with no times": new_stamp() + encode(bad_skips),
         "last": packed,
     }
-    await store.backend.swap({store.keys.user(user): (b"", record) for user, record in records.items()}, 0)
+    await store.open()
+    for user, record in records.items():
+        await store.backend.commit(setting([store.keys.user(user)], record))
     delivered = asyncio.Queue()
     store.read_histories(list(records), True, lambda _, found: delivered.put_nowait(found))
     first, *faults, last = await delivered.get()

@@ -19,7 +19,7 @@ from tests.redis_servers import (
     wait_until,
 )
 from tests.running import marsrank
-from tests.store.samples import counted, events, stored
+from tests.store.samples import compact, counted, events, stored
 
 FIRST_RELEASE = (
     "~marsrank:* +mget +getrange +set +unlink +eval +xadd +xrange +xrevrange +xtrim +zadd +zremrangebyscore"
@@ -29,7 +29,7 @@ FIRST_RELEASE = (
 
 async def assert_works(store):
     users = [f"u{number}" for number in range(20)]
-    await store.check()
+    await store.open()
     assert await store.add_events(dict.fromkeys(users, events(2))) == 40
     await store.delete_user("u0")
     assert [await stored(store, user) for user in users] == [[], *[events(2)] * 19]
@@ -38,7 +38,7 @@ async def assert_works(store):
 
 async def assert_refused(store, cause):
     with pytest.raises(StoreError, match=cause) as refusal:
-        await store.check()
+        await store.open()
     assert not isinstance(refusal.value, Unreachable), "it would count as an outage, and the service would start"
     assert "s3cret" not in str(refusal.value)
 
@@ -50,7 +50,7 @@ async def test_tls_and_an_acl_user_with_the_documented_permissions(open_store, t
         store = open_store(url, namespace="marsrank")
         for user in range(8):
             await store.add_events({f"many{user}": events(5000)})
-            await store.follower.compact()
+            await compact(store)
         assert await counted(open_store(url, namespace="marsrank")) == await counted(store) > 0
         await assert_works(store)
         assert not server.command("ACL", "LOG") and not caplog.records

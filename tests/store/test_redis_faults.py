@@ -7,14 +7,22 @@ import pytest
 
 from marsrank.store.store import StoreError
 from tests.redis_servers import break_disk, fill_memory
-from tests.store.samples import assert_trend, counted, events, eventually, following, stored
+from tests.store.samples import (
+    assert_trend,
+    catalog_of,
+    counted,
+    events,
+    eventually,
+    following,
+    stored,
+)
 
 
 async def test_a_store_starts_while_redis_is_down_and_recovers_by_itself(own_redis, open_store):
     own_redis.kill()
     store = open_store()
     async with following(store):
-        for attempt in store.check(), store.history("u"), store.add_events({"u": events(1)}), store.delete_user("u"):
+        for attempt in store.open(), store.history("u"), store.add_events({"u": events(1)}), store.delete_user("u"):
             with pytest.raises(StoreError, match="is down"):
                 await attempt
         own_redis.start()
@@ -27,12 +35,11 @@ async def test_after_a_restart_that_lost_everything_the_first_calls_work(own_red
     store = open_store()
     await store.add_events({"u": events(5, 900_000)})
     assert await stored(store, "u")
-    catalog, rows = store.catalog, dict(store.catalog.items.rows)
+    await store.refresh()
     own_redis.restart()  # the event loop is held, so the store has not seen its connections close
     assert await stored(store, "u") == []
     await store.add_events({"u": events(9)})
-    assert store.catalog is catalog and rows.items() <= catalog.items.rows.items()
-    assert_trend(catalog, events(9))
+    assert_trend(await catalog_of(store), events(9))
 
 
 async def test_flushed_scripts_are_no_fault(own_redis, open_store):
@@ -74,6 +81,8 @@ async def test_time_in_which_the_worker_was_busy_is_not_the_stores_fault(own_red
 
 async def test_concurrent_reads_share_one_command(own_redis, open_store):
     store = open_store()
+    await store.open()
+    own_redis.command("CONFIG", "RESETSTAT")
     await asyncio.gather(*(store.history(f"u{number}") for number in range(300)))
     with own_redis.client() as client:
         assert client.info("commandstats")["cmdstat_mget"]["calls"] == 1
@@ -89,6 +98,7 @@ async def test_a_write_sits_out_a_short_stall_with_one_copy_and_one_count(own_re
 
 async def test_a_write_that_times_out_and_lands_later_is_counted_once(own_redis, open_store):
     store, reader = open_store(), open_store()
+    await store.open()
     own_redis.command("CLIENT", "PAUSE", 60_000, "WRITE")
     with pytest.raises(StoreError, match="timed out"):
         await store.add_events({"u": events(1)})
@@ -109,7 +119,7 @@ async def test_a_full_redis_refuses_writes_with_the_cause_and_still_reads(own_re
         with pytest.raises(StoreError, match=cause):
             await write
     started_meanwhile = open_store()
-    await started_meanwhile.check()
+    await started_meanwhile.open()
     assert (await stored(started_meanwhile, "u"), await counted(started_meanwhile)) == (events(1), 1)
     mend()
     assert await store.add_events({"u": events(2)}) == 1

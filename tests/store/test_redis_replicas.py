@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
+from marsrank.store.backends.urls import backend_for
 from marsrank.store.errors import StoreError, Unreachable
-from marsrank.store.urls import backend_for
 from tests.redis_servers import HOST, Forwarder, RedisCluster, RedisSentinel, RedisServer
-from tests.store.samples import events, eventually, following, stored
+from tests.store.samples import events, eventually, following, setting, stored
 
 
 @pytest.fixture
@@ -57,9 +57,9 @@ async def test_writes_go_on_without_a_replica_that_is_dead_or_long_silent(pair, 
 
 async def test_concurrent_writes_share_one_wait(pair):
     primary, backend = pair[0], backend_for(pair[0].url, 2000)
-    await backend.swap({b"first": (b"", b"any value")}, 0)
+    await backend.commit(setting([b"first"]))
     primary.command("CONFIG", "RESETSTAT")
-    assert not any(await asyncio.gather(*(backend.swap({b"%d" % n: (b"", b"any value")}, 0) for n in range(300))))
+    assert not any(await asyncio.gather(*(backend.commit(setting([b"%d" % n])) for n in range(300))))
     await backend.close()
     with primary.client() as client:
         assert client.info("commandstats")["cmdstat_wait"]["calls"] == 1
@@ -69,7 +69,7 @@ async def test_a_cluster_node_waits_for_its_own_replica(open_store):
     with RedisCluster(node_timeout_ms=15_000) as cluster:
         backend, keys = backend_for(cluster.url, 2000), [b"%d" % number for number in range(30)]
         cluster.nodes[3].freeze()
-        failures = await backend.swap(dict.fromkeys(keys, (b"", b"any value")), 0)
+        failures = await backend.commit(setting(keys))
         await backend.close()
         assert set(failures) == {key for key in keys if cluster.primary_of(key) is cluster.nodes[0]}
 
@@ -80,7 +80,7 @@ async def test_a_failover_behind_one_address(own_redis, open_store, record_prope
     with RedisServer("--replicaof", HOST, str(own_redis.port)) as new, Forwarder(own_redis) as address:
         own_redis.wait_for_replica()
         store = open_store(f"redis://{HOST}:{address.port}")
-        await asyncio.gather(store.add_events({"u": events(1)}), store.history("u"), store.check())
+        await asyncio.gather(store.add_events({"u": events(1)}), store.history("u"), store.open())
         new.command("REPLICAOF", "NO", "ONE")
         own_redis.command("REPLICAOF", HOST, new.port)
         with pytest.raises(StoreError, match="read-only replica"):

@@ -1,7 +1,7 @@
 import pytest
 
 from marsrank.errors import MarsrankError
-from marsrank.store.redis.url import parse
+from marsrank.store.backends.redis.url import parse
 from marsrank.store.settings import DEFAULT_URL
 from marsrank.store.store import Store
 

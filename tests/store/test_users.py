@@ -6,9 +6,19 @@ import pytest
 
 from marsrank.deletions import hash_user
 from marsrank.events import HOUR_MS, now_ms
-from marsrank.store import users
 from marsrank.store.errors import Unreachable
-from tests.store.samples import T0, as_trained, assert_same_counts, counted, events, eventually, rows_of, stored
+from marsrank.store.users import users
+from tests.store.samples import (
+    T0,
+    as_trained,
+    assert_same_counts,
+    catalog_of,
+    counted,
+    events,
+    eventually,
+    rows_of,
+    stored,
+)
 
 
 async def skipped(store, user_id):
@@ -45,7 +55,7 @@ async def test_a_row_that_is_chosen_within_the_hour_is_no_skip(worker, order):
     for chosen, skips in writes * 2:
         await store.add_events(chosen, skips)
     assert await skipped(store, "u") == sorted(shown[2:])
-    assert_same_counts(store.catalog, as_trained({"u": clicks}, shown[2:]))
+    assert_same_counts(await catalog_of(store), as_trained({"u": clicks}, shown[2:]))
 
 
 async def test_a_merge_moves_events_and_skips_and_counts_nothing_again(worker, run_import):
@@ -57,8 +67,7 @@ async def test_a_merge_moves_events_and_skips_and_counts_nothing_again(worker, r
     await run_import(rows_of(log))
     assert (await stored(store, "member"), await skipped(store, "member")) == (events(5), events(2, 10))
     assert (await stored(store, "visitor"), await skipped(store, "visitor")) == ([], [])
-    await store.refresh()
-    assert_same_counts(store.catalog, as_trained(log, events(2, 10)))
+    assert_same_counts(await catalog_of(store), as_trained(log, events(2, 10)))
 
 
 async def test_events_that_the_cap_pushed_out_do_not_count_again_after_a_merge(worker):
@@ -100,14 +109,14 @@ async def test_a_merge_among_writes_loses_none(worker):
 async def test_a_merge_that_fails_half_way_is_finished_by_a_repeat(worker, monkeypatch, writes):
     store, allowed = worker(), iter(range(writes))
     await store.add_events({"visitor": events(3)})
-    update = store.cas.update
+    commit = store.backend.commit
 
     async def fail_soon(*arguments):
         if next(allowed, None) is None:
             raise Unreachable("lost")
-        await update(*arguments)
+        return await commit(*arguments)
 
-    monkeypatch.setattr(store.cas, "update", fail_soon)
+    monkeypatch.setattr(store.backend, "commit", fail_soon)
     with pytest.raises(Unreachable):
         await store.merge_user("member", "visitor")
     assert await worker().merge_user("member", "visitor") == 3

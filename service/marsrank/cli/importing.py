@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from marsrank.logs.reader import Log
-from marsrank.store.bulk.batches import sorted_log
-from marsrank.store.bulk.loader import Loader, OnProgress, Totals
+from marsrank.store.importing.batches import sorted_log
+from marsrank.store.importing.loader import Loader, OnProgress, Totals
 from marsrank.store.settings import StoreSettings
 
 
@@ -20,8 +20,6 @@ def import_log(log: Log, settings: StoreSettings) -> None:
         totals = uvloop.run(
             _import(log, settings, lambda step, done: progress.update(bar, description=step, completed=done))
         )
-    if totals.linked_old_events:
-        print("Upgraded the store: its earlier events now have their links")
     skips = f", {totals.skips:,} rows with label 0 ({totals.new_skips:,} new)" if totals.skips else ""
     print(
         f"Imported {totals.events:,} events of {totals.users:,} users ({totals.new_events:,} new){skips}"

@@ -7,6 +7,7 @@ import asyncio
 import gc
 import json
 import logging
+import os
 import signal
 from collections import defaultdict
 from contextlib import AsyncExitStack, closing, suppress
@@ -24,11 +25,11 @@ from marsrank.events import now_ms
 from marsrank.journal.writer import Journal
 from marsrank.ranker.requests.messages import BadRequestError
 from marsrank.server.ingest import Writer
-from marsrank.server.ingest_schemas import EventsRequest, ItemsRequest
+from marsrank.server.ingest_schemas import EventsRequest, Item, ItemsRequest
+from marsrank.store.catalog.item_writer import Delivery
 from marsrank.store.errors import StoreError
 from marsrank.store.settings import StoreSettings
 from marsrank.store.store import Store
-from marsrank.store.streams import Stream
 
 BATCH = 50_000  # reached only in a backlog, where one write of a history then takes several events
 BATCH_WAIT_S = 0.1
@@ -115,13 +116,16 @@ class Pipeline:
     def __init__(self, store: Store, journal: Journal | None, rejected: logging.Handler, metrics: Metrics) -> None:
         self._store, self._journal, self._rejected, self._metrics = store, journal, rejected, metrics
         self._writer = Writer(store, None, journal, BATCH)
+        self._deliveries: dict[Partition, str] = {}  # the names of those that have not ended well yet
 
     async def run(self, topics: Topics, stopping: asyncio.Event) -> None:
         while not stopping.is_set():
             taken = await asyncio.to_thread(topics.take)
             try:
                 for partition, messages in list(taken.items()):
-                    bad = await self._write(Batch.decode(messages), "kafka:{}:{}".format(*partition))
+                    delivery = self._deliveries.setdefault(partition, os.urandom(12).hex())
+                    bad = await self._write(Batch.decode(messages), delivery)
+                    del self._deliveries[partition]
                     self._set_aside(bad)
                     self._metrics.stored.inc(len(messages) - len(bad))
                     topics.mark_stored(partition, taken.pop(partition)[-1])
@@ -133,24 +137,28 @@ class Pipeline:
                 await asyncio.sleep(RETRY_AFTER_S)
             topics.measure_lag()
 
-    async def _write(self, batch: Batch, stream_name: str) -> list[tuple[Message, str]]:
+    async def _write(self, batch: Batch, delivery: str) -> list[tuple[Message, str]]:
         """Returns the bad messages. If this raises, any part of the batch may have been written."""
         bad = batch.bad
         try:
-            await self._writer.set_items(ItemsRequest([item for _, item in batch.items]))
+            await self._set_items(batch.items, delivery)
         except BadRequestError:
             for message, item in batch.items:
                 try:
-                    await self._writer.set_items(ItemsRequest([item]))
+                    await self._set_items([(message, item)], delivery)
                 except BadRequestError as error:
                     bad.append((message, str(error).removeprefix("items[0].")))
         if batch.events:
-            request, stream = EventsRequest(batch.events, skip_bad=True), Stream(self._store, stream_name)
-            for each in (await self._writer.add_events(request, now_ms(), into=stream)).rejected or ():
+            request = EventsRequest(batch.events, skip_bad=True)
+            for each in (await self._writer.add_events(request, now_ms())).rejected or ():
                 bad.append((batch.event_messages[each.index], each.detail.removeprefix(f"events[{each.index}].")))
         if self._journal and not await self._journal.flush():
             raise StoreError("the journal cannot be written")
         return bad
+
+    async def _set_items(self, items: list[tuple[Message, Item]], delivery: str) -> None:
+        offsets = [message.offset() or 0 for message, _ in items]
+        await self._writer.set_items(ItemsRequest([item for _, item in items]), Delivery(delivery, offsets))
 
     def _set_aside(self, bad: list[tuple[Message, str]]) -> None:
         for message, cause in bad:

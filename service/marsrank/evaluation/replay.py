@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from marsrank.arrays import Ints
-from marsrank.evaluation.timeline import Timeline
+from marsrank.arrays import Floats, Ints
+from marsrank.evaluation.timeline import Skips, Timeline
 from marsrank.events import LATEST_MS
 from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
@@ -33,7 +33,10 @@ class Replay:
         events, skips = timeline.events, timeline.skips
         self._activity = Activity.of_log(timeline.item_ids, events.user, events.item, events.time_ms)
         self._events = Cursor(events.time_ms, self._activity.counted)
-        self._skips = [] if skips is None else [(skips, Cursor(skips.time_ms), 1), (skips, Cursor(skips.until_ms), -1)]
+        self._skips = []
+        if skips is not None:
+            weights = _skip_weights(timeline.item_ids, skips)
+            self._skips = [(skips, Cursor(skips.time_ms), weights), (skips, Cursor(skips.until_ms), -weights)]
         first_ms = np.where(timeline.in_items_file, 0, LATEST_MS - 1)
         for rows in (events, skips):
             if rows is not None:
@@ -48,13 +51,22 @@ class Replay:
         events = self._events.before(at_ms)
         for start in range(0, len(events), EVENTS_AT_ONCE):
             self.catalog.count(replace(self._activity, counted=events[start : start + EVENTS_AT_ONCE]), self.rows)
-        for skips, cursor, sign in self._skips:
+        for skips, cursor, weights in self._skips:
             if len(due := cursor.before(at_ms)):
-                weights = np.full(len(due), sign, np.float32)
-                self.catalog.skips.count_events(self.rows[skips.item[due]], skips.time_ms[due], weights)
+                self.catalog.skips.count_events(self.rows[skips.item[due]], skips.time_ms[due], weights[due])
 
     def _add(self, items: Ints) -> None:
         ids = [self.timeline.item_ids[item] for item in items.tolist()]
         self.rows[items] = self.catalog.add(ids)
         codes = self.timeline.attributes_of_item[items].tolist()
         self.catalog.items.merge(ids, [self.timeline.item_attributes[code] for code in codes])
+
+
+def _skip_weights(item_ids: list[str], skips: Skips) -> Floats:
+    """A repeat counts in part, as an event's does. A skip that a click takes back lowers no later one."""
+    weights, stands = (
+        Activity.of_log(item_ids, skips.user, skips.item, skips.time_ms).weights,
+        skips.until_ms >= LATEST_MS,
+    )
+    weights[stands] = Activity.of_log(item_ids, skips.user[stands], skips.item[stands], skips.time_ms[stands]).weights
+    return weights

@@ -10,6 +10,7 @@ TIERS = ("cold", "1-4", "5-9", "10-29", "30-99", "100+")
 
 DENSE_FROM = 20
 STORED_EVENTS = 200
+MOST_BARE_ITEMS = 100_000  # ids with events, but with no attributes and in no model
 MODEL_EVENTS = 50
 
 

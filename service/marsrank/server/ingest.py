@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -26,9 +26,9 @@ from marsrank.server.ingest_schemas import (
     Rejected,
     StoredItem,
 )
-from marsrank.store.publisher import TooManyAttributes
+from marsrank.store.catalog.item_writer import Delivery, TooManyAttributes
 from marsrank.store.store import ByUser, Store
-from marsrank.store.users import TooManyMerges
+from marsrank.store.users.users import TooManyMerges
 
 
 class _UnreadEvents(Message):
@@ -57,10 +57,6 @@ def decode_events(body: bytes | bytearray) -> EventsRequest:
     return EventsRequest(events, unread.skip_bad, unread.probe)
 
 
-class EventSink(Protocol):
-    async def add_events(self, events: ByUser, skips: ByUser, probe: bool) -> int: ...
-
-
 class _Batch(NamedTuple):
     given: list[NewEvent]
     events: list[Event]
@@ -74,24 +70,23 @@ class Writer:
     def __init__(self, store: Store, monitor: Monitor | None, journal: Journal | None, max_batch: int) -> None:
         self._store, self._monitor, self._journal, self._max_batch = store, monitor, journal, max_batch
 
-    async def add_events(
-        self, request: EventsRequest, arrived_ms: int, trace_id: str | None = None, into: EventSink | None = None
-    ) -> Accepted:
+    async def add_events(self, request: EventsRequest, arrived_ms: int, trace_id: str | None = None) -> Accepted:
         check_count("events", request.events, self._max_batch)
         batch, rejected = _good_events(request.events, arrived_ms) if request.skip_bad else (None, None)
         given, events, chosen, skipped = batch or _batch(request.events, arrived_ms)
-        await (into or self._store).add_events(chosen, skipped, probe=request.probe)
+        await self._store.add_events(chosen, skipped, probe=request.probe)
         if self._monitor:
             self._monitor.count("events", len(events))
         if self._journal and events and not request.probe:
             self._journal.add(len(events), _events_record, given, events, trace_id, arrived_ms)
         return Accepted(len(events), rejected)
 
-    async def set_items(self, request: ItemsRequest) -> Accepted:
+    async def set_items(self, request: ItemsRequest, delivery: Delivery | None = None) -> Accepted:
         check_count("items", request.items, self._max_batch)
         ids = [id_text(f"items[{index}].item_id", item.item_id) for index, item in enumerate(request.items)]
+        records = [_attributes(index, item) for index, item in enumerate(request.items)]
         try:
-            await self._store.set_items(ids, [_attributes(index, item) for index, item in enumerate(request.items)])
+            await self._store.set_items(ids, records, delivery)
         except TooManyAttributes as error:
             raise BadRequestError("items[].features", str(error)) from None
         return Accepted(len(ids))

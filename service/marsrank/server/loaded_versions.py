@@ -3,13 +3,15 @@
 import asyncio
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from marsrank.monitoring.monitor import Monitor
 from marsrank.monitoring.version_monitor import VersionMonitor
 from marsrank.ranker.ranker import Ranker
 from marsrank.server.settings import Settings
+from marsrank.store.catalog.follower import Follower
 from marsrank.store.store import Store
 from marsrank.versions.bundle import verify_files
 from marsrank.versions.card import ModelCard
@@ -32,6 +34,7 @@ class Serving:
     card: ModelCard
     ranker: Ranker
     monitor: VersionMonitor
+    version: Version
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class LoadedVersions:
         self._versions, self._dense_from = Versions(settings.models), settings.dense_from
         self._copies, self._store, self._monitor = copies, store, monitor
         self._state: FolderState | None = None
+        self._turn = asyncio.Lock()
         self._loaded: dict[str, Serving] = {}
         self.canary: Serving | None = None
         self.canary_share = 0.0
@@ -73,7 +77,9 @@ class LoadedVersions:
         return self.active
 
     async def start(self) -> None:
+        self._follower = self._store.replica.follower
         await self._adopt(self._read_state())
+        self._store.replica.on_load = self._move_to
 
     async def follow(self) -> None:
         tried: FolderState | None = None
@@ -89,13 +95,26 @@ class LoadedVersions:
                     # A refused version may still be on its way to this machine, so it is tried again, ever less often.
                     if polls.bit_count() > 1 and polls % LONGEST_RETRY_POLLS:
                         continue
-                    await self._adopt(state)
+                    async with self._turn:
+                        await self._adopt(state)
                 self.refusal, polls = None, 0
             except Exception as error:  # whatever is wrong with the new version, the old one must go on
                 # A fault that is gone by the next poll was a copy in progress.
                 if polls > 1 and self.refusal != str(error):
                     self.refusal = str(error)
                     log.error("%s stays active: %s", self.active.name, error)
+
+    async def _move_to(self, follower: Follower) -> None:
+        """Gives each version a ranker on a new catalogue."""
+        async with self._turn:
+            moved = {
+                name: replace(one, ranker=await self._ranker(one.version, follower))
+                for name, one in self._loaded.items()
+            }
+            for one in self._loaded.values():
+                one.ranker.close()
+            self._follower = follower
+            self._switch(cast(FolderState, self._state), moved)
 
     def _read_state(self) -> FolderState:
         pointer = self._versions.pointer()
@@ -126,18 +145,24 @@ class LoadedVersions:
 
     async def _load(self, name: str, digest: str) -> Serving:
         version = await asyncio.to_thread(self._open, name, digest)
-        rows = await self._store.add_items(version.item_ids)
+        ranker = await self._ranker(version, self._follower)
+        return Serving(
+            name, digest, version.card, ranker, self._monitor.for_version(name, digest, version.card), version
+        )
+
+    async def _ranker(self, version: Version, follower: Follower) -> Ranker:
+        rows = await follower.add_model_items(version.item_ids)
         # A model's constructor makes passes over all items, and reads nothing of the catalogue but its size.
-        model = await asyncio.to_thread(version.model, self._store.catalog, rows)
+        model = await asyncio.to_thread(version.model, follower.catalog, rows)
         model.dense_from = self._dense_from or model.dense_from
-        ranker = Ranker(model, self._store.catalog)
+        ranker = Ranker(model, follower.catalog)
         try:
             for _ in ranker.warm_up():
                 await asyncio.sleep(PAUSE_S if self._loaded else 0)
-            return Serving(name, digest, version.card, ranker, self._monitor.for_version(name, digest, version.card))
         except BaseException:
             ranker.close()
             raise
+        return ranker
 
     def _open(self, name: str, digest: str) -> Version:
         with self._copies.of(self._versions.path(name), digest) as copy:

@@ -31,8 +31,8 @@ log = logging.getLogger("marsrank")
 encode = msgspec.json.Encoder().encode
 
 
-class Visit(Job, gc=False):
-    """A request that has been admitted."""
+class Admitted(Job, gc=False):
+    """A request on its way to its answer."""
 
     serving: Serving
     request: AnyRequest
@@ -54,9 +54,9 @@ class Scorer:
         self._loop = asyncio.get_running_loop()
         self._limits = settings.max_candidates, settings.max_batch
         self.admission = AdmissionControl(settings.max_queue_ms)
-        self._batcher = Batcher[Visit](self.admission, monitor, self._finish, _fail)
-        self._arrived: list[Visit] = []
-        self._shadowed: deque[tuple[Visit, str]] = deque()
+        self._batcher = Batcher[Admitted](self.admission, monitor, self._finish, _fail)
+        self._arrived: list[Admitted] = []
+        self._shadowed: deque[tuple[Admitted, str]] = deque()
         self._shadow_has_work = asyncio.Event()
         self._observed = 0
 
@@ -65,12 +65,14 @@ class Scorer:
     ) -> asyncio.Future[bytes]:
         """The JSON answer to a score, rank, recommend or similar request."""
         started_s, query = perf_counter(), to_query(request, arrived_ms, *self._limits)
+        if query.kind != "score" and not self._store.replica.is_loaded:
+            raise self._store.not_reached()  # nothing says yet which items are hidden or deleted
         serving, units = self._versions.choose(query.user_id), work_of(query)
         if not self._arrived:
             self._loop.call_soon(self._read_histories)
         answer: asyncio.Future[bytes] = self._loop.create_future()
         self._arrived.append(
-            Visit(serving.ranker, query, units, serving, request, arrived_ms, read_only, trace_id, started_s, answer)
+            Admitted(serving.ranker, query, units, serving, request, arrived_ms, read_only, trace_id, started_s, answer)
         )
         self.admission.admit(units)
         return answer
@@ -81,47 +83,51 @@ class Scorer:
             self._loop.call_soon(self._read_histories, len(self._arrived))
             return
         arrived, self._arrived = self._arrived, []
-        stored, ready, user_ids = list[Visit](), list[Visit](), list[str]()
-        for visit in arrived:
-            if visit.request.history is None and (user_id := visit.query.user_id) is not None:
-                stored.append(visit)
+        stored, ready, user_ids = list[Admitted](), list[Admitted](), list[str]()
+        for job in arrived:
+            if job.request.history is None and (user_id := job.query.user_id) is not None:
+                stored.append(job)
                 user_ids.append(user_id)
             else:
-                ready.append(visit)
+                ready.append(job)
         if stored:
             skips = any(one and one.ranker.model.reads_skips for one in (self._versions.shadow, *stored))
             self._store.read_histories(user_ids, skips, partial(self._take_histories, stored))
         if ready:
             self._batcher.add(ready)
 
-    def _take_histories(self, asked: list[Visit], places: Sequence[int], found: Sequence[History | Exception]) -> None:
-        visits = [asked[place] for place in places]
-        for visit, history in zip(visits, found, strict=True):
+    def _take_histories(
+        self, asked: list[Admitted], places: Sequence[int], found: Sequence[History | Exception]
+    ) -> None:
+        jobs = [asked[place] for place in places]
+        for job, history in zip(jobs, found, strict=True):
             if isinstance(history, History):
-                set_history(visit.query, visit.request, history)
+                set_history(job.query, job.request, history)
             else:
                 self._monitor.store_failed(history)
-                visit.query.degraded = True  # with no history, so the fallback answers
-        self._batcher.add(visits)
+                job.query.degraded = True  # with no history, so the fallback answers
+        self._batcher.add(jobs)
 
-    def _finish(self, visits: list[Visit], results: list[Result]) -> None:
-        serving, finished_s = visits[0].serving, perf_counter()
+    def _finish(self, jobs: list[Admitted], results: list[Result]) -> None:
+        serving, finished_s = jobs[0].serving, perf_counter()
         version, shadow = serving.ranker.model.version, self._versions.shadow
-        for visit, result, request_id in zip(visits, results, new_request_ids(len(visits)), strict=True):
-            is_stored = visit.request.history is None
+        for job, result, request_id in zip(jobs, results, new_request_ids(len(jobs)), strict=True):
+            is_stored = job.request.history is None
             try:
-                self._record(serving, visit, result, request_id)
-                if shadow and is_stored and not visit.request.probe and not visit.query.degraded:
-                    self._queue_shadow(visit, request_id)
-                if visit.read_only and is_stored:
+                self._record(serving, job, result, request_id)
+                if shadow and is_stored and not job.request.probe and not job.query.degraded:
+                    self._queue_shadow(job, request_id)
+                if job.read_only and is_stored:
                     result.unknown_events = []  # that key may not learn what is in a stored history
-                visit.answer.set_result(encode(to_answer(result, request_id, version, as_json=True)))
+                job.answer.set_result(encode(to_answer(result, request_id, version, as_json=True)))
             except Exception as error:
-                _fail(visit, error)
-        self._monitor.served(serving.name, results, [finished_s - visit.started_s for visit in visits])
+                _fail(job, error)
+        self._monitor.served(serving.name, results, [finished_s - job.started_s for job in jobs])
 
-    def _record(self, serving: Serving, visit: Visit, result: Result, request_id: str, is_shadow: bool = False) -> None:
-        request, query, score, unknown_share = visit.request, result.query, nan, nan
+    def _record(
+        self, serving: Serving, job: Admitted, result: Result, request_id: str, is_shadow: bool = False
+    ) -> None:
+        request, query, score, unknown_share = job.request, result.query, nan, nan
         # A recommended item is among the best of the catalogue, so it says nothing about the spread of scores.
         if query.kind in ("score", "rank"):
             # One score a request keeps the samples independent; a moving position keeps them fair.
@@ -143,14 +149,14 @@ class Scorer:
             is_visit and (request.at is None or self._settings.drift_replays),
         )
         if self._journal and not request.probe:
-            about = serving.ranker.model.version, is_shadow, request_id, visit.trace_id, visit.arrived_ms
-            self._journal.add(visit.units, scored_record, result, *about)
+            about = serving.ranker.model.version, is_shadow, request_id, job.trace_id, job.arrived_ms
+            self._journal.add(job.units, scored_record, result, *about)
 
-    def _queue_shadow(self, visit: Visit, request_id: str) -> None:
+    def _queue_shadow(self, job: Admitted, request_id: str) -> None:
         if len(self._shadowed) >= SHADOW_QUEUE:
             self._monitor.count("shadow_dropped")
             return
-        self._shadowed.append((visit, request_id))
+        self._shadowed.append((job, request_id))
         self._shadow_has_work.set()
 
     async def run_shadow(self) -> None:
@@ -162,20 +168,20 @@ class Scorer:
             await asyncio.sleep(SHADOW_PAUSE_S if self.admission.in_flight else 0)
             if self.admission.in_flight:
                 continue
-            visit, request_id = self._shadowed.popleft()
+            job, request_id = self._shadowed.popleft()
             if not (shadow := self._versions.shadow):
                 continue
             try:
-                query = msgspec.structs.replace(visit.query, explain=False)
-                [result] = self._batcher.run([Job(shadow.ranker, query, visit.units)])
+                query = msgspec.structs.replace(job.query, explain=False)
+                [result] = self._batcher.run([Job(shadow.ranker, query, job.units)])
             except Exception as error:  # a shadow may be broken, or read a feature in another way
                 log.debug("the shadow failed: %r", error)
                 self._monitor.count("shadow_dropped")
                 continue
-            self._record(shadow, visit, result, request_id, is_shadow=True)
+            self._record(shadow, job, result, request_id, is_shadow=True)
             self._monitor.count("shadow_scored")
 
 
-def _fail(visit: Visit, error: Exception) -> None:
-    if not visit.answer.done():  # a shutdown cancels it
-        visit.answer.set_exception(error)
+def _fail(job: Admitted, error: Exception) -> None:
+    if not job.answer.done():  # a shutdown cancels it
+        job.answer.set_exception(error)

@@ -27,7 +27,7 @@ class Service:
     def __init__(self, settings: Settings, shared_folder: Path) -> None:
         """All workers of one service get the same `shared_folder`, for their counts and their copies of versions."""
         self.settings = settings
-        self.store = settings.open_store()
+        self.store = settings.open_store(max_bare_items=settings.max_bare_items)
         self.monitor = Monitor(shared_folder, settings.drift_window_s)
         self.versions = LoadedVersions(settings, SharedCopies(shared_folder), self.store, self.monitor)
         dropped = partial(self.monitor.count, "journal_dropped")
@@ -76,10 +76,9 @@ class Service:
 
     async def _load_catalog(self) -> None:
         try:
-            await self.store.check()
             await self.store.refresh()
         except StoreError as error:
-            log.warning("%s. The fallback answers until the store does", error)
+            log.warning("%s. Until it answers, scores get the fallback and lists are refused", error)
         else:
             if not self.store.catalog.trend.newest_ms:
                 log.warning("The store is empty, so every user is cold. `marsrank import EVENTS` fills it")
@@ -89,8 +88,8 @@ class Service:
         while True:
             await asyncio.sleep(FLUSH_EVERY_S)
             self.monitor.flush()
-            self.monitor.count("store_flushes", self.store.flushes - flushes)
-            flushes = self.store.flushes
+            self.monitor.count("store_flushes", self.store.replica.flushes - flushes)
+            flushes = self.store.replica.flushes
 
     async def _close(self) -> None:
         await self.store.close()

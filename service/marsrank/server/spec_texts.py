@@ -7,8 +7,8 @@ from marsrank.ranker.lists.filters import MAX_CHOICES
 from marsrank.ranker.requests import messages
 from marsrank.server.ingest_schemas import MAX_LIST_VALUES
 from marsrank.server.settings import Settings
-from marsrank.store.publisher import MOST_ATTRIBUTES
-from marsrank.store.users import MOST_MERGES
+from marsrank.store.catalog.item_writer import MOST_ATTRIBUTES
+from marsrank.store.users.users import MOST_MERGES
 
 # Anyone may send an example to a live service. So examples name nobody real, move no trend and put no item in a list.
 USER, VISITOR, ITEM = "example-user", "example-visitor", "example-item"

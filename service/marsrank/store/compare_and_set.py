@@ -2,89 +2,65 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 
-from marsrank.store.backend import Backend
+from marsrank.store.backends.backend import Backend, Write
 from marsrank.store.errors import Conflict, StoreError, Unreachable
 from marsrank.store.stamps import Value, decode, encode, new_stamp, stamp_of
 
-# For each key, the stamp that it must still hold and its new value.
-Swaps = dict[bytes, tuple[bytes, bytes]]
-
-FOR_EVER = 0
-_SETTLE_S = 60.0
+Prepare = Callable[[list[bytes]], Awaitable[list[Write]]]
+_REPEAT_FOR_S = 1.5
 
 
-class CompareAndSet:
-    def __init__(self, backend: Backend) -> None:
-        self.commits: set[asyncio.Task[dict[bytes, StoreError]]] = set()  # under way
-        self._backend = backend
-        self._retry_turn = asyncio.Lock()
+async def try_update(backend: Backend, keys: list[bytes], prepare: Prepare) -> dict[bytes, StoreError]:
+    """`prepare` reads some of the keys and gives their writes. Returns the keys that failed."""
+    failures: dict[bytes, StoreError] = {}
+    while keys and (writes := await prepare(keys)):
+        failed = await _commit(backend, writes)
+        failures |= {key: cause for key, cause in failed.items() if not isinstance(cause, Conflict)}
+        if keys := [key for key in failed if key not in failures]:
+            await asyncio.sleep(random.random() * 0.002)
+    return failures
 
-    async def update(
-        self,
-        keys: list[bytes],
-        prepare: Callable[[list[bytes]], Awaitable[Swaps]],
-        lifetime_ms: int,
-        on_commit: Callable[[list[bytes]], object] = len,
-    ) -> None:
-        """`prepare` reads some keys and gives their swaps. `on_commit` hears of every key that is written, even if
-        other keys fail or the caller is cancelled meanwhile."""
 
-        async def attempt(keys: list[bytes]) -> list[bytes]:
-            commit = asyncio.create_task(self._commit(await prepare(keys), lifetime_ms, on_commit))
-            self.commits.add(commit)
-            commit.add_done_callback(self.commits.discard)
-            failures = await asyncio.shield(commit)
-            for failure in failures.values():
-                if not isinstance(failure, Conflict):
-                    raise failure
-            return list(failures)
+async def update(backend: Backend, keys: list[bytes], prepare: Prepare) -> None:
+    for failure in (await try_update(backend, keys, prepare)).values():
+        raise failure
 
-        if conflicts := await attempt(keys):
-            # In turns, or n writers on one user would need n squared attempts.
-            async with self._retry_turn:
-                while conflicts := await attempt(conflicts):
-                    await asyncio.sleep(random.random() * 0.002)
 
-    async def edit(self, keys: list[bytes], kind: type[Value], change: Callable[[bytes, Value], object]) -> None:
-        """Changes values that never expire, in place. An absent one starts as `kind()`."""
+async def edit(
+    backend: Backend, keys: list[bytes], kind: type[Value], change: Callable[[bytes, Value], object]
+) -> None:
+    """Changes values that never expire, in place. An absent one starts as `kind()`."""
 
-        async def prepare(keys: list[bytes]) -> Swaps:
-            swaps = {}
-            for key, stored in zip(keys, await self._backend.read(keys), strict=True):
-                value = decode(stored, kind, key.decode()) if stored else kind()
-                change(key, value)
-                swaps[key] = stamp_of(stored), new_stamp() + encode(value)
-            return swaps
+    async def prepare(keys: list[bytes]) -> list[Write]:
+        writes = []
+        for key, stored in zip(keys, await backend.read(keys), strict=True):
+            value = decode(stored, kind, key.decode()) if stored else kind()
+            change(key, value)
+            writes.append(Write(key, stamp_of(stored), new_stamp() + encode(value)))
+        return writes
 
-        await self.update(keys, prepare, FOR_EVER)
+    await update(backend, keys, prepare)
 
-    async def put(self, key: bytes, expected: bytes, body: bytes) -> bytes | None:
-        """Sets a value that never expires, if the key holds this stamp. Gives the new stamp, or else None."""
-        stamp = new_stamp()
-        failure = (await self._settle({key: (expected, stamp + body)}, FOR_EVER)).get(key)
-        if failure and not isinstance(failure, Conflict):
+
+async def put(backend: Backend, writes: Sequence[Write]) -> bool:
+    """False if a key did not hold the stamp that was expected."""
+    failures = (await _commit(backend, writes)).values()
+    for failure in failures:
+        if not isinstance(failure, Conflict):
             raise failure
-        return None if failure else stamp
+    return not failures
 
-    async def _commit(
-        self, swaps: Swaps, lifetime_ms: int, on_commit: Callable[[list[bytes]], object]
-    ) -> dict[bytes, StoreError]:
-        failures = await self._settle(swaps, lifetime_ms) if swaps else {}
-        on_commit([key for key in swaps if key not in failures])
-        return failures
 
-    async def _settle(self, swaps: Swaps, lifetime_ms: int) -> dict[bytes, StoreError]:
-        """Repeats the swaps that got no answer: only their outcome says whether their events are ours to count."""
-        give_up_at = monotonic() + _SETTLE_S
-        failures = await self._backend.swap(swaps, lifetime_ms)
-        while monotonic() < give_up_at:
-            unsure = {key: swaps[key] for key, failure in failures.items() if isinstance(failure, Unreachable)}
-            if not unsure:
-                break
-            await asyncio.sleep(0.1)
-            failures = {key: failure for key, failure in failures.items() if key not in unsure}
-            failures |= await self._backend.swap(unsure, lifetime_ms)
-        return failures
+async def _commit(backend: Backend, writes: Sequence[Write]) -> dict[bytes, StoreError]:
+    """Repeats the writes that were not confirmed, so that a replica's death or a failover costs only a pause."""
+    give_up_at, failures = monotonic() + _REPEAT_FOR_S, await backend.commit(writes)
+    while failures and monotonic() < give_up_at:
+        if not (unsure := [write for write in writes if isinstance(failures.get(write.key), Unreachable)]):
+            break
+        await asyncio.sleep(0.1)
+        failures = {key: cause for key, cause in failures.items() if not isinstance(cause, Unreachable)}
+        failures |= await backend.commit(unsure)
+    return failures

@@ -15,5 +15,9 @@ class Busy(StoreError):
     """The store is locked, or is between two primaries. Nothing was written, and asking again may work."""
 
 
+class Forbidden(StoreError):
+    """The server does not let our user run this command."""
+
+
 class Conflict(StoreError):
     """Another writer changed the key first."""

@@ -1,44 +1,50 @@
-"""Writing to a backend's append-only logs, and reading on from where one stopped."""
+"""Reads a backend's append-only logs on from where one stopped."""
 
-import asyncio
-import os
-import time
+from collections.abc import AsyncGenerator
 
-from marsrank.store.backend import Backend, Entry
-from marsrank.store.stamps import FORMAT, encode
+from marsrank.store.backends.backend import ANY, ENTRY_BYTES_PER_READ, Backend, Entry, Write
+from marsrank.store.errors import StoreError
+from marsrank.store.stamps import Value, decode, encode, new_stamp
 
 Cursor = tuple[int, bytes]  # the position and token of a log entry
 START: Cursor = (0, b"")
+ANYWHERE: Cursor = (-1, b"")  # takes whatever the log still has
 BODY_START = 1  # an entry has the format's byte where a value has its stamp
 
 
-def entry_body(value: object) -> bytes:
-    return bytes([FORMAT]) + encode(value)
+class CursorLost(StoreError):
+    """The cursor's own entry is gone: it was trimmed, or lost in a crash, a failover or a flush."""
 
 
-def clock_us() -> int:
-    return time.time_ns() // 1000
+async def pages_after(backend: Backend, log: bytes, cursor: Cursor) -> AsyncGenerator[list[Entry], None]:
+    """The entries up to the log's end. No page is empty."""
+    while True:
+        entries = await backend.entries(log, max(cursor[0], 0))
+        if cursor == START:
+            is_found = not entries or entries[0].position == len(entries[0].body)
+        else:
+            is_found = cursor == ANYWHERE or (bool(entries) and cursor_of(entries.pop(0)) == cursor)
+        if not is_found:
+            raise CursorLost(f"part of {log.decode()} is missing from the store")
+        if entries:
+            yield entries
+            cursor = cursor_of(entries[-1])
+        if sum([len(entry.body) for entry in entries]) < ENTRY_BYTES_PER_READ:
+            return
 
 
-class LogWriter:
-    """Numbers its entries, and has one under way at a time, so the log can tell a repeat by its number."""
-
-    def __init__(self, backend: Backend, log: bytes) -> None:
-        self._backend, self._log, self._name = backend, log, os.urandom(8)
-        self._number_us = 0
-        self._turn = asyncio.Lock()
-
-    async def append(self, body: bytes, is_repeat: bool = False) -> None:
-        """With `is_repeat` this is the last entry again, which is not added twice."""
-        async with self._turn:
-            if not is_repeat:
-                self._number_us = max(self._number_us + 1, clock_us())
-            await self._backend.append(self._log, self._name, self._number_us, body)
+async def holds(backend: Backend, log: bytes, cursor: Cursor) -> bool:
+    return list(map(cursor_of, (await backend.entries(log, cursor[0]))[:1])) == [cursor]
 
 
-async def entries_after(backend: Backend, log: bytes, cursor: Cursor) -> list[Entry] | None:
-    """The next entries. None if the cursor's own is gone: it was trimmed, or lost in a crash, a failover or a flush."""
-    entries = await backend.entries(log, cursor[0])
-    if cursor == START:
-        return entries if not entries or entries[0].position == len(entries[0].body) else None
-    return entries[1:] if entries and (entries[0].position, entries[0].token) == cursor else None
+def cursor_of(entry: Entry) -> Cursor:
+    return entry.position, entry.token
+
+
+def body_of(entry: Entry, kind: type[Value]) -> Value:
+    return decode(entry.body, kind, "an entry of a log", BODY_START)
+
+
+def appending(log: bytes, change: object) -> Write:
+    """For a change that may stand in the log twice, as it can after a retry."""
+    return Write(log + b":written", ANY, new_stamp(), log=log, change=encode(change))

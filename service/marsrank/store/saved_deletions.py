@@ -11,9 +11,6 @@ async def save_deletions(store: Store, path: Path) -> tuple[int, int]:
     """Adds the store's deletions to the file, which never loses one. Returns how many it has, and how many are new."""
     saved = read_deletions(path) if path.exists() else {}
     known = len(saved)
-    if (await store.snapshots.head())[1].lacks_links:
-        async for keys in store.users.scan():
-            await store.users.load(keys)  # lists the deletions that format 1 kept in records alone
     for user_hash, until_ms in (await store.deletions()).items():
         note_deletion(saved, user_hash, until_ms)
     write_deletions(path, saved)
@@ -24,9 +21,10 @@ async def apply_deletions(store: Store, path: Path) -> tuple[int, int]:
     """Deletes each user's events up to their deletion. Returns how many the file has, and how many the store lacked."""
     saved, known = read_deletions(path), await store.deletions()
     lacking = sum(until_ms > known.get(user_hash, 0) for user_hash, until_ms in saved.items())
-    await store.publisher.mark_format()
     # All are applied: the nodes of a cluster may have been restored to different moments.
     remaining = iter(saved.items())
     while batch := list(islice(remaining, USERS_AT_ONCE)):
         await store.users.erase({store.keys.user_of_hash(user_hash): until_ms for user_hash, until_ms in batch})
+    if saved:  # no worker may be running to take their events out of the logs
+        await store.replica.compactor.fold(store.replica.follower, lambda *_: None, always=True)
     return len(saved), lacking

@@ -51,13 +51,15 @@ class StoreSettings:
         except ValidationError as error:
             raise MarsrankError(describe(error)) from None
 
-    def open_store(self) -> "Store":
+    def open_store(self, **options: int) -> "Store":
         from marsrank.store.store import Store
 
-        return Store(self.store, self.namespace, self.max_events, self.retention_days, self.store_deadline_ms)
+        return Store(
+            self.store, self.namespace, self.max_events, self.retention_days, self.store_deadline_ms, **options
+        )
 
     def check_store(self, may_be_down: bool = False) -> str:
-        """Reaches the store, and returns its URL without secrets."""
+        """Reaches the store, upgrades it if it must, and returns its URL without secrets."""
         import asyncio
 
         from marsrank.store.errors import Unreachable
@@ -65,7 +67,7 @@ class StoreSettings:
         async def check() -> str:
             store = self.open_store()
             try:
-                await store.check()
+                await store.open()
             except Unreachable:
                 if not may_be_down:
                     raise

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from marsrank.store.errors import StoreError
 
-FORMAT = 2
+FORMAT = 3
 STAMP_SIZE = 8
 
 Value = TypeVar("Value")

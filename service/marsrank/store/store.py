@@ -2,32 +2,35 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import chain
 from time import monotonic
 from types import MappingProxyType
 from typing import Any, Self
 
-from marsrank.arrays import Ints
 from marsrank.deletions import Deletions
 from marsrank.errors import MarsrankError
 from marsrank.events import DAY_MS, Event
+from marsrank.ranker.catalog.activity import NEW
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.requests.history import History
-from marsrank.ranker.routes import STORED_EVENTS
-from marsrank.store.changes import Deleted
-from marsrank.store.compare_and_set import CompareAndSet
+from marsrank.ranker.routes import MOST_BARE_ITEMS, STORED_EVENTS
+from marsrank.store.backends.urls import backend_for
+from marsrank.store.catalog.item_writer import Delivery, ItemWriter
+from marsrank.store.catalog.replica import Replica
+from marsrank.store.catalog.snapshots import Snapshots
+from marsrank.store.changes import Change, Chosen
 from marsrank.store.deadline import Deadline
 from marsrank.store.errors import StoreError, Unreachable
-from marsrank.store.follower import Follower
-from marsrank.store.keys import Keys
-from marsrank.store.merge import Added, Posted
-from marsrank.store.publisher import Publisher
-from marsrank.store.record import MOST_EVENTS
-from marsrank.store.snapshots import Snapshots
-from marsrank.store.urls import backend_for
-from marsrank.store.users import Deliver, Users
+from marsrank.store.keys import CHANGES, Keys
+from marsrank.store.rounds import Rounds, shared
+from marsrank.store.upgrade.migration import upgrade
+from marsrank.store.users.record import MOST_EVENTS
+from marsrank.store.users.state import Posted
+from marsrank.store.users.users import Deliver, Outcomes, UserRecords
 
 __all__ = ["Store", "StoreError"]
 
@@ -35,7 +38,6 @@ USERS_AT_ONCE = 500  # a few milliseconds of work, so that requests are served i
 _WRITE_WAIT_S = 1.5
 _POLL_S = 0.5
 _PURGE_EVERY_S = 60.0
-
 ByUser = Mapping[str, Sequence[Event]]
 
 logger = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ class Store:
         max_events: int = STORED_EVENTS,
         retention_days: float = 730.0,
         deadline_ms: float = 100.0,
+        max_bare_items: int = MOST_BARE_ITEMS,
     ) -> None:
         if not 1 <= max_events <= MOST_EVENTS:
             raise MarsrankError(f"the store keeps 1 to {MOST_EVENTS:,} events a user, not {max_events:,}")
@@ -59,16 +62,16 @@ class Store:
             raise MarsrankError("the store's retention (up to a million days) and deadline must be above zero")
         self.reachable = True  # whether `follow` last got an answer
         self.keys = keys = Keys(namespace)
-        self.catalog = Catalog()
         self.backend = backend = backend_for(url, deadline_ms)
         self.description = backend.description
-        self.cas = cas = CompareAndSet(backend)
-        self.users = Users(backend, keys, cas, max_events, max(1, round(retention_days * DAY_MS)))
-        self.snapshots = Snapshots(backend, keys, cas)
-        self.publisher = Publisher(backend, keys, cas, self.snapshots)
-        self.follower = Follower(backend, keys, self.snapshots, self.catalog)
+        self.users = UserRecords(backend, keys, max_events, max(1, round(retention_days * DAY_MS)))
+        self.items = ItemWriter(backend, keys)
+        self.snapshots = Snapshots(backend, keys)
+        self._openings = shared(self._open)
+        self.replica = Replica(self.snapshots, partial(self._openings.submit, None), max_bare_items)
+        self._is_open = False
+        self._event_writes: dict[tuple[str, bool], Rounds[dict[bytes, Posted], Outcomes]] = {}
         self._write_deadline = Deadline(_WRITE_WAIT_S)
-        self._refreshes: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         return self
@@ -77,112 +80,105 @@ class Store:
         await self.close()
 
     @property
-    def flushes(self) -> int:
-        """How often this process has found that the store lost its data."""
-        return self.follower.flushes
+    def catalog(self) -> Catalog:
+        """Another takes its place when the store has a new edition."""
+        return self.replica.follower.catalog
 
-    async def check(self) -> None:
-        """Reaches the store and verifies its format."""
-        await self.snapshots.head()
-        self.backend.warm()
+    async def open(self) -> None:
+        """Reaches the store, and upgrades it if an earlier release wrote it."""
+        if not self._is_open:
+            await self._openings.submit(None)
 
     async def history(self, user_id: str, skips: bool = False) -> History:
+        async with self.timeout():
+            await self.open()
         return await self.users.history(self.keys.user(user_id), skips)
 
     def read_histories(self, user_ids: Sequence[str], skips: bool, deliver: Deliver) -> None:
         """Returns at once. `deliver` is called for each server's share of the users, by the deadline at the latest."""
-        self.users.read_histories(list(map(self.keys.user, user_ids)), skips, deliver)
+        if self._is_open:
+            self.users.read_histories(list(map(self.keys.user, user_ids)), skips, deliver)
+        else:
+            deliver(range(len(user_ids)), [self.not_reached()] * len(user_ids))
+
+    def not_reached(self) -> Unreachable:
+        return Unreachable(f"the store {self.description} is down: this worker has not yet been able to read it")
 
     async def add_events(self, events: ByUser, skips: ByUser = MappingProxyType({}), probe: bool = False) -> int:
-        """Merges events and skips into their users' records, and then counts those that were new, unless they are a
-        probe's. Returns how many events were new."""
-        new_events = 0
-
-        def count(writes: list[Added]) -> None:
-            nonlocal new_events
-            new_events += sum([len(added.events) for added in writes])
-            if not probe:
-                self.publisher.count(writes)
-                self._start(self.flush())  # the request may have timed out by now
-
-        posted = self.posted(events, skips)
-        for start in range(0, len(posted), USERS_AT_ONCE):
-            async with self.timeout():
-                await self.users.add(dict(posted[start : start + USERS_AT_ONCE]), count)
-        await self._refresh_briefly()
-        return new_events
-
-    def posted(self, events: ByUser, skips: ByUser) -> list[tuple[bytes, Posted]]:
-        """Each user's key, and their rows in order."""
-        return [
+        """Stores events and skips, each user's in one step with what is to be counted of them. A probe's count for
+        nothing. Returns how many events were new."""
+        posted = [
             (self.keys.user(user), Posted(_in_order(events.get(user, ())), _in_order(skips.get(user, ()))))
             for user in dict.fromkeys(chain(events, skips))
         ]
+        new_events = 0
+        for start in range(0, len(posted), USERS_AT_ONCE):
+            async with self.timeout():
+                await self.open()
+                by_server: dict[str, dict[bytes, Posted]] = defaultdict(dict)
+                for key, rows in posted[start : start + USERS_AT_ONCE]:
+                    by_server[self.backend.server_of(key)][key] = rows
+                for outcomes in await asyncio.gather(*(self._submit(*pair, probe) for pair in by_server.items())):
+                    new_events += count_new(outcomes, Chosen)
+        if not (probe or self.keys.is_sharded):
+            await self._catch_up_briefly()
+        return new_events
 
-    async def set_items(self, ids: list[str], records: list[dict[str, Any]]) -> None:
+    async def set_items(self, ids: list[str], records: list[dict[str, Any]], delivery: Delivery | None = None) -> None:
         """Sets what each record names, and removes what it gives as None."""
         if ids:
-            async with self.timeout():
-                await self.publisher.describe(ids, records)
-            await self._refresh_briefly()
+            await self.items.describe(ids, records, delivery=delivery, timeout=self._opened)
+            await self._catch_up_briefly()
 
     async def get_item(self, item_id: str) -> dict[str, Any] | None:
         """An item's attributes, with what other workers have just written; None if it is unknown or deleted."""
-        if not self.follower.is_loading:
-            async with self.timeout():
-                await asyncio.shield(self._start(self.follower.catch_up()))
+        async with self.timeout():
+            await (self.replica.catch_up(only_catalog=True) if self.replica.is_loaded else self.replica.renew())
         return self.catalog.items.get(item_id)
 
     async def delete_item(self, item_id: str) -> None:
-        async with self.timeout():
-            await self.publisher.publish([Deleted([item_id])])
-        await self._refresh_briefly()
-
-    async def add_items(self, ids: Sequence[str]) -> Ints:
-        """As `catalog.add`, in short steps. It gives a model's items rows, and writes nothing."""
-        return await self.follower.add_items(ids)
+        async with self._opened():
+            await self.items.delete([item_id])
+        await self._catch_up_briefly()
 
     async def merge_user(self, user_id: str, from_id: str) -> int:
         """Returns how many events moved."""
-        async with self.timeout():
+        async with self._opened():
             return await self.users.merge(self.keys.user(user_id), self.keys.user(from_id))
 
     async def delete_user(self, user_id: str) -> Deletions:
         """Returns the deletions: this user's, and those of the users who were merged into them."""
-        async with self.timeout():
+        async with self._opened():
             return await self.users.delete(self.keys.user(user_id))
 
     async def deletions(self) -> Deletions:
         """Every deletion in the namespace. A time may be up to a second before its request."""
+        await self.open()
         return await self.users.deletions()
 
     async def deleted_until(self, user_ids: Sequence[str]) -> list[int]:
         """For each user, the time up to which events were deleted; 0 if never."""
-        return [record.deleted_until_ms for _, record in await self.users.load(list(map(self.keys.user, user_ids)))]
+        await self.open()
+        return [state.record.deleted_until_ms for state in await self.users.load(list(map(self.keys.user, user_ids)))]
 
     async def merges(self, user_ids: Sequence[str]) -> list[list[tuple[int, bytes]]]:
         """For each user, the times up to which events went to another user, each with that user's hash."""
-        found = await self.users.marks(list(map(self.keys.user, user_ids)))
-        return [marks.merged_into if marks else [] for marks in found]
-
-    async def flush(self) -> None:
-        """Returns once the change log has the counts of all events so far."""
-        await self.publisher.flush()
+        await self.open()
+        return [one.merged_into for one in await self.users.identities(list(map(self.keys.user, user_ids)))]
 
     async def refresh(self) -> None:
-        """Catches the catalogue up, with this worker's unsent counts too if the store takes them."""
-        with suppress(StoreError):
-            await self.flush()
-        await self.follower.catch_up()
+        """Brings the catalogue up to date, and loads it if it must."""
+        await self.replica.catch_up()
+        await self.replica.renew()
 
     async def follow(self) -> None:
-        """Refreshes and tidies for ever, through outages. A snapshot can take seconds, so it has its own task."""
+        """Refreshes and tidies for ever, through outages. Tidying can take seconds, so it has its own task."""
         purge_at = 0.0
 
         async def keep_up() -> None:
             self.backend.warm()
             try:
-                await self.refresh()
+                await self.replica.poll()
             except StoreError:
                 self.reachable = False
                 raise
@@ -191,7 +187,8 @@ class Store:
         async def tidy() -> None:
             nonlocal purge_at
             if self.reachable:
-                await self.follower.compact()
+                await self.replica.renew()
+                await self.replica.compact()
                 if monotonic() > purge_at:
                     purge_at = monotonic() + _PURGE_EVERY_S
                     await self.backend.purge()
@@ -199,35 +196,12 @@ class Store:
         await asyncio.gather(_repeat(keep_up, "keeping up with the store"), _repeat(tidy, "tidying the store"))
 
     async def close(self) -> None:
-        """Gives writes under way and unsent counts a moment to arrive."""
-        with suppress(StoreError, TimeoutError):
-            async with asyncio.timeout(_WRITE_WAIT_S):
-                if self.cas.commits:
-                    await asyncio.wait(self.cas.commits)
-                await self.flush()
-        for task in (*self.cas.commits, *self._refreshes):
-            task.cancel()
+        await self._openings.close()
+        for rounds in self._event_writes.values():
+            await rounds.close()
+        await self.replica.close()
+        await self.users.close()
         await self.backend.close()
-
-    async def _refresh_briefly(self) -> None:
-        """So that a worker sees its own writes at once. If it fails or is slow, `follow` makes up for it."""
-        keeps_up = self.follower.has_started and not self.follower.is_loading
-        with suppress(StoreError):
-            async with self.timeout():
-                await asyncio.shield(self._start(self.refresh() if keeps_up else self.flush()))
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Work that other requests share, and that must go on when this one stops waiting."""
-
-        def forget(task: asyncio.Task[None]) -> None:
-            self._refreshes.discard(task)
-            with suppress(StoreError, asyncio.CancelledError):  # `follow` reports the store's faults
-                task.result()
-
-        task = asyncio.create_task(work)
-        self._refreshes.add(task)
-        task.add_done_callback(forget)
-        return task
 
     @asynccontextmanager
     async def timeout(self) -> AsyncIterator[None]:
@@ -241,6 +215,51 @@ class Store:
             raise Unreachable(f"the store {self.description} timed out: no answer within {_WRITE_WAIT_S} s") from None
         finally:
             is_done = True
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[None]:
+        async with self.timeout():
+            await self.open()
+            yield
+
+    async def _open(self) -> None:
+        self.keys.is_sharded = await self.backend.is_sharded([shard + CHANGES for shard in self.keys.shards])
+        await upgrade(self.snapshots, self.users)
+        self.backend.warm()
+        self._is_open = True
+
+    def _submit(self, server: str, posted: dict[bytes, Posted], probe: bool) -> asyncio.Future[Outcomes]:
+        if (server, probe) not in self._event_writes:
+            self._event_writes[server, probe] = Rounds(partial(self._write_events, None if probe else CHANGES))
+        return self._event_writes[server, probe].submit(posted)
+
+    async def _write_events(self, log: bytes | None, requests: list[dict[bytes, Posted]]) -> list[Outcomes]:
+        """Concurrent requests share one read, one write and one entry, and so never conflict with each other."""
+        together: dict[bytes, Posted] = {}
+        for key, posted in chain.from_iterable(request.items() for request in requests):
+            together[key] = together[key] | posted if key in together else posted
+        outcomes, shares = await self.users.add(together, log), []
+        for request in requests:
+            shares.append({key: outcomes[key] for key in request})
+            outcomes |= {key: () for key in request if not isinstance(outcomes[key], StoreError)}
+        return shares
+
+    async def _catch_up_briefly(self) -> None:
+        """So that a worker sees its own writes at once. If it fails or is slow, `follow` makes up for it."""
+        if self.replica.is_loaded:
+            with suppress(StoreError):
+                async with self.timeout():
+                    await self.replica.catch_up(only_catalog=True)
+
+
+def count_new(outcomes: Outcomes, kind: type[Any]) -> int:
+    """How many new events, or skips, some writes have stored. Raises the first fault, if one failed."""
+    changes: list[Change] = []
+    for outcome in outcomes.values():
+        if isinstance(outcome, StoreError):
+            raise type(outcome)(str(outcome))
+        changes += outcome
+    return sum([change.run.kinds.count(NEW) for change in changes if isinstance(change, kind)])
 
 
 def _in_order(events: Sequence[Event]) -> Sequence[Event]:

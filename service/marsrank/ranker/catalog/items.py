@@ -1,7 +1,8 @@
 """The items that a worker knows, and their attributes in columns. Independent of any model."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import blake2b
 from itertools import chain, repeat
 from typing import Any
 
@@ -128,6 +129,7 @@ class ItemChunk(Struct, array_like=True):
     ids: list[str]
     deleted: bytes  # bool [items]
     columns: dict[str, ColumnChunk]
+    posted: bytes = b""  # bool [items]; an item with an attribute counts as posted anyway
 
 
 class ItemTable:
@@ -142,6 +144,9 @@ class ItemTable:
         self.ids: list[str] = [""]
         self.listed: Flags = np.zeros(64, bool)  # may be in a list: neither deleted nor unavailable
         self.deleted: Flags = np.zeros(64, bool)
+        self.posted: Flags = np.zeros(64, bool)  # named by a post or an items file, and not by events alone
+        self.has_deleted = False
+        self.tombstones: Ints = np.zeros(0, np.int64)  # sorted: the fingerprints of deleted ids that gave up their rows
         self.columns: dict[str, Column] = {}
         self.revision = 0  # rises with every new row and every change
         self.watchers: list[Callable[[Ints], None]] = []  # told of rows that changed, but not of new, empty rows
@@ -161,10 +166,21 @@ class ItemTable:
         self.rows.update(zip(new, range(start, start + len(new)), strict=True))
         self.ids.extend(new)
         rows[places] = np.arange(start, len(self.ids)) if len(new) == len(absent) else self.find(absent)
-        self.listed, self.deleted = with_room(self.listed, len(self.ids)), with_room(self.deleted, len(self.ids))
-        self.listed[start : len(self.ids)] = True
+        flags = self.listed, self.deleted, self.posted
+        self.listed, self.deleted, self.posted = (with_room(one, len(self.ids)) for one in flags)
+        is_deleted = self.have_tombstones(self.ids[start:])
+        self._set_deleted(np.arange(start, len(self.ids)), is_deleted)
+        self.listed[start : len(self.ids)] = ~is_deleted
         self.revision += 1
         return rows
+
+    def have_tombstones(self, ids: Sequence[str]) -> Flags:
+        """For ids that have no row, whether each was deleted."""
+        if not len(self.tombstones):
+            return np.zeros(len(ids), bool)
+        wanted = fingerprints(ids)
+        found: Flags = self.tombstones.take(self.tombstones.searchsorted(wanted), mode="clip") == wanted
+        return found
 
     def merge(self, ids: Sequence[str], records: Sequence[Mapping[str, Any]], only_gaps: bool = False) -> Ints:
         """Sets what each record names, and returns the items' rows. None removes an attribute, and a later record wins.
@@ -180,6 +196,7 @@ class ItemTable:
                     by_spelling[name] = given[feature_name(name)]
                 by_spelling[name][row] = value
         changed = [] if only_gaps else [self._set_deleted(rows, np.zeros(len(rows), bool))]
+        self.posted[rows] = ~self.deleted[rows]
         for name, values in given.items():
             column, targets = self._column(name), np.fromiter(values, np.int64, len(values))
             texts = [orjson.dumps(value).decode() for value in values.values()]
@@ -192,7 +209,9 @@ class ItemTable:
 
     def delete(self, ids: Sequence[str]) -> None:
         """Drops the items' attributes and keeps them out of every list. Their rows stay, for histories to use."""
-        self._replace(np.unique(self.add(ids)), {}, deleted=True)
+        rows = np.unique(self.add(ids))
+        self.posted[rows] = False
+        self._replace(rows, {}, deleted=True)
 
     def get(self, item_id: str) -> dict[str, Any] | None:
         """An item's attributes, or None if it is unknown or deleted."""
@@ -222,11 +241,8 @@ class ItemTable:
             codes, places = np.unique(np.append(NOT_GIVEN, column.codes_of(rows)), return_inverse=True)
             if len(codes) > 1:
                 columns[name] = ColumnChunk(column.json[codes[1:]].tolist(), places[1:].astype("<i4").tobytes())
-        return ItemChunk([self.ids[row] for row in rows.tolist()], self.deleted[rows].tobytes(), columns)
-
-    def chunks(self, size: int = 4096) -> Iterator[ItemChunk]:
-        for start in range(1, len(self.ids), size):
-            yield self.dump(np.arange(start, min(start + size, len(self.ids))))
+        ids = [self.ids[row] for row in rows.tolist()]
+        return ItemChunk(ids, self.deleted[rows].tobytes(), columns, self.posted[rows].tobytes())
 
     def load(self, chunk: ItemChunk) -> Ints:
         """Gives the chunk's items exactly the state that was dumped, and returns their rows."""
@@ -235,12 +251,10 @@ class ItemTable:
             name: np.append(NOT_GIVEN, self._column(name).encode(part.json))[np.frombuffer(part.places, "<i4")]
             for name, part in chunk.columns.items()
         }
+        posted = np.frombuffer(chunk.posted or bytes(len(rows)), bool)
+        self.posted[rows] = np.any([posted, *(own != NOT_GIVEN for own in codes.values())], axis=0)
         self._replace(rows, codes, deleted=np.frombuffer(chunk.deleted, bool))
         return rows
-
-    def clear(self, rows: Ints) -> None:
-        """Makes some distinct rows as empty as new ones: a reloaded snapshot that lacks them has lost them."""
-        self._replace(rows[rows > 0], {}, deleted=False)
 
     def _replace(self, rows: Ints, codes: Mapping[str, Ints], deleted: Flags | bool) -> None:
         nothing = np.zeros(len(rows), np.int32)
@@ -255,6 +269,7 @@ class ItemTable:
     def _set_deleted(self, rows: Ints, deleted: Flags | bool) -> Ints:
         changed: Ints = rows[self.deleted[rows] != deleted]
         self.deleted[rows] = deleted
+        self.has_deleted |= bool(np.any(deleted))
         return changed
 
     def _announce(self, changed: list[Ints]) -> None:
@@ -269,6 +284,11 @@ class ItemTable:
         self.revision += 1
         for watcher in self.watchers:
             watcher(rows)
+
+
+def fingerprints(ids: Sequence[str]) -> Ints:
+    """64-bit hashes that are the same in every process. Stores hold them."""
+    return np.frombuffer(b"".join([blake2b(one.encode(), digest_size=8).digest() for one in ids]), "<i8")
 
 
 def _from_json(texts: list[str]) -> list[Any]:

@@ -61,7 +61,7 @@ class Trend:
             self._announce(events[0])
 
     def merge(self, rows: Ints, counts: Floats, first_ms: Ints, as_of_ms: int, newest_ms: int) -> None:
-        """Adds the counts of distinct rows from a snapshot or an import, which are as of `as_of_ms`."""
+        """Adds the counts of distinct rows from a snapshot, which are as of `as_of_ms`."""
         self._advance(newest_ms)
         added = counts * decay(self.reference_ms - as_of_ms)
         self.counts[rows] += added
@@ -69,6 +69,12 @@ class Trend:
         held = self.first_ms[rows]
         self.first_ms[rows] = np.where((held > 0) & (first_ms > 0), np.minimum(held, first_ms), held + first_ms)
         self._announce(rows)
+
+    def restore_totals(self, totals: Floats, newest_ms: int) -> None:
+        """Sets the totals as of the newest event. They include the events of items that have since been forgotten."""
+        if newest_ms:
+            self._advance(newest_ms)
+            self.totals = totals / self.left(newest_ms)
 
     def left(self, at_ms: int | None = None) -> Floats:
         return decay((at_ms or self.newest_ms) - self.reference_ms)

@@ -7,6 +7,7 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
+from marsrank.ranker.ids import ids_at
 from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.lists.filters import Filter
 from marsrank.ranker.requests.messages import DEFAULT_TOP_K, BadRequestError, ListRequest
@@ -32,8 +33,7 @@ class Rules:
         self._query, self._items, cap = query, items, request.max_per_category
         self.cap = cap if cap and cap < (query.top_k or max(len(query.items), DEFAULT_TOP_K)) else None
         self.filter, self.boosts = _parse(request)
-        # A worker that has never reached its store knows no attributes, which is no fault of the request.
-        if (request.filter or request.boost) and not query.degraded:
+        if request.filter or request.boost:
             _check_names(request, items, query.item_features if query.kind == "rank" else None)
 
         seen = request.exclude_seen
@@ -62,6 +62,8 @@ class Rules:
         if self._query.kind == "rank":
             items, described = self._with_own_values(rows)
             allowed = items.listed.take(described, mode="clip") | (described < 0)
+            if len(self._items.tombstones) and len(unknown := np.flatnonzero(rows < 0)):
+                allowed[unknown] &= ~self._items.have_tombstones(ids_at(self._query.items, unknown))
             if self.filter.conditions:
                 allowed &= self.filter.matches(items, described)
             if self.excluded_ids:

@@ -1,0 +1,1 @@
+"""The catalogue in the store: a snapshot, the change log after it, and the copy that each worker keeps."""

@@ -1,0 +1,180 @@
+"""One catalogue in memory: a snapshot, and then all that the change logs have after it."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from functools import partial
+from time import monotonic
+
+import numpy as np
+
+from marsrank.arrays import Flags, Ints
+from marsrank.events import CLOCK_SLACK_MS, now_ms
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.items import with_room
+from marsrank.store.backends.backend import Entry
+from marsrank.store.catalog.chunks import ITEMS_IN_CHUNK
+from marsrank.store.catalog.counting import RunCounter
+from marsrank.store.catalog.snapshots import Snapshot, Snapshots
+from marsrank.store.changes import Chosen, Described, ItemsDeleted, Run, Skipped, UserErased, changes_in
+from marsrank.store.errors import StoreError
+from marsrank.store.keys import CHANGES
+from marsrank.store.log import ANYWHERE, START, CursorLost, cursor_of, pages_after
+from marsrank.store.rounds import shared
+
+# No event is more than CLOCK_SLACK_MS ahead of its writer's clock, and clocks differ a little.
+_CLOCK_FAULT_MS = 6 * CLOCK_SLACK_MS
+_VALUES_IN_PAGE = 1024
+
+logger = logging.getLogger(__name__)
+
+
+class Follower:
+    """It is loaded once. When it can follow no further, or the store has a new edition, another takes its place."""
+
+    def __init__(self, snapshots: Snapshots) -> None:
+        self.catalog = Catalog()
+        self.counter, self.turn = RunCounter(self.catalog), asyncio.Lock()  # whoever changes the catalogue has the turn
+        self.snapshot = Snapshot()  # the one that it started from
+        self.cursors = dict(self.snapshot.cursors)
+        self.is_following = False
+        self.has_gap = False  # part of the store was missing, so the snapshot should be replaced
+        self.erasures: dict[bytes, tuple[int, float]] = {}  # by log: the last one's position, and when it was read
+        self.in_models: Flags = np.zeros(1, bool)  # by row
+        self._snapshots, self._backend, self._keys = snapshots, snapshots.backend, snapshots.keys
+        self._reads = {log: shared(partial(self._read_on, log)) for log in self._keys.logs(CHANGES)}
+
+    async def load(self, snapshot: Snapshot) -> None:
+        """Afterwards it is following, unless a newer snapshot took this one's place meanwhile."""
+        self.snapshot, self.cursors = snapshot, dict(snapshot.cursors)
+        await asyncio.to_thread(_make_room, self.catalog, snapshot.items + 1)
+        rows = np.arange(snapshot.items + 1, dtype=np.int32)
+        async for chunk in self._snapshots.read(snapshot):
+            if chunk is None:
+                if not await self._accept_gap():
+                    return
+                break
+            chunk.add_to(self.catalog, rows)
+            await asyncio.sleep(0)
+        self.is_following = True
+        await self.catch_up()
+
+    async def catch_up(self, only_catalog: bool = False) -> None:
+        """Applies every entry that the logs had at the call. A shard whose server is down is left for later."""
+        if only_catalog or len(self._reads) == 1:
+            return await self._reads[self._keys.changes].submit(None)
+        own, *of_shards = await self.start_catching_up()
+        for fault in own, *(fault for fault in of_shards if not isinstance(fault, StoreError)):
+            if fault:
+                raise fault
+        return None
+
+    def start_catching_up(self) -> asyncio.Future[list[BaseException | None]]:
+        return asyncio.gather(*(reads.submit(None) for reads in self._reads.values()), return_exceptions=True)
+
+    async def add_model_items(self, ids: Sequence[str]) -> Ints:
+        """As `catalog.add`, in short steps. It writes nothing, and keeps the items from being forgotten."""
+        rows = np.empty(len(ids), np.int64)
+        for start in range(0, len(ids), ITEMS_IN_CHUNK):
+            async with self.turn:
+                rows[start : start + ITEMS_IN_CHUNK] = await self.counter.add_items(ids[start : start + ITEMS_IN_CHUNK])
+            await asyncio.sleep(0)
+        self.in_models = with_room(self.in_models, len(self.catalog.items.ids))
+        self.in_models[rows] = True
+        return rows
+
+    async def close(self) -> None:
+        self.is_following = False
+        for reads in self._reads.values():
+            await reads.close()
+        self._reads = {}  # they refer to this follower, and a cycle would keep its catalogue in memory
+
+    async def _read_on(self, log: bytes) -> None:
+        if not self.is_following:
+            return
+        if log == self._keys.changes:
+            await self._mend_clock()
+        try:
+            async for page in pages_after(self._backend, log, self.cursors.get(log, START)):
+                async with self.turn:
+                    await self._apply(log, page)
+        except CursorLost:
+            if self.cursors.get(log) != self.snapshot.cursors.get(log) or not await self._accept_gap():
+                self.is_following = False
+                return
+            self.cursors[log] = ANYWHERE
+            await self._read_on(log)
+
+    async def _apply(self, log: bytes, page: list[Entry]) -> None:
+        changes = [(entry.position, change) for entry in page for change in changes_in(entry)]
+        chosen, skipped, deleted = list[Run](), list[Run](), list[str]()
+        try:
+            for position, change in changes:
+                if isinstance(change, Chosen | Skipped):
+                    if deleted:
+                        await self._delete(deleted)
+                    (chosen if isinstance(change, Chosen) else skipped).append(change.run)
+                elif isinstance(change, ItemsDeleted):
+                    await self._count(chosen, skipped)
+                    deleted += change.ids
+                elif isinstance(change, Described):
+                    await self._count(chosen, skipped)
+                    await self._delete(deleted)
+                    await self.counter.add_items(change.ids)
+                    self.catalog.items.merge(change.ids, change.records, change.only_gaps)
+                    await asyncio.sleep(0)
+                elif isinstance(change, UserErased):
+                    self.erasures[log] = position, self.erasures.get(log, (0, monotonic()))[1]
+            await self._count(chosen, skipped)
+            await self._delete(deleted)
+        except BaseException:
+            self.is_following = False  # a fault half-way must lead to a new load, and not to a second count
+            raise
+        self.cursors[log] = cursor_of(page[-1])
+
+    async def _count(self, chosen: list[Run], skipped: list[Run]) -> None:
+        """Empties the lists."""
+        for runs in filter(None, (chosen, skipped)):
+            activity, rows = await self.counter.activity(runs, is_linked=runs is chosen)
+            if present_ms := await self._present_if_before(int(activity.times_ms.max())):
+                np.minimum(activity.times_ms, present_ms, out=activity.times_ms)
+            if runs is chosen:
+                await self.counter.count(activity, rows)
+            else:
+                self.catalog.skips.count(activity, rows)
+            runs.clear()
+
+    async def _delete(self, ids: list[str]) -> None:
+        """Empties the list. Each deletion looks through all rows of links, so those that come together share that."""
+        if ids:
+            await self.counter.add_items(ids)
+            self.catalog.delete(ids)
+            ids.clear()
+
+    async def _mend_clock(self) -> None:
+        if present_ms := await self._present_if_before(max(self.catalog.trend.newest_ms, self.catalog.skips.newest_ms)):
+            async with self.turn:
+                self.catalog.rewind(present_ms)
+
+    async def _present_if_before(self, time_ms: int) -> int:
+        """The present, if this time is far ahead of both our clock and the store's. One of them alone may be slow."""
+        if time_ms <= now_ms() + _CLOCK_FAULT_MS:
+            return 0
+        present_ms = max(now_ms(), await self._backend.clock_ms(self._keys.head))
+        return present_ms if time_ms > present_ms + _CLOCK_FAULT_MS else 0
+
+    async def _accept_gap(self) -> bool:
+        """False if what is missing was removed because a newer snapshot includes it."""
+        if (await self._snapshots.head())[1].current != self.snapshot:
+            return False
+        if not self.has_gap:
+            logger.warning("part of the catalogue is missing from the store (evicted or deleted?); using what is left")
+        self.has_gap = True
+        return True
+
+
+def _make_room(catalog: Catalog, size: int) -> None:
+    catalog.reserve(size)
+    # This has the system map the memory. Left to the first chunk of a large snapshot, that takes a second.
+    for array in catalog.links.table:
+        array[:size].reshape(-1)[::_VALUES_IN_PAGE] += 0

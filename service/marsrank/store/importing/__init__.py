@@ -1,0 +1,1 @@
+"""Loads a whole log into the store."""

@@ -1,0 +1,1 @@
+"""Users' records, and how events, merges and deletions change them."""

@@ -1,0 +1,274 @@
+"""Users' records in the backend, and what outlives them: deletions and merges."""
+
+from asyncio import Future
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from marsrank.deletions import Deletions, note_deletion
+from marsrank.errors import MarsrankError
+from marsrank.events import now_ms
+from marsrank.ranker.requests.history import History
+from marsrank.store.backends.backend import Backend, Write
+from marsrank.store.changes import Change, UserErased
+from marsrank.store.compare_and_set import edit, put, try_update, update
+from marsrank.store.errors import StoreError
+from marsrank.store.keys import CHANGES, Keys, archive_key, hash_in, identity_key
+from marsrank.store.log import START, CursorLost, appending, body_of, cursor_of, pages_after
+from marsrank.store.rounds import shared
+from marsrank.store.stamps import STAMP_SIZE, decode, encode, new_stamp, require_format, stamp_of
+from marsrank.store.users.archive import Archive
+from marsrank.store.users.record import Record, Track, histories_of, unpack
+from marsrank.store.users.state import Posted, UserState
+
+MOST_MERGES = 10_000
+# Takes some users' places among those that were asked for, and each one's history or the reason why there is none.
+Deliver = Callable[[Sequence[int], Sequence[History | Exception]], object]
+# For each user, what a write gave to be counted, or why it failed.
+Outcomes = dict[bytes, Sequence[Change] | StoreError]
+
+
+class TooManyMerges(MarsrankError):
+    pass
+
+
+class Identity(Struct):
+    """What is kept for ever of a user who was deleted or merged, since their record can expire."""
+
+    deleted_until_ms: int = 0
+    moved_until_ms: int = 0
+    merged_from: list[bytes] = []  # users' hashes
+    merged_into: list[tuple[int, bytes]] = []  # the time up to which events went to a user, and that user's hash
+
+
+class UserRecords:
+    """Users are named by their keys."""
+
+    def __init__(self, backend: Backend, keys: Keys, max_events: int, lifetime_ms: int) -> None:
+        self._backend, self._keys, self._max_events, self.lifetime_ms = backend, keys, max_events, lifetime_ms
+        self._deletions: Deletions = {}
+        self._deletions_cursor, self._deletions_reads = START, shared(self._read_deletions)
+
+    async def history(self, key: bytes, skips: bool) -> History:
+        [read] = self._backend.read_for_scores([key])
+        return _histories(await read.values, skips)[0]
+
+    def read_histories(self, keys: Sequence[bytes], skips: bool, deliver: Deliver) -> None:
+        def unpack_all(places: Sequence[int], values: Future[list[bytes | None]]) -> None:
+            if values.cancelled():  # by the end of the loop
+                return
+            if isinstance(fault := values.exception(), Exception):
+                deliver(places, [fault] * len(places))
+            else:
+                deliver(places, _histories_or_faults(values.result(), skips))
+
+        for places, values in self._backend.read_for_scores(keys):
+            values.add_done_callback(partial(unpack_all, places))
+
+    async def add(self, posted: Mapping[bytes, Posted], log: bytes | None, rewrite: bool = True) -> Outcomes:
+        """Stores each user's rows and what is to be counted of them in one step. With no log, nothing is counted.
+
+        With `rewrite`, a record that does not change is written too: an earlier try may not be on the replica yet.
+        """
+        outcomes: Outcomes = {}
+
+        async def prepare(keys: list[bytes]) -> list[Write]:
+            stamp, writes = new_stamp(), []
+            for key, stored in zip(keys, await self._read(keys), strict=True):
+                try:
+                    state = _state(*stored)
+                    outcomes[key] = changes = state.add(posted[key], self._max_events)
+                except StoreError as damage:
+                    outcomes[key] = damage
+                    continue
+                write = self._write(key, state, stamp, changes if log else (), log or CHANGES)
+                if rewrite or write.value is not state.stored:
+                    writes.append(write)
+            return writes
+
+        failures = await try_update(self._backend, list(posted), prepare)
+        return outcomes | {key: failures[key] for key in failures.keys() & posted.keys()}
+
+    async def load(self, keys: Sequence[bytes]) -> list[UserState]:
+        return [_state(*stored) for stored in await self._read(keys)]
+
+    async def identities(self, keys: Sequence[bytes]) -> list[Identity]:
+        return list(map(_identity, await self._backend.read(list(map(identity_key, keys))) if keys else []))
+
+    async def delete(self, key: bytes) -> Deletions:
+        """Deletes a user, and those who were merged into them."""
+        keys, unvisited = {key}, [key]
+        while unvisited:
+            sources = {source for one in await self.identities(unvisited) for source in one.merged_from}
+            unvisited = list(set(map(self._keys.user_of_hash, sources)) - keys)
+            keys.update(unvisited)
+        return await self.erase(dict.fromkeys(keys))
+
+    async def erase(self, until_ms: Mapping[bytes, int | None]) -> Deletions:
+        """Deletes each user's events up to a time, or with None all of them."""
+        erased: dict[bytes, int] = {}
+
+        async def prepare(keys: list[bytes]) -> list[Write]:
+            writes = []
+            for key, stored in zip(keys, await self._read(keys, everything=True), strict=True):
+                state = _state_or_blank(*stored)
+                erased[key] = state.erase(until_ms[key])
+                writes.append(self._write(key, state, new_stamp(), [UserErased()]))
+            return writes
+
+        await update(self._backend, list(until_ms), prepare)
+        return await self.keep_deletions(erased)
+
+    async def merge(self, key: bytes, source_key: bytes) -> int:
+        """Moves a user's events to another, and returns their number. A crash never leaves them with neither."""
+        [source] = await self.load([source_key])
+        await self._note_merge(key, source_key, source.newest_ms())
+        await self._change(key, lambda state: state.take_over(source, self._max_events))
+        await self._change(source_key, lambda state: state.give_up(source))
+        return len(source.record.events)
+
+    async def deletions(self) -> Deletions:
+        """Every deletion that this process has seen in the store. It reads only those that are new to it."""
+        await self._deletions_reads.submit(None)
+        return self._deletions
+
+    async def keep_deletions(self, until_ms: Mapping[bytes, int]) -> Deletions:
+        by_key = {identity_key(key): ms for key, ms in until_ms.items()}
+        by_hash = {hash_in(key): ms for key, ms in until_ms.items()}
+
+        def mark(key: bytes, identity: Identity) -> None:
+            identity.deleted_until_ms = max(identity.deleted_until_ms, by_key[key])
+
+        if until_ms:
+            await put(self._backend, [appending(self._keys.deletions, by_hash)])
+            await edit(self._backend, list(by_key), Identity, mark)
+        return by_hash
+
+    async def close(self) -> None:
+        await self._deletions_reads.close()
+
+    async def _read(self, keys: Sequence[bytes], everything: bool = False) -> list[tuple[bytes | None, ...]]:
+        """Each user's record, archive and identity. A record stands for the identity, so only a user with none needs
+        it. An archive is only ever written with its record, so a change between the two reads ends in a conflict."""
+        records = await self._backend.read(keys) if keys else []
+        trimmed = [at for at, stored in enumerate(records) if everything or (stored and _is_trimmed(stored))]
+        absent = [at for at, stored in enumerate(records) if everything or not stored]
+        more = [archive_key(keys[at]) for at in trimmed] + [identity_key(keys[at]) for at in absent]
+        values = iter(await self._backend.read(more) if more else ())
+        archives, identities = (dict(zip(places, values, strict=False)) for places in (trimmed, absent))
+        return [(stored, archives.get(at), identities.get(at)) for at, stored in enumerate(records)]
+
+    def _write(
+        self, key: bytes, state: UserState, stamp: bytes, changes: Sequence[Change] = (), log: bytes = CHANGES
+    ) -> Write:
+        """Where nothing has changed, it writes what is there, and so conflicts with nobody."""
+        body, stored = encode(state.record), state.stored
+        write = Write(key, stamp_of(stored), stamp + body, self.lifetime_ms, self._keys.log_of(key, log))
+        if state.stored_archive or state.archive.track.action_codes:
+            archive = encode(state.archive)
+            if archive != (state.stored_archive or b"")[STAMP_SIZE:]:
+                write.companion = archive_key(key), stamp + archive
+        if changes:
+            write.change = encode(changes)
+        elif stored and not write.companion and body == stored[STAMP_SIZE:]:
+            write.value = stored
+        return write
+
+    async def _read_deletions(self) -> None:
+        try:
+            async for page in pages_after(self._backend, self._keys.deletions, self._deletions_cursor):
+                for deletions in (one for entry in page for one in body_of(entry, list[Deletions])):
+                    for user_hash, until_ms in deletions.items():
+                        note_deletion(self._deletions, user_hash, until_ms)
+                self._deletions_cursor = cursor_of(page[-1])
+        except CursorLost:
+            if self._deletions_cursor == START:
+                raise
+            self._deletions_cursor = START
+            await self._read_deletions()
+
+    async def _note_merge(self, key: bytes, source_key: bytes, newest_ms: int) -> None:
+        user_hash, source_hash = hash_in(key), hash_in(source_key)
+
+        def note_source(_: bytes, identity: Identity) -> None:
+            if source_hash not in identity.merged_from:
+                identity.merged_from.append(source_hash)
+            _check_merges(identity)
+
+        def note_target(_: bytes, identity: Identity) -> None:
+            targets = identity.merged_into
+            if newest_ms > identity.moved_until_ms or not targets or targets[-1][1] != user_hash:
+                targets.append((max(now_ms(), newest_ms), user_hash))
+            identity.moved_until_ms = max(identity.moved_until_ms, newest_ms)
+            _check_merges(identity)
+
+        await edit(self._backend, [identity_key(key)], Identity, note_source)
+        await edit(self._backend, [identity_key(source_key)], Identity, note_target)
+
+    async def _change(self, key: bytes, change: Callable[[UserState], None]) -> None:
+        async def prepare(keys: list[bytes]) -> list[Write]:
+            [state] = await self.load(keys)
+            change(state)
+            return [self._write(key, state, new_stamp())]
+
+        await update(self._backend, [key], prepare)
+
+
+def _histories(stored: Sequence[bytes | None], skips: bool) -> list[History]:
+    records = list(map(_record, stored))
+    histories = histories_of([record.events for record in records])
+    for history, record in zip(histories, records, strict=True) if skips else ():
+        if record.has_skips():
+            history.skipped = record.skips().history()
+    return histories
+
+
+def _histories_or_faults(stored: Sequence[bytes | None], skips: bool) -> Sequence[History | Exception]:
+    try:
+        return _histories(stored, skips)
+    except Exception as error:  # one user's record must not cost the others their answers
+        return [error] if len(stored) == 1 else [_histories_or_faults([one], skips)[0] for one in stored]
+
+
+def _record(stored: bytes | None) -> Record:
+    return unpack(stored) if stored else Record(Track())
+
+
+def _is_trimmed(stored: bytes) -> bool:
+    try:
+        return bool(unpack(stored).events.trimmed_from_ms)
+    except StoreError:  # it is reported when the record is opened
+        return False
+
+
+def _identity(stored: bytes | None) -> Identity:
+    return decode(stored, Identity, "a user's deletions and merges") if stored else Identity()
+
+
+def _state(stored: bytes | None, archive: bytes | None, stored_identity: bytes | None) -> UserState:
+    record = _record(stored)
+    if stored_identity:
+        identity = _identity(stored_identity)
+        record.deleted_until_ms = max(record.deleted_until_ms, identity.deleted_until_ms)
+        record.moved_until_ms = max(record.moved_until_ms, identity.moved_until_ms)
+    return UserState(record, Archive.unpack(archive), stored, archive)
+
+
+def _state_or_blank(stored: bytes | None, archive: bytes | None, identity: bytes | None) -> UserState:
+    """A damaged record can be deleted, but one of a newer format is left alone."""
+    if stored:
+        require_format(stored[0])
+    try:
+        state = _state(stored, archive, identity)
+        for track in state.record.events, state.record.skips(), state.archive.track:
+            track.history()
+    except StoreError:
+        state = _state(None, None, identity)
+        state.stored, state.stored_archive = stored, archive
+    return state
+
+
+def _check_merges(identity: Identity) -> None:
+    if max(len(identity.merged_from), len(identity.merged_into)) > MOST_MERGES:
+        raise TooManyMerges(f"a user takes part in at most {MOST_MERGES:,} merges")
