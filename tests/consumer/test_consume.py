@@ -19,7 +19,7 @@ from marsrank.errors import MarsrankError
 from marsrank.journal.format import EventsRecord, read_journal
 from marsrank.store.store import Store
 from tests.consumer.mock_kafka import PARTITIONS, MockKafka, RunningConsumer
-from tests.redis_servers import Certificate, RedisServer, wait_until
+from tests.redis_servers import HOST, Certificate, Forwarder, RedisServer, wait_until
 
 NOW = int(time.time())
 LAG = "marsrank_kafka_lag_messages"
@@ -187,3 +187,22 @@ def test_urls_and_properties(tmp_path):
     for url in ("kafka://a:1", "redis://a:1/x", "kafka://user:s3cret@a:1/x"):
         with pytest.raises(MarsrankError, match=r"^give the topic as kafka://HOST:PORT/TOPIC, and a login in a file"):
             Subscription.of(url, "default", None, None)
+
+
+@pytest.mark.fault
+def test_item_changes_are_appended_once_while_the_replica_lags(kafka, redis, record_property):
+    """Item changes of 1 KB come from Kafka while the replica lags"""
+    items = [{"item_id": f"i{number}", "features": {"text": "x" * 1000}} for number in range(3000)]
+    with Forwarder(redis) as link, RedisServer("--replicaof", HOST, str(link.port)):
+        redis.wait_for_replica()
+        with RunningConsumer(kafka, store=redis.url) as consumer:
+            kafka.send(items[:1])
+            kafka.wait_for_commits()
+            link.passes.clear()
+            kafka.send(items[1:])
+            wait_until(lambda: sum(consumer.samples("marsrank_kafka_write_errors_total")) >= 2, "two failed tries")
+            link.passes.set()
+            kafka.wait_for_commits()
+    bodies = [fields[-1] for _, fields in redis.command("XRANGE", "marsrank:{catalog}:changes", "-", "+")]
+    assert sum(body.count(b"x" * 1000) for body in bodies) == 3000 and max(map(len, bodies)) < 270_000
+    record_property("outcome", "each is in the change log once, in entries of about 256 KB")

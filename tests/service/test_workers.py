@@ -155,3 +155,43 @@ def test_a_queue_that_has_overflowed_stays_short_for_a_while(monkeypatch):
     assert taken() == pytest.approx(burst / 8, abs=1)
     clock.monotonic = lambda: 111.0
     assert taken() == burst
+
+
+@pytest.mark.fault
+def test_a_replica_that_has_not_read_the_catalogue_gives_no_lists(shop, own, record_property):
+    """A replica starts while Redis is down"""
+    with RedisServer("--appendonly", "yes") as redis:
+        marsrank("import", shop.events, "--items", shop.items, store=redis.url)
+        with RunningService(**own | {"store": redis.url}) as service:
+            hidden, deleted, *_ = [one["item_id"] for one in service.recommend("new")["ranked"]]
+            service.request("POST", "/v1/items", {"items": [{"item_id": hidden, "available": False}]})
+            service.request("DELETE", f"/v1/items/{deleted}")
+        redis.kill()
+        with RunningService(**own | {"store": redis.url}) as service:
+            assert "is down" in service.request("GET", "/readyz", status=503)["detail"]
+            assert service.get("/healthz") and service.score()["degraded"]
+            for kind, fields in ("recommend", {}), ("similar", {"items": ["i1"]}), ("rank", {"items": [hidden]}):
+                service.request("POST", f"/v1/{kind}", {"user_id": "new", **fields}, status=503)
+            redis.start()
+            wait_until(lambda: service.http.get("/readyz").status_code == 200, "the replica to be ready")
+            assert not {hidden, deleted} & {one["item_id"] for one in service.recommend("new")["ranked"]}
+            assert not service.score()["degraded"]
+    record_property("outcome", "/readyz and lists give 503 until it has read the catalogue; scores get the fallback")
+
+
+def test_a_running_service_takes_up_an_import_and_keeps_forgotten_items_out_of_its_lists(shop, own, tmp_path):
+    with RunningService(**own | {"store": f"sqlite:///{tmp_path}/empty.db"}) as service:
+        marsrank("import", shop.events, "--items", shop.items, store=f"sqlite:///{tmp_path}/empty.db")
+        wait_until(lambda: not service.metric("marsrank_store_empty"), "the import to show")
+        with RunningService(**own) as started_after:
+            at = time.time()
+            assert service.recommend(at=at)["ranked"] == started_after.recommend(at=at)["ranked"]
+        best = service.recommend()["ranked"][0]["item_id"]
+        for item in best, "article":
+            service.request("DELETE", f"/v1/items/{item}")
+        now = time.time()
+        service.post_events({"user_id": str(n), "item_id": f"junk{n}", "timestamp": now - 4e7} for n in range(2000))
+        wait_until(lambda: service.http.get("/v1/items/junk0").status_code == 404, "the junk to be forgotten")
+        ranked = service.request("POST", "/v1/rank", {"user_id": "u1", "items": [best, "article", "junk0"]})["ranked"]
+        assert [one["item_id"] for one in ranked] == ["junk0"]
+        assert best not in [one["item_id"] for one in service.recommend()["ranked"]]

@@ -225,7 +225,7 @@ async def test_a_deleted_users_events_leave_a_quiet_store(
 
 @pytest.mark.fault
 async def test_item_changes_that_are_retried_are_appended_once_in_bounded_entries(worker, monkeypatch, record_property):
-    """Item changes of 1 KB from Kafka, while the replica confirms few writes"""
+    """Every third write of 3,000 item changes is not confirmed"""
     store, ids, failures = worker(), [f"i{number}" for number in range(3000)], 0
     await store.open()
     append, calls = store.items._append, iter(range(10**6))

@@ -114,7 +114,9 @@ async def healthz() -> dict[str, str]:
 
 
 async def readyz(service: Running) -> dict[str, str]:
-    """A model is loaded. The store is not asked: without it the fallback still answers."""
+    """A model and the catalogue are loaded. It stays ready if the store fails later, since the fallback answers."""
+    if not service.store.replica.is_loaded:
+        raise HTTPError(503, str(service.store.not_reached()))
     return {"status": "ready", "model_version": service.versions.active.name}
 
 

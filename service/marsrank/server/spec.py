@@ -37,6 +37,11 @@ def complete_spec(spec: Json, answers: Mapping[str, type], settings: Settings) -
                 responses["200"] |= _content(schema_of[answers[name]])
             if "{" in path:
                 operation["parameters"] = [_path_parameter(one) for one in PATH_PARAMETERS if f"{{{one}}}" in path]
+            if name == "readyz":
+                responses["503"] = {
+                    "description": "The catalogue has not been read yet.",
+                    **_content(schema_of[Problem]),
+                }
             if path.startswith("/v1/"):
                 for status in _error_statuses(path, operation):
                     responses[status] = {"description": ERRORS[status], **_content(schema_of[Problem])}

@@ -86,7 +86,9 @@ OPERATIONS = {
     "get_model": Operation(STATUS, "Describe the model", "The versions that serve."),
     "get_drift": Operation(STATUS, "Report drift", "The version's report."),
     "healthz": Operation(STATUS, "Check the process", '`{"status": "ok"}`'),
-    "readyz": Operation(STATUS, "Check the model", '`{"status": "ready"}`, with the active `model_version`.'),
+    "readyz": Operation(
+        STATUS, "Check the model and the catalogue", '`{"status": "ready"}`, with the active `model_version`.'
+    ),
     "metrics": Operation(STATUS, "Read metrics", "Prometheus's text format."),
 }
 
