@@ -46,7 +46,7 @@ spec:
             requests: {cpu: "2", memory: 2Gi}
             limits: {memory: 2Gi}
           startupProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 150
           readinessProbe:

@@ -141,7 +141,7 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
         return answer
 
     def delete_item(self, item_id: Id) -> Gone:
-        """Keeps the item out of every list. It still counts in histories."""
+        """Keeps the item out of every list. It stays in histories."""
         answer: Gone = self._call("DELETE", f"items/{_in_path(item_id)}", Deleted)
         return answer
 

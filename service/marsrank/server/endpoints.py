@@ -61,7 +61,7 @@ async def get_item(item_id: str, service: Running) -> Response:
 
 
 async def delete_item(item_id: str, service: Running) -> Response:
-    """Keeps the item out of every list. It still counts in histories, and posting it again brings it back."""
+    """Keeps the item out of every list. It stays in histories, and posting it again brings it back."""
     return _json(await service.writer.delete_item(id_text("item_id", item_id)))
 
 
