@@ -12,24 +12,24 @@ from marsrank.ranker.routes import DENSE_FROM, MODEL_EVENTS, STORED_EVENTS
 from marsrank.ranker.spelling import CATEGORY
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class MarsConfig(Section):
+class MarsConfig(ConfigSection):
     rates: int = Field(4, ge=1, le=16)
     diversity: float = Field(0.01, ge=0)
     form: Literal["weights", "summary"] = "weights"
     fixed_rate_per_day: float | None = Field(None, gt=0)
 
 
-class TinConfig(Section):
+class TinConfig(ConfigSection):
     encoding: Literal["position", "interval", "chronological", "none"] = "position"
     attention: bool = True
     representation: bool = True
 
 
-class FeaturesConfig(Section):
+class FeaturesConfig(ConfigSection):
     item: dict[str, Kind] = {}
     user: dict[str, Kind] = {}
     context: dict[str, Kind] = {}
@@ -49,7 +49,7 @@ class FeaturesConfig(Section):
         return self.item | self.user | self.context
 
 
-class TrainConfig(Section):
+class TrainConfig(ConfigSection):
     sparse_model: str = "sasrec+mars"
     dense_model: str = "sasrec+mars"
     dense_from: int = Field(DENSE_FROM, ge=1)

@@ -49,7 +49,7 @@ def test_mars_recovers_each_groups_half_life():
 
 def test_the_diversity_term_keeps_the_rates_apart_and_its_opposite_does_not(monkeypatch):
     log = generate(users=800, items=60, half_lives_days=(7, 7, 7))
-    monkeypatch.setattr(next_item, "STRAYING_COST", 0)
+    monkeypatch.setattr(next_item, "PULL_TO_START", 0)
 
     def ratio_of_rates():
         rates = decay_of(fit(log, "dnn+mars", epochs=3, patience=3, mars={"diversity": 0.05}))[0].rates[:, 0].numpy()

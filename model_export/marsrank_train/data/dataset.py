@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
-from marsrank.evaluation.timeline import Rows, Timeline
+from marsrank.evaluation.timeline import Timeline, TimelineRows
 from marsrank.events import DAY_MS, LATEST_MS
 from marsrank.ranker.model.features import Encoded, FeatureGroup, is_missing
 from marsrank.ranker.model.featuriser import feature_inputs
@@ -55,13 +55,18 @@ class Dataset:
         start, stop = self.timeline.events.time_ms[self.targets].searchsorted([start_ms, stop_ms])
         return self.targets[start:stop]
 
-    def history_lengths(self, table: Rows, places: Ints) -> Ints:
+    def history_lengths(self, table: TimelineRows, places: Ints) -> Ints:
         counts = self.timeline.events.counts_before(table.user[places], table.time_ms[places])
         lengths: Ints = np.minimum(counts, self.featuriser.read_events)
         return lengths
 
     def histories(
-        self, table: Rows, places: Ints, *, with_skips: bool = False, days_after_last_event: Floats | None = None
+        self,
+        table: TimelineRows,
+        places: Ints,
+        *,
+        with_skips: bool = False,
+        days_after_last_event: Floats | None = None,
     ) -> Histories:
         """What a store held of the users of some rows, strictly before each row's time."""
         timeline, users, t_now_ms = self.timeline, table.user[places], table.time_ms[places]
@@ -83,7 +88,7 @@ class Dataset:
     def features_of(self, rows: Ints) -> Encoded:
         return Encoded(self.item_features.tokens[rows], self.item_features.numbers[rows])
 
-    def features_in(self, table: Rows, places: Ints) -> Encoded:
+    def features_in(self, table: TimelineRows, places: Ints) -> Encoded:
         """The items of some rows, with the values that those rows give."""
         features = self.features_of(table.item[places] + 1)
         self.featuriser.item.overlay(features, _values(self.featuriser.item, table, places))
@@ -107,9 +112,9 @@ class Dataset:
         return features
 
 
-def _values(group: FeatureGroup, table: Rows, places: Ints | slice) -> Inputs:
+def _values(group: FeatureGroup, table: TimelineRows, places: Ints | slice) -> Inputs:
     return {one.name: table.features[one.name][places] for one in group.features if one.name in table.features}
 
 
-def _columns(table: Rows, places: Ints) -> tuple[Ints, Ints]:
+def _columns(table: TimelineRows, places: Ints) -> tuple[Ints, Ints]:
     return (table.item[places] + 1) * (places >= 0), table.time_ms[places] * (places >= 0)

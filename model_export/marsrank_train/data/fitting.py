@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from marsrank.arrays import Floats
-from marsrank.evaluation.timeline import Rows, Timeline
+from marsrank.evaluation.timeline import Timeline, TimelineRows
 from marsrank.events import DAY_MS, time_resolution_ms
 from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
 from marsrank.ranker.model.features import Feature, FeatureGroup, Kind, attribute_column
@@ -44,7 +44,7 @@ def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
     )
 
 
-def tables_of(timeline: Timeline) -> list[Rows]:
+def tables_of(timeline: Timeline) -> list[TimelineRows]:
     """The events, and the labelled rows if there are any."""
     return [timeline.events, *([timeline.impressions.rows] if timeline.impressions else [])]
 
@@ -91,7 +91,7 @@ def _action_worth(timeline: Timeline, actions: list[str]) -> list[float]:
     return [0.0, *(worth.get(name, 0.0) for name in actions)]
 
 
-def _group(kinds: dict[str, Kind], tables: list[Rows], items: Timeline | None = None) -> FeatureGroup:
+def _group(kinds: dict[str, Kind], tables: list[TimelineRows], items: Timeline | None = None) -> FeatureGroup:
     features = []
     for name, kind in kinds.items():
         columns = [rows.features[name] for rows in tables[::-1] if name in rows.features]

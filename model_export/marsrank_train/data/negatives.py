@@ -10,10 +10,10 @@ from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model.signals.inputs import Past
 
 NEGATIVES = 63
-# Draws from each source. The rest, and those of a source that is empty, are even among the items that exist.
+# How many are drawn from each source. The rest, with the share of any empty source, are drawn evenly from all items.
 OF_LINKS, OF_MATCHES, OF_RECENT = 22, 10, 8
 OF_OWN = {True: 10, False: 1}  # by whether the log has repeats
-# The items of the last so many events, of all users, are two sources.
+# Two sources are the items of all users' newest events, in windows of these lengths.
 RECENT_WINDOWS = (300, 5000)
 MATCHES = 64
 

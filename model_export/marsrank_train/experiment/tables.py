@@ -5,7 +5,7 @@ from functools import cached_property
 from statistics import fmean
 
 from marsrank.evaluation.sample import tier_group
-from marsrank.evaluation.tables import INTERVALS, Table, figure
+from marsrank.evaluation.tables import INTERVALS, TextTable, figure
 from marsrank.ranker.routes import TIERS
 from marsrank.versions.quality import ALL, NDCG, WARM
 from marsrank_train.experiment.plan import Variant
@@ -49,7 +49,7 @@ class Results:
             return f"{text} These are not clearly worse: {', '.join(level)}."
         return f"{text} Every other variant is clearly worse." if others else text
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         studies = dict.fromkeys(variant.study for variant in self.variants)
         return [*map(self._study, studies), *([self._mars()] if self.with_and_without_mars() else [])]
 
@@ -63,7 +63,7 @@ class Results:
     def _best_of(self, names: list[str]) -> str:
         return max(names, key=lambda name: mean_gain(self.runs[name], self.group))
 
-    def _study(self, study: str) -> Table:
+    def _study(self, study: str) -> TextTable:
         names = [variant.name for variant in self.variants if variant.study == study]
         best, rows = self._best_of(names), []
         for name in sorted(names, key=lambda name: -mean_gain(self.runs[name], self.group)):
@@ -73,7 +73,7 @@ class Results:
         header = ["variant", self.first.measure, f"lead over {best}", *self._others([self.first])]
         seeds = "One seed" if self.seeds == 1 else f"Means over {self.seeds} seeds"
         note = f"{seeds}, for the group “{self.group}”. {INTERVALS}"
-        return Table(f"Study: {study}", note, header, rows)
+        return TextTable(f"Study: {study}", note, header, rows)
 
     def _others(self, runs: list[Run]) -> dict[str, str]:
         if self.first.measure == NDCG:
@@ -83,12 +83,12 @@ class Results:
         clicks = [row.model for run in runs for row in run.quality.clicks if row.group == self.group]
         return {"slate NDCG": _mean([one.slate_ndcg for one in clicks]), "AUC": _mean([one.auc for one in clicks])}
 
-    def _mars(self) -> Table:
+    def _mars(self) -> TextTable:
         pairs = self.with_and_without_mars()
         groups = [group for group in (self.group, *map(tier_group, TIERS[1:])) if group in self.first.gains]
         rows = [[group, *(str(lead(*pair, group)) for pair in pairs.values())] for group in groups]
         note = f"The lead in {self.first.measure} of each backbone with MARS over the same without. {INTERVALS}"
-        return Table("What MARS adds", note, ["group", *pairs], rows)
+        return TextTable("What MARS adds", note, ["group", *pairs], rows)
 
 
 def _mean(values: list[float | None]) -> str:

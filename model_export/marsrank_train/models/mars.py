@@ -75,7 +75,7 @@ class Mars(nn.Module):
         mixing, exponents = torch.softmax(self.to_mixing(hidden), dim=-1), history.ages_days @ -rates
         return Decay(rates, mixing, exponents, torch.exp(exponents) @ swap(mixing))
 
-    def straying(self, decay: Decay) -> Tensor:
+    def distance_from_start(self, decay: Decay) -> Tensor:
         """How far λ and α are from their start. Early in training no rate helps yet, and without a slight pull back
         they can run to where their gradients vanish, leaving one flat curve for everybody."""
         start = functional.linear(torch.full_like(self.floor, math.log(2)), self.steps, self.floor)

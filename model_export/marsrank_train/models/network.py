@@ -14,7 +14,7 @@ from marsrank_train.models.spec import USER_WIDTH, ModelSpec
 
 # An interest is scaled to length 1, unless it has faded to about this length.
 FAINT_INTEREST = 0.01
-# Of an event and a candidate, for a backbone that attends.
+# A backbone that attends takes this many pairs of an event and a candidate in one step.
 PAIRS_AT_ONCE = 16_000
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from marsrank.evaluation.assessment import RATE_LEVELS, Calibration, Decay, Findings
+from marsrank.evaluation.assessment import RATE_LEVELS, Calibration, DecaySummary, Findings
 from marsrank.evaluation.correlation import HeatMap
 from marsrank.evaluation.sample import route_group, tier_group
-from marsrank.evaluation.tables import BESIDE_LISTS, LABELLED_ROWS, Table, quality_tables, warnings_of
+from marsrank.evaluation.tables import BESIDE_LISTS, LABELLED_ROWS, TextTable, quality_tables, warnings_of
 from marsrank.events import format_time
 from marsrank.files import replacing
 from marsrank.ranker.routes import TIERS
@@ -28,7 +28,7 @@ TIER_GROUPS = {route_group("cold"): "0"} | {tier_group(tier): tier for tier in T
 class Section:
     title: str
     notes: Sequence[str] = ()
-    table: Table | None = None
+    table: TextTable | None = None
     charts: Sequence[Chart] = ()
     heat_maps: Sequence[HeatMap] = ()
     is_folded: bool = False
@@ -61,7 +61,7 @@ def write_training_report(path: Path, card: ModelCard, findings: Findings, heat_
     write_page(path, "marsrank training report", notes, warnings_of(card.quality), sections)
 
 
-def table_section(table: Table) -> Section:
+def table_section(table: TextTable) -> Section:
     return Section(table.title, [table.note], table)
 
 
@@ -77,7 +77,7 @@ def quality_sections(quality: Quality, findings: Findings, suffix: str = "") -> 
     return [Section(one.title + suffix, [one.note], one, beside.get(one.title, ())) for one in quality_tables(quality)]
 
 
-def decay_section(decay: Decay, variant: str | None = None) -> Section:
+def decay_section(decay: DecaySummary, variant: str | None = None) -> Section:
     """An experiment has one for each variant, so there they start folded."""
     note = f"{decay.model}, on {decay.requests:,} rows of the users whom this route serves."
     title = f"Time decay: {route_group(decay.route)}" + (f", {variant}" if variant else "")
@@ -118,7 +118,7 @@ def _calibration(routes: Sequence[Calibration]) -> Chart:
     return Chart("Calibration", x, y, [*lines, perfect])
 
 
-def _curves(decay: Decay) -> Chart:
+def _curves(decay: DecaySummary) -> Chart:
     rates = np.array(decay.rate_quantiles)[:, RATE_LEVELS.index(0.5)]
     x = Axis.log("age in days", [0.1 / rates.max(), 2 / rates.min()])
     ages = np.geomspace(x.low, x.high, 80)
@@ -131,14 +131,14 @@ def _curves(decay: Decay) -> Chart:
     return Chart("Decay at the median rates", x, Axis.linear("weight", [1.0]), [*lines, mixed])
 
 
-def _rates(decay: Decay) -> Chart:
+def _rates(decay: DecaySummary) -> Chart:
     x = Axis.log("λ per day", [rate for quantiles in decay.rate_quantiles for rate in quantiles])
     levels = [100 * level for level in RATE_LEVELS]
     lines = [Line(f"k = {k}", quantiles, levels) for k, quantiles in enumerate(decay.rate_quantiles)]
     return Chart("The distribution of λ", x, Axis.linear("% of rows below", [100.0]), lines)
 
 
-def _mixing(decay: Decay) -> Chart:
+def _mixing(decay: DecaySummary) -> Chart:
     shares = {
         f"k = {k}": {tier: mixing[k] for tier, mixing in decay.mixing_by_tier.items()} for k in range(len(decay.mixing))
     }

@@ -9,7 +9,7 @@ import torch
 
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.replay import Replay
-from marsrank.evaluation.timeline import Rows
+from marsrank.evaluation.timeline import TimelineRows
 from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.trend import RATES, Trend
@@ -25,12 +25,13 @@ from marsrank_train.data.negatives import MATCHES, NEGATIVES, Negatives
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH
 from marsrank_train.training.sequence_model import SequenceModel
 
-# In one period. A head has few weights, and gains little from more.
+# The most examples from one period. A head has few weights, and gains little from more.
 MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 6000, 100_000
 AT_ONCE = 512
 MATCHED_ITEMS = 16_000
 TRAFFIC_MOMENTS = 200
-# Where new users are few, returning ones teach the fallback too. This length tells them from those whom it serves.
+# Where new users are few, the fallback also learns from returning users with their histories removed. Their `length`
+# signal is set to this in place of 0, so that it can tell the two apart.
 LEAST_COLD_CHOICES, RETURNING_LENGTH = 500, 0.1
 
 
@@ -105,7 +106,7 @@ class ExampleMaker:
         request: Inputs = {"user_signals": np.zeros((0, len(self._dataset.featuriser.user_signals)), np.float32)}
         return Examples(np.zeros(0, int), np.zeros((0, 1), np.int32), np.zeros((0, 1), np.float32), signals, request)
 
-    def _table(self, kind: str) -> Rows:
+    def _table(self, kind: str) -> TimelineRows:
         shown = self._dataset.timeline.impressions
         return shown.rows if kind == "clicks" and shown else self._dataset.timeline.events
 
@@ -115,13 +116,13 @@ class ExampleMaker:
         def some(places: Ints, most: int) -> Ints:
             return self._random.choice(places, most, replace=False) if len(places) > most else places
 
-        def within(table: Rows) -> Ints:
+        def within(table: TimelineRows) -> Ints:
             return np.flatnonzero((table.time_ms >= start_ms) & (table.time_ms < stop_ms))
 
         chosen = {}
         if dataset.featuriser.reads_skips:
             chosen["clicks"] = some(within(self._table("clicks")), MOST_CLICKS * (1 + is_seen))
-        # An item's first event is left out: nothing shows which other items were waiting for theirs.
+        # An item's first event is left out: the log does not show which other items were on offer with no events yet.
         places = within(events)
         places = places[dataset.timeline.targets[places]]
         places = places[dataset.first_ms[events.item[places] + 1] < events.time_ms[places]]
@@ -191,7 +192,7 @@ class ExampleMaker:
         return examples
 
 
-def candidate_features(dataset: Dataset, table: Rows, examples: Examples) -> tuple[Encoded, Ints]:
+def candidate_features(dataset: Dataset, table: TimelineRows, examples: Examples) -> tuple[Encoded, Ints]:
     """A table of the candidates' features, and each one's place in it.
 
     Where the log's rows give values, such as a price, a drawn candidate has those of its item's newest row by then.

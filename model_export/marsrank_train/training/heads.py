@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from marsrank.arrays import Floats, Ints
-from marsrank.evaluation.timeline import Impressions, Rows
+from marsrank.evaluation.timeline import Impressions, TimelineRows
 from marsrank.ranker.model.features import Encoded
 from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.signal_table import PERSONAL_FAMILIES, Family
@@ -44,7 +44,7 @@ class HeadFit:
     head: Head
     batch_size, least_gain = 128, 0.001
 
-    def __init__(self, name: str, dataset: Dataset, table: Rows, examples: Examples, setting: Setting) -> None:
+    def __init__(self, name: str, dataset: Dataset, table: TimelineRows, examples: Examples, setting: Setting) -> None:
         self.name, self._setting, self.examples = name, setting, examples
         self._times_ms, self._random = table.time_ms[examples.places], np.random.default_rng(setting.config.seed)
         self._features, self._feature_places = candidate_features(dataset, table, examples)
@@ -206,7 +206,7 @@ class ClickFit(HeadFit):
         return fit_calibrator(logits[own], labels[own], prior=fit_calibrator(logits, labels))
 
     def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
-        # Its few weights must move as far as the head's many do together.
+        # The factor lets a position's one weight learn as quickly as the head's many weights do together.
         logits = logits + 5 * self._of_position(self._tensor(self._positions[examples]))
         labels = self._tensor(self._labels[examples]).float()
         return functional.binary_cross_entropy_with_logits(logits[:, 0], labels, reduction="none")

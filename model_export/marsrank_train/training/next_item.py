@@ -22,9 +22,9 @@ POOL_BATCHES = 16
 SHARPNESS = 12.0
 # Early stopping ranks this many choices, each among the most popular items, and looks this far down the list.
 STOPPING_EXAMPLES, RANKED_FOR_EACH_NEGATIVE, STOPPING_DEPTH = 3000, 8, 50
-# The items of a basket share one history, so an epoch takes only so many for each.
+# The items of a basket share one history, so an epoch takes at most this many examples for each history.
 MOST_OF_A_BASKET = 8
-STRAYING_COST = 0.003
+PULL_TO_START = 0.003
 LEAST_GAIN = 0.0005
 
 
@@ -120,7 +120,7 @@ class NextItem:
             logits = torch.add(of_others, network.match(reading, others).values, alpha=SHARPNESS)
             losses.append(-functional.log_softmax(torch.cat([logit, logits], dim=1), dim=1)[:, 0].mean())
             if network.mars and reading.decay:
-                losses.append(STRAYING_COST * network.mars.straying(reading.decay))
+                losses.append(PULL_TO_START * network.mars.distance_from_start(reading.decay))
                 losses.append(-config.mars.diversity * network.mars.diversity(reading.decay.rates[:64]))
         return torch.stack(losses).sum()
 

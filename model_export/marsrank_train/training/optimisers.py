@@ -28,7 +28,7 @@ class Optimiser:
         self._optimisers: list[torch.optim.Optimizer | RowAdam] = []
         self._weights: list[Tensor] = list(rest)
         id_rate = learning_rate * EMBEDDING_PACE
-        if ids is not None and ids.sparse:  # too large to update whole, and so to average
+        if ids is not None and ids.sparse:  # this table is too large to update or to average at every step
             self._optimisers.append(RowAdam(ids.weight, id_rate, decay, steps))
         elif ids is not None:
             groups.append({"params": [ids.weight], "lr": id_rate, "weight_decay": decay / id_rate})

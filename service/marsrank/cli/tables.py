@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from typer import echo
 
 if TYPE_CHECKING:
-    from marsrank.evaluation.tables import Table
+    from marsrank.evaluation.tables import TextTable
     from marsrank.versions.quality import Quality
 
 
@@ -29,7 +29,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
     console.print(table)
 
 
-def print_tables(tables: "Iterable[Table]") -> None:
+def print_tables(tables: "Iterable[TextTable]") -> None:
     for table in tables:
         print_table(table.title, table.header, table.rows, table.note)
 

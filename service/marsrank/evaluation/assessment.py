@@ -36,7 +36,7 @@ class Calibration(BaseModel):
     observed: list[float]
 
 
-class Decay(BaseModel):
+class DecaySummary(BaseModel):
     """What MARS makes of the users whom one route serves."""
 
     route: Route
@@ -49,7 +49,7 @@ class Decay(BaseModel):
 
 class Findings(BaseModel):
     calibration: list[Calibration]
-    decays: list[Decay]
+    decays: list[DecaySummary]
 
 
 @dataclass(frozen=True)
@@ -147,8 +147,8 @@ def _longest_silence_ms(times_ms: Ints, start_ms: int) -> int:
     return int(np.diff(np.unique(times_ms[times_ms >= last_before_ms])).max(initial=0))
 
 
-def _decay(ranker: Ranker, route: Route, tiers: Ints, rates: Floats, mixing: Floats) -> Decay:
-    return Decay(
+def _decay(ranker: Ranker, route: Route, tiers: Ints, rates: Floats, mixing: Floats) -> DecaySummary:
+    return DecaySummary(
         route=route,
         model=ranker.model.architectures[route],
         requests=len(tiers),

@@ -12,7 +12,7 @@ from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import Routing, Sample, later_events
 from marsrank.evaluation.timeline import Timeline
 from marsrank.evaluation.top import TopRequests, TopResults
-from marsrank.evaluation.verdicts import Contest, judge
+from marsrank.evaluation.verdicts import PairedResult, judge
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.ranker import Ranker
 from marsrank.ranker.routes import STORED_EVENTS
@@ -54,8 +54,8 @@ class Measurement:
         measure, results = self.deciding()
         ours, theirs = results.gains(0), results.gains(1)
         version, against = (ranker.model.version for ranker in self.rankers)
-        contests = {
-            group: Contest(
+        paired = {
+            group: PairedResult(
                 rows=int(flags.sum()),
                 users=len(np.unique(results.users[flags])),
                 measure=measure,
@@ -68,11 +68,11 @@ class Measurement:
         }
         rows = [
             ComparisonRow(group=group, rows=one.rows, version=one.ours, against=one.theirs, lead=one.lead)
-            for group, one in contests.items()
+            for group, one in paired.items()
         ]
         if not rows:
             return Comparison(measure=measure, status="too_little", text="No newer row was chosen.", rows=[])
-        overall = contests[rows[0].group]
+        overall = paired[rows[0].group]
         return Comparison(measure=measure, status=overall.status, text=overall.sentence(version), rows=rows)
 
 

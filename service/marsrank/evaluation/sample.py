@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from marsrank.arrays import Flags, Ints
-from marsrank.evaluation.timeline import Rows, Timeline
+from marsrank.evaluation.timeline import Timeline, TimelineRows
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES, TIER_STARTS, TIERS, Route, route_for
 from marsrank.versions.quality import ALL, WARM
 
-# A rare route is given this many rows if a draw of LOOKED_AT holds them, so that it can have a verdict of its own.
+# A rare route gets extra rows, up to this many of the LOOKED_AT that are drawn, so that it can have its own verdict.
 LEAST_A_ROUTE, LOOKED_AT = 600, 50_000
 QUERIES_AT_ONCE = 64
 
@@ -32,7 +32,7 @@ class Sample:
     extra: Flags  # drawn only to fill its route, and left out of every other group
 
     @classmethod
-    def draw(cls, timeline: Timeline, table: Rows, rows: Ints, size: int, routing: Routing) -> "Sample":
+    def draw(cls, timeline: Timeline, table: TimelineRows, rows: Ints, size: int, routing: Routing) -> "Sample":
         """The same rows for the same log, whichever version is measured."""
         rows = np.random.default_rng(0).choice(rows, min(len(rows), max(size, LOOKED_AT)), replace=False)
         users, times_ms = table.user[rows], table.time_ms[rows]
@@ -77,7 +77,7 @@ def tier_group(tier: str) -> str:
     return f"{tier} events"
 
 
-def query_at(timeline: Timeline, table: Rows, row: int, routing: Routing) -> Query:
+def query_at(timeline: Timeline, table: TimelineRows, row: int, routing: Routing) -> Query:
     """What a caller would have sent at the moment of a row, less the candidates."""
     user, at_ms, values = table.user.item(row), table.time_ms.item(row), table.record(row) or None
     # A version takes the names that it declares from each record, and passes over the rest.

@@ -9,7 +9,7 @@ LABELLED_ROWS, BESIDE_LISTS = "Labelled rows", f"{NDCG} beside the plain lists"
 INTERVALS = "A lead above zero is better, and ± is its paired 95% interval."
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     note: str
     header: list[str]
@@ -20,7 +20,7 @@ def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def quality_tables(quality: Quality) -> list[Table]:
+def quality_tables(quality: Quality) -> list[TextTable]:
     """The measure that the verdicts rest on comes first."""
     clicks, top = list(_click_tables(quality.clicks)), list(_top_tables(quality.top))
     return clicks + top if quality.clicks and quality.clicks[0].lead else top + clicks
@@ -31,28 +31,28 @@ def warnings_of(quality: Quality) -> list[str]:
     return quality.warnings + ([f"{refused} {quality.refusal}"] if quality.refusal else [])
 
 
-def comparison_table(comparison: Comparison, version: str, against: str) -> Table:
+def comparison_table(comparison: Comparison, version: str, against: str) -> TextTable:
     rows = [
         [row.group, f"{row.rows:,}", figure(row.version), figure(row.against), str(row.lead)] for row in comparison.rows
     ]
     title = f"{version} against {against}: {comparison.measure}"
-    return Table(title, f"On the same rows. {INTERVALS}", ["group", "rows", version, against, "lead"], rows)
+    return TextTable(title, f"On the same rows. {INTERVALS}", ["group", "rows", version, against, "lead"], rows)
 
 
-def _top_tables(rows: list[TopRow]) -> Iterator[Table]:
+def _top_tables(rows: list[TopRow]) -> Iterator[TextTable]:
     def cells(name: str, row: TopRow, quality: TopQuality) -> list[str]:
         return [name, f"{row.requests:,}", figure(quality.ndcg), figure(quality.hit_rate), f"{quality.coverage:.1%}"]
 
     if not rows:
         return
-    yield Table(
+    yield TextTable(
         "The ten best of the whole catalogue",
         "Each row of the log asks for a list just before its user chose. Coverage is the share of items in any list.",
         ["group", "rows", NDCG, "hit rate", "coverage"],
         [cells(row.group, row, row.model) for row in rows]
         + [cells(f"{name} list, {ALL}", rows[0], quality) for name, quality in rows[0].lists.items()],
     )
-    yield Table(
+    yield TextTable(
         BESIDE_LISTS,
         f"The lead is over the best list of each group. {INTERVALS}",
         ["group", "model", "lead", *rows[0].lists],
@@ -63,14 +63,14 @@ def _top_tables(rows: list[TopRow]) -> Iterator[Table]:
     )
 
 
-def _click_tables(rows: list[ClickRow]) -> Iterator[Table]:
+def _click_tables(rows: list[ClickRow]) -> Iterator[TextTable]:
     def cells(name: str, row: ClickRow, quality: ClickQuality) -> list[str]:
         values = quality.log_loss, quality.slate_ndcg, quality.auc, quality.calibration_error
         return [name, f"{row.rows:,}", *map(figure, values)]
 
     if not rows:
         return
-    yield Table(
+    yield TextTable(
         LABELLED_ROWS,
         "Each is scored at the moment when it was shown, and neither the model nor its calibrator has seen it."
         " Slate NDCG needs slates with both labels.",
@@ -81,7 +81,7 @@ def _click_tables(rows: list[ClickRow]) -> Iterator[Table]:
         ],
     )
     if rows[0].lead:
-        yield Table(
+        yield TextTable(
             "Log loss beside the items' click rates",
             f"Lower log loss is better. {INTERVALS}",
             ["group", "model", "lead", "click rates"],

@@ -24,7 +24,7 @@ NO_POSITION = -1
 
 
 @dataclass(frozen=True)
-class Rows:
+class TimelineRows:
     """Ordered by user, then by time."""
 
     user: Ints
@@ -55,7 +55,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Skips(Rows):
+class Skips(TimelineRows):
     """Rows with label 0. Each counts from just after its time, until the user's click takes it back.
 
     Leaving out those that are clicked later would tell a model, at the moment of that click, that it is coming.
@@ -73,7 +73,7 @@ class Skips(Rows):
 class Impressions:
     """Labelled rows. Those that were shown together are adjacent, and share the time of the earliest."""
 
-    rows: Rows
+    rows: TimelineRows
     label: Ints  # 1 if it was chosen, with a positive action
     request: Ints
     position: Ints  # or NO_POSITION
@@ -87,7 +87,7 @@ class Timeline:
     in_items_file: Flags  # such an item exists from the start, and any other from its first row
     user_ids: list[str]  # sorted; empty unless they were asked for
     action_names: list[str]
-    events: Rows  # what enters histories, ordered by user, time, item and action
+    events: TimelineRows  # what enters histories, ordered by user, time, item and action
     action: Ints
     targets: Flags  # the events whose action is one to predict
     impressions: Impressions | None  # None when no row has label 0, like `skips`
@@ -234,10 +234,10 @@ def _fetch(db: DuckDBPyConnection, query: str) -> dict[str, Any]:
     return columns
 
 
-def _rows(columns: dict[str, Any], features: Mapping[str, str]) -> Rows:
+def _rows(columns: dict[str, Any], features: Mapping[str, str]) -> TimelineRows:
     values = {}
     for index, (name, kind) in enumerate(features.items()):
         column = columns[f"f{index}"]
         absent: Any = np.nan if kind == "numeric" else None
         values[name] = np.where(np.ma.getmaskarray(column), absent, np.ma.getdata(column))
-    return Rows(columns["user"], columns["item"], columns["time_ms"], values)
+    return TimelineRows(columns["user"], columns["item"], columns["time_ms"], values)

@@ -14,7 +14,7 @@ INTOLERABLE_SHARE = 0.1
 VERBS = {"better": "beats", "level": "is level with", "worse": "is worse than"}
 
 
-class Contest(NamedTuple):
+class PairedResult(NamedTuple):
     """Two rankers on the same rows, by one measure."""
 
     rows: int
@@ -47,8 +47,8 @@ class Contest(NamedTuple):
 
 def judge(from_ms: int, top: list[TopRow], clicks: list[ClickRow], warnings: Sequence[str] = ()) -> Quality:
     """A click model is judged by its log loss. It predicts what happens once an item is shown, not what is chosen."""
-    contests = {
-        row.group: Contest(
+    results = {
+        row.group: PairedResult(
             row.rows,
             row.users,
             "log loss",
@@ -60,7 +60,7 @@ def judge(from_ms: int, top: list[TopRow], clicks: list[ClickRow], warnings: Seq
         for row in clicks
         if row.lead and row.model.log_loss is not None and row.click_rates.log_loss is not None
     } or {
-        row.group: Contest(
+        row.group: PairedResult(
             row.requests,
             row.users,
             NDCG,
@@ -71,7 +71,7 @@ def judge(from_ms: int, top: list[TopRow], clicks: list[ClickRow], warnings: Seq
         )
         for row in top
     }
-    overall, warnings = contests.get(ALL), list(warnings)
+    overall, warnings = results.get(ALL), list(warnings)
     if not overall or overall.status == "too_little":
         held = overall.shortfall() if overall else "no row"
         warnings.append(
@@ -80,15 +80,15 @@ def judge(from_ms: int, top: list[TopRow], clicks: list[ClickRow], warnings: Seq
     refusals = [overall.sentence("Over all rows it")] if overall and overall.status == "worse" else []
     verdicts = []
     for route in ROUTES:
-        verdicts.append(_verdict(route, contest := contests.get(route_group(route))))
-        if contest and contest.is_intolerable:
+        verdicts.append(_verdict(route, result := results.get(route_group(route))))
+        if result and result.is_intolerable:
             refusals.append(verdicts[-1].text)
     refusal = " ".join(refusals) or None
     return Quality(from_ms=from_ms, top=top, clicks=clicks, verdicts=verdicts, warnings=warnings, refusal=refusal)
 
 
-def _verdict(route: Route, contest: Contest | None) -> Verdict:
+def _verdict(route: Route, result: PairedResult | None) -> Verdict:
     subject = f"The {route_group(route)}"
-    if contest is None:
+    if result is None:
         return Verdict(route=route, status="too_little", text=f"{subject} was not validated: no newer row takes it.")
-    return Verdict(route=route, status=contest.status, text=contest.sentence(subject))
+    return Verdict(route=route, status=result.status, text=result.sentence(subject))

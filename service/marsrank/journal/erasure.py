@@ -40,7 +40,7 @@ LAST_SWEEP_S = 5.0
 RECORDS_A_TURN, PAUSE_S = 100, 0.001
 # The store's time of a deletion is up to a second earlier than the deletion.
 SLACK_MS = 1000
-# By then a record that is cut short is no longer being written.
+# After this long, a partial record at the end of a file is taken to be abandoned.
 ABANDONED_AFTER_S = 60.0
 
 log = logging.getLogger("marsrank")
@@ -195,5 +195,5 @@ class Eraser:
 
 
 def _is_deleted(until_ms: int, arrived_ms: int, *event_times_ms: int) -> bool:
-    """It came before the deletion, or it holds an event that did. What a user does after coming back stays."""
+    """True if the record, or an event in it, came before the deletion. What a user does after coming back stays."""
     return bool(until_ms) and min([arrived_ms - SLACK_MS, *event_times_ms]) <= until_ms

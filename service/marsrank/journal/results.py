@@ -35,7 +35,7 @@ ORDER BY length(version), version, is_shadow
 
 class VersionResult(NamedTuple):
     version: str
-    is_shadow: bool  # a shadow chose nothing, so only its calibration is its own
+    is_shadow: bool  # users never saw its order, so only its calibration can be judged
     shown: int
     clicks: int
     click_rate: float

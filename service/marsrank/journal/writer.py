@@ -19,7 +19,7 @@ from marsrank.journal.format import HEADER, SUFFIX, Record, frame, journal_files
 
 # A record that waits keeps its batch's arrays in memory.
 WRITE_EVERY_S = 0.01
-# In candidates and events, so that the memory behind a slow disk is bounded. A record itself counts as 50.
+# The most candidates and events that may wait for a slow disk, which bounds the memory. Each record adds 50.
 MOST_WAITING = 500_000
 RECORD_WEIGHT = 50
 BODY_BYTES_A_UNIT = 16

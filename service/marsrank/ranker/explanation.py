@@ -100,7 +100,7 @@ def _effects(model: Model, pack: Callable[[Sequence[Query]], Batch], result: Res
     if result.events_read < 2 or not query.items:
         return np.zeros((0, 0))
     history, queries = query.history, [query]
-    # A model that reads the newest 50 events must not get the 51st in exchange.
+    # Cut first, or leaving one of the newest 50 events out would let the 51st in.
     read = history[-result.events_read :]
     for back in range(1, min(result.events_read, EVENTS_WITH_EFFECT) + 1):
         without = read[:-back] + read[len(read) - back + 1 :]

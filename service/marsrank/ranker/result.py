@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.ids import ids_at
 from marsrank.ranker.model.batch import Batch
-from marsrank.ranker.model.model import Inputs, Model, Scores, Users
+from marsrank.ranker.model.model import Inputs, Model, Scores, UserStates
 from marsrank.ranker.requests.explanation_schema import Explanation
 from marsrank.ranker.requests.messages import RankAnswer, Ranked, ScoreAnswer
 from marsrank.ranker.requests.query import Query
@@ -53,7 +53,7 @@ class Result(Struct, gc=False):
 
 
 def new_results(
-    model: Model, route: Route, batch: Batch, users: Users | None = None, scores: Scores | None = None
+    model: Model, route: Route, batch: Batch, users: UserStates | None = None, scores: Scores | None = None
 ) -> list[Result]:
     """A result for each query, whose items are still those that were sent."""
     queries = batch.queries

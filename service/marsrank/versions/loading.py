@@ -87,7 +87,7 @@ def _open_graph_model(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints]
 
 
 def _open_format_1(folder: Path) -> Callable[[Catalog, Ints], Model]:
-    card = format1.Card.model_validate_json((folder / "model.json").read_bytes())
+    card = format1.Format1Card.model_validate_json((folder / "model.json").read_bytes())
     embeddings, tokens, numbers, trend = (
         bundle.read_item_array(folder, name) for name in ("index", "tokens", "numbers", "trend")
     )

@@ -20,8 +20,8 @@ from marsrank.ranker.lists.rules import NO_FILTER, within_cap
 from marsrank.ranker.spelling import CATEGORY
 
 DEPTH = 1024
-# A new filter takes its list from the catalogue's deep one, if enough of that passes. Where a scan is cheap,
-# only a whole list is enough.
+# A new filter's popular list is cut from the catalogue's longer one, if enough of its rows pass. In a catalogue that
+# is cheap to scan, the cut must give a list of full length.
 DEEP, ENOUGH_FROM_DEEP = 8192, 256
 CATEGORY_DEPTH = 32
 MASK_BYTES, MOST_FILTERS = 64 << 20, 512

@@ -15,7 +15,7 @@ from marsrank.ranker.lists.popular import Popular, Selection
 from marsrank.ranker.lists.rules import NO_FILTER, Rules, within_cap
 from marsrank.ranker.lists.similar import Scored, Similar
 from marsrank.ranker.lists.titles import Titles
-from marsrank.ranker.model.model import Model, Users
+from marsrank.ranker.model.model import Model, UserStates
 from marsrank.ranker.model.neighbours import EXACT_UP_TO, SEARCH_BREADTH, CompactVectors, matches
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import DEFAULT_TOP_K
@@ -37,7 +37,7 @@ CATEGORIES = 3
 NEWEST_COMPARED = 512
 
 
-class Taste(NamedTuple):
+class UserSources(NamedTuple):
     """What one user's sources offer, before any rule."""
 
     own: Ints
@@ -63,7 +63,7 @@ class Shortlister:
         self._compact: CompactVectors | None = None
         self._compact_at_edit = -1
 
-    def shortlist(self, users: Users, queries: Sequence[Query], rules: Sequence[Rules]) -> Ints:
+    def shortlist(self, users: UserStates, queries: Sequence[Query], rules: Sequence[Rules]) -> Ints:
         """int32 [B, N], padded with 0: distinct rows that each query's rules allow, and enough to fill its list."""
         lists = [self._for_user(users, user, query, rules[user]) for user, query in enumerate(queries)]
         rows = np.zeros((len(lists), max(1, *map(len, lists))), np.int32)
@@ -99,17 +99,17 @@ class Shortlister:
         self._popular.close()
         self._titles.close()
 
-    def _for_user(self, users: Users, user: int, query: Query, rules: Rules) -> Ints:
+    def _for_user(self, users: UserStates, user: int, query: Query, rules: Rules) -> Ints:
         top_k, candidates = query.top_k or DEFAULT_TOP_K, self._candidates
         selection = self._popular.select(rules.filter)
         candidates.start(rules.excluded)
         if not self._take_whole(selection, max(WHOLE_UP_TO, top_k)):
             scale = max(1, top_k / QUOTAS_SERVE)
-            taste = self._taste(users, user, query, rules, scale)
-            self._gather(taste, selection, scale)
+            sources = self._sources(users, user, query, rules, scale)
+            self._gather(sources, selection, scale)
             for boost, factor in rules.boosts:
                 favoured = self._popular.select(_favoured(rules.filter, boost, factor))
-                self._gather(taste, favoured, scale * BOOSTED_SHARE)
+                self._gather(sources, favoured, scale * BOOSTED_SHARE)
             candidates.fill(selection, rules, top_k)
         return candidates.rows.copy()
 
@@ -119,7 +119,7 @@ class Shortlister:
             self._candidates.take(leaders.rows, most, self._popular.mask(selection, leaders.rows))
         return is_small
 
-    def _taste(self, users: Users, user: int, query: Query, rules: Rules, scale: float) -> Taste:
+    def _sources(self, users: UserStates, user: int, query: Query, rules: Rules, scale: float) -> UserSources:
         events = np.ascontiguousarray(users.event_rows[user], np.int32)
         weights = _link_weights(np.ascontiguousarray(users.event_weights[user, :LINKED_EVENTS], np.float32))
         linked, strength = self._candidates.linked(events[:LINKED_EVENTS], weights, LINKS)
@@ -135,38 +135,38 @@ class Shortlister:
             neighbours = index.search(interest, round(SEARCH_BREADTH * scale))
         closeness = _closeness(linked, strength, self._catalog.trend.counts)
         of_categories = self._popular.of_categories(events, CATEGORIES)
-        return Taste(own, linked, strength, closeness, of_categories, interest, of_all, neighbours)
+        return UserSources(own, linked, strength, closeness, of_categories, interest, of_all, neighbours)
 
-    def _gather(self, taste: Taste, selection: Selection, scale: float) -> None:
+    def _gather(self, sources: UserSources, selection: Selection, scale: float) -> None:
         candidates, size = self._candidates, len(self._catalog.items.ids)
         popular = self._popular.leaders(selection).rows
         newest = np.arange(size - 1, max(0, size - 1 - NEWEST_COMPARED), -1, dtype=np.int32)
-        offered = [taste.own, taste.linked, popular, taste.of_categories, newest]
-        if taste.matches is not None or taste.neighbours is not None:
-            offered.append(self._all_rows[:size] if taste.neighbours is None else taste.neighbours)
+        offered = [sources.own, sources.linked, popular, sources.of_categories, newest]
+        if sources.matches is not None or sources.neighbours is not None:
+            offered.append(self._all_rows[:size] if sources.neighbours is None else sources.neighbours)
         mask = self._popular.mask(selection, *offered)
-        candidates.take(taste.own, round(OWN * scale), mask)
-        if len(taste.linked):
+        candidates.take(sources.own, round(OWN * scale), mask)
+        if len(sources.linked):
             first = candidates.count
-            candidates.take_best(taste.linked, taste.closeness, round(CLOSE_LINKS * scale), mask)
+            candidates.take_best(sources.linked, sources.closeness, round(CLOSE_LINKS * scale), mask)
             closest = candidates.rows[first : first + HOP_FROM].copy()
-            candidates.take_best(taste.linked, taste.strength, round(STRONG_LINKS * scale), mask)
+            candidates.take_best(sources.linked, sources.strength, round(STRONG_LINKS * scale), mask)
             hopped, strength = candidates.linked(closest, np.ones(len(closest), np.float32), LINKS)
             mask = self._popular.mask(selection, hopped)
             candidates.take_best(hopped, strength, round(SECOND_HOP * scale), mask)
-        candidates.take(popular, round((POPULAR if len(taste.linked) else POPULAR_WITHOUT_LINKS) * scale), mask)
-        candidates.take(taste.of_categories, round(OF_CATEGORY * scale), mask)
-        if taste.matches is not None:
-            candidates.take_best(self._all_rows[:size], taste.matches, round(NEIGHBOURS * scale), mask)
-        elif taste.interest is not None:
-            if taste.neighbours is not None:
-                candidates.take(taste.neighbours, len(taste.neighbours), mask)
+        candidates.take(popular, round((POPULAR if len(sources.linked) else POPULAR_WITHOUT_LINKS) * scale), mask)
+        candidates.take(sources.of_categories, round(OF_CATEGORY * scale), mask)
+        if sources.matches is not None:
+            candidates.take_best(self._all_rows[:size], sources.matches, round(NEIGHBOURS * scale), mask)
+        elif sources.interest is not None:
+            if sources.neighbours is not None:
+                candidates.take(sources.neighbours, len(sources.neighbours), mask)
             # An index knows nothing of filters.
-            if taste.neighbours is None or selection.filter != NO_FILTER:
+            if sources.neighbours is None or selection.filter != NO_FILTER:
                 candidates.take_best(
-                    popular, self._matches(popular, taste.interest), round(NEIGHBOURS * scale / 2), mask
+                    popular, self._matches(popular, sources.interest), round(NEIGHBOURS * scale / 2), mask
                 )
-            candidates.take_best(newest, self._matches(newest, taste.interest), round(2 * NEWEST * scale), mask)
+            candidates.take_best(newest, self._matches(newest, sources.interest), round(2 * NEWEST * scale), mask)
         candidates.take(newest, round(NEWEST * scale), mask)
 
     def _matches_of_all(self, interest: Floats, size: int) -> Floats:

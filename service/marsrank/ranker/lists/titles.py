@@ -69,7 +69,7 @@ class Titles:
     def _changed(self, rows: Ints) -> None:
         if not self._next_row:
             return
-        # A retitled row stays under its old words, which `cosines` sees through. Starting again bounds the waste.
+        # A retitled row stays listed under its old words, and `cosines` ignores them. A rebuild bounds that waste.
         if self._indexed > 2 * len(self._items.ids) + ROWS_AT_ONCE:
             self._next_row = 0
             self._clear()

@@ -6,7 +6,7 @@ Nothing trains this format any more. It is kept apart, so that old folders go on
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,8 +18,9 @@ from marsrank.ranker.catalog.trend import RATES, decay
 from marsrank.ranker.model.batch import Batch, Vocabulary
 from marsrank.ranker.model.declared import Overrides
 from marsrank.ranker.model.features import Encoded, FeatureGroup
+from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.item_features import ItemFeatures
-from marsrank.ranker.model.model import Attention, Inputs, Scores, Users
+from marsrank.ranker.model.model import Attention, Inputs, RunnableGraph, Scores, UserStates
 from marsrank.ranker.model.neighbours import ItemIndex
 from marsrank.ranker.routes import Route
 
@@ -36,11 +37,7 @@ PART, RUN_ROWS = 512, 4096
 RECENT_RATE = 3  # the half-life of 14 days
 
 
-class Graph(Protocol):
-    def run(self, inputs: Inputs, explain: bool = False) -> dict[str, Any]: ...
-
-
-class Featuriser(BaseModel):
+class Format1Featuriser(BaseModel):
     model_events: int
     resolution_ms: int
     traffic: list[float]  # the log's decayed totals; 0 for rates too fast for its resolution
@@ -50,18 +47,18 @@ class Featuriser(BaseModel):
     context: FeatureGroup
 
 
-class RouteCard(BaseModel):
+class Format1RouteCard(BaseModel):
     model: str
 
 
-class Card(BaseModel):
+class Format1Card(BaseModel):
     """The part of model.json that scoring needs."""
 
     events: int
     trained_until_ms: int
     dense_from: int
-    routes: dict[Route, RouteCard]
-    featuriser: Featuriser
+    routes: dict[Route, Format1RouteCard]
+    featuriser: Format1Featuriser
 
 
 class TrainedItems(NamedTuple):
@@ -74,7 +71,7 @@ class TrainedItems(NamedTuple):
 
 
 @dataclass(slots=True)
-class PaddedUsers(Users):
+class PaddedUsers(UserStates):
     inputs: Inputs
     event_counts: Ints
 
@@ -87,9 +84,9 @@ class Format1Model:
     def __init__(
         self,
         version: str,
-        card: Card,
+        card: Format1Card,
         trained: TrainedItems,
-        graphs: Mapping[Route, Graph],
+        graphs: Mapping[Route, RunnableGraph],
         catalog: Catalog,
         rows: Ints,
     ) -> None:
@@ -124,7 +121,7 @@ class Format1Model:
             inputs["actions"] = batch.actions
         for name, encoded in (("user", batch.user), ("context", batch.context)):
             if encoded:
-                inputs |= _feature_inputs(name, Encoded(encoded.tokens[:, None], encoded.numbers[:, None]))
+                inputs |= feature_inputs(name, Encoded(encoded.tokens[:, None], encoded.numbers[:, None]))
         weights = mask * self._recency[: mask.shape[1]]
         return PaddedUsers(route, batch.event_rows, weights, ages_days, None, None, None, inputs, batch.event_counts)
 
@@ -169,7 +166,7 @@ class Format1Model:
             "item_ids": self._embeddings.take(keys, mode="clip"),
             "item_trend": self._trend.take(keys),
         }
-        return users.inputs | items | _feature_inputs("item", features)
+        return users.inputs | items | feature_inputs("item", features)
 
     def _run(self, route: Route, inputs: Inputs) -> dict[str, Any]:
         graph, count = self.graphs[route], inputs["item_ids"].shape[1] - inputs[MASK].shape[1]
@@ -184,7 +181,7 @@ class _TrendInputs:
     """Each item's share of the traffic at each rate, and its age in days. Shares are multiplied by the training log's
     totals, so they read like counts and stay in range when traffic grows or the log is old."""
 
-    def __init__(self, card: Card, trained: TrainedItems, trained_rows: Ints, catalog: Catalog) -> None:
+    def __init__(self, card: Format1Card, trained: TrainedItems, trained_rows: Ints, catalog: Catalog) -> None:
         self._card, self._trained, self._trained_rows, self._catalog = card, trained, trained_rows, catalog
         self._mixed_for: tuple[int, int] | None = None
 
@@ -215,10 +212,6 @@ class _TrendInputs:
         mixing[-1] += gain * PRIOR_EVENTS / max(totals[-1], 1.0)
         self._live_mixing, self._trained_mixing = mixing * live_left[:, None], mixing * trained_left[:, None]
         self._mixed_for = id(live), live.revision
-
-
-def _feature_inputs(group: str, encoded: Encoded) -> Inputs:
-    return {f"{group}_{name}": part for name, part in zip(encoded._fields, encoded, strict=True) if part.shape[-1]}
 
 
 def _cut(inputs: Inputs, users: slice, events: int | None, candidates: Ints) -> Inputs:

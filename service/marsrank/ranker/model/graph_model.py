@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,26 +18,21 @@ from marsrank.ranker.model.declared import Overrides
 from marsrank.ranker.model.features import Encoded
 from marsrank.ranker.model.featuriser import Featuriser, feature_inputs
 from marsrank.ranker.model.item_features import ItemFeatures
-from marsrank.ranker.model.model import Attention, Inputs, Scores, Users, joined
+from marsrank.ranker.model.model import Attention, Inputs, RunnableGraph, Scores, UserStates, joined
 from marsrank.ranker.model.neighbours import Index, ItemIndex
 from marsrank.ranker.model.signals.inputs import Past
 from marsrank.ranker.model.signals.live import Signals
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES, Route
 
-# The candidates in one run of a head. One that attends takes so many pairs of an event and a candidate, within limits.
+# A head scores at most PART candidates in one run. One that attends costs events times candidates, so it takes about
+# PAIRS_A_PART such pairs, and at least LEAST_PART candidates.
 PART, LEAST_PART, PAIRS_A_PART = 4096, 512, 25_600
 RECENT_RATE = HALF_LIVES_DAYS.index(14.0)
 # A replay takes these as they were served: the catalogue cannot rewind, and the journal has no skips.
 LIVE_INPUTS = ("signals", "user_signals", "states", "candidates")
 BY_CANDIDATE = ("signals", "candidates")
 BY_EVENT = ("event_ids", "ages_days", "mask", "actions", "states")
-
-
-class Graph(Protocol):
-    input_names: list[str]
-
-    def run(self, inputs: Inputs, explain: bool = False) -> dict[str, Any]: ...
 
 
 class Trained(NamedTuple):
@@ -48,9 +43,9 @@ class Trained(NamedTuple):
     trained_until_ms: int
     architectures: Mapping[Route, str]
     featuriser: Featuriser
-    item_graph: Graph
-    user_graphs: Mapping[Route, Graph]
-    heads: Mapping[Route, Graph]
+    item_graph: RunnableGraph
+    user_graphs: Mapping[Route, RunnableGraph]
+    heads: Mapping[Route, RunnableGraph]
     embeddings: Floats  # zero for an item that training never saw chosen
     known: Flags  # training saw it chosen or shown
     features: Encoded
@@ -60,7 +55,7 @@ class Trained(NamedTuple):
 
 
 @dataclass(slots=True)
-class EncodedUsers(Users):
+class EncodedUsers(UserStates):
     past: Past
     inputs: Inputs  # the user graph's inputs and outputs
 
@@ -208,7 +203,7 @@ class GraphModel:
         }
 
 
-def _in_parts(head: Graph, inputs: Inputs, part: int) -> Floats:
+def _in_parts(head: RunnableGraph, inputs: Inputs, part: int) -> Floats:
     count = inputs["signals"].shape[1]
     if count <= part:
         scores: Floats = head.run(inputs)["scores"]

@@ -17,8 +17,16 @@ from marsrank.ranker.routes import Route
 Inputs = dict[str, NDArray[Any]]
 
 
+class RunnableGraph(Protocol):
+    """An exported graph. The ranker does no I/O, so `versions` opens it."""
+
+    input_names: list[str]
+
+    def run(self, inputs: Inputs, explain: bool = False) -> dict[str, Any]: ...
+
+
 @dataclass(slots=True)
-class Users:
+class UserStates:
     """A batch as a model has read it. A model subclasses this to keep more for `score`."""
 
     route: Route
@@ -67,7 +75,7 @@ class Model(Protocol):
     def known(self, rows: Ints) -> Flags:
         """Whether training saw each item. Row 0 and negative rows are unknown."""
 
-    def encode(self, route: Route, batch: Batch) -> Users: ...
+    def encode(self, route: Route, batch: Batch) -> UserStates: ...
 
     def score(self, users: Any, rows: Ints, overrides: Overrides | None = None) -> Scores:
         """`rows` is int32 [B, N], padded with 0. Each id that the catalogue lacks has a negative row of its own."""
