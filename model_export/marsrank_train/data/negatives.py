@@ -1,5 +1,7 @@
 """Draws the candidates that a choice is ranked against: mostly hard ones, such as a shortlist holds."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
@@ -16,6 +18,17 @@ OF_OWN = {True: 10, False: 1}  # by whether the log has repeats
 # Two sources are the items of all users' newest events, in windows of these lengths.
 RECENT_WINDOWS = (300, 5000)
 MATCHES = 64
+
+
+class _Pool(NamedTuple):
+    """What all users' negatives are drawn from at one moment."""
+
+    at_ms: int
+    sequence: Ints  # the rows of all events so far, oldest first
+    recent: Ints  # [windows, rows]: how often each row is in each of RECENT_WINDOWS
+    existing: Ints  # the rows that have had an event
+    of_own: int
+    rates: Floats  # scratch by row, all 0 between users
 
 
 class Negatives:
@@ -36,20 +49,9 @@ class Negatives:
         seen, existing = int(self._times_ms.searchsorted(at_ms)), int(self._first_ms.searchsorted(at_ms))
         _slide(self._sequence, self._seen, seen, self._recent)
         self._seen = seen
-        return _draw(
-            self._catalog.links.table,
-            at_ms,
-            self._sequence[:seen],
-            self._recent,
-            self._oldest_first[:existing],
-            chosen,
-            past.rows,
-            past.link_weights,
-            matches,
-            self._own,
-            self._random.random((len(chosen), NEGATIVES + 3)),
-            self._rates,
-        )
+        pool = _Pool(at_ms, self._sequence[:seen], self._recent, self._oldest_first[:existing], self._own, self._rates)
+        lots = self._random.random((len(chosen), NEGATIVES + 3))
+        return _draw(self._catalog.links.table, pool, chosen, past, matches, lots)
 
 
 @kernel
@@ -62,25 +64,13 @@ def _slide(sequence: Ints, start: int, stop: int, recent: Ints) -> None:
 
 
 @kernel
-def _draw(
-    links: LinkTable,
-    at_ms: int,
-    sequence: Ints,
-    recent: Ints,
-    existing: Ints,
-    chosen: Ints,
-    event_rows: Ints,
-    link_weights: Floats,
-    matches: Ints,
-    of_own: int,
-    lots: Floats,
-    rates: Floats,
-) -> tuple[Ints, Floats]:
+def _draw(links: LinkTable, pool: _Pool, chosen: Ints, past: Past, matches: Ints, lots: Floats) -> tuple[Ints, Floats]:
+    at_ms, sequence, recent, existing, of_own, rates = pool
     rows, log_rates = np.empty((len(chosen), 1 + NEGATIVES), np.int32), np.empty((len(chosen), 1 + NEGATIVES))
     for user in range(len(chosen)):
-        drawn, own = rows[user], event_rows[user][event_rows[user] > 0]
+        drawn, own = rows[user], past.rows[user][past.rows[user] > 0]
         drawn[0], count = chosen[user], 1
-        linked = _sum_links(links, at_ms, own, link_weights[user], rates)
+        linked = _sum_links(links, at_ms, own, past.link_weights[user], rates)
         # Half by the links' strength and half by its square, which favours the strongest.
         strengths = rates[linked]
         if len(linked):

@@ -22,7 +22,7 @@ POOL_BATCHES = 16
 SHARPNESS = 12.0
 # Early stopping ranks this many choices, each among the most popular items, and looks this far down the list.
 STOPPING_EXAMPLES, RANKED_FOR_EACH_NEGATIVE, STOPPING_DEPTH = 3000, 8, 50
-# The items of a basket share one history, so an epoch takes at most this many examples for each history.
+# The items of a basket share one history, so an epoch takes on average at most this many examples of each.
 MOST_OF_A_BASKET = 8
 PULL_TO_START = 0.003
 LEAST_GAIN = 0.0005

@@ -102,7 +102,7 @@ class Links:
         in the same order, so the result is the same.
         """
         entries = activity.items, activity.times_ms, activity.before, activity.weights, activity.counted
-        _count_links(self.table, np.asarray(rows, np.int32), *entries, share, shares, np.empty(256, np.int32))
+        _count_links(self.table, np.asarray(rows, np.int32), entries, share, shares, np.empty(256, np.int32))
 
     def drop(self, rows: Ints, is_dropped: Flags) -> None:
         """Empties these rows, and frees the slots that lead to them. `is_dropped` says the same by row."""
@@ -212,17 +212,9 @@ def prefetch_links(table: LinkTable, row: int) -> None:
 
 @inner_kernel
 def _count_links(
-    table: LinkTable,
-    rows: Ints,
-    items: Ints,
-    times_ms: Ints,
-    before: Ints,
-    weights: Floats,
-    counted: Ints,
-    share: int,
-    shares: int,
-    earlier_rows: Ints,
+    table: LinkTable, rows: Ints, entries: tuple[Any, ...], share: int, shares: int, earlier_rows: Ints
 ) -> None:
+    items, times_ms, before, weights, counted = entries
     for turn, entry in enumerate(counted):
         soon = counted[min(turn + 2, len(counted) - 1)]  # the order of time jumps from user to user
         prefetch(weights, soon)

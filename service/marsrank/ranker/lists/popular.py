@@ -248,7 +248,7 @@ class CategoryLeaders:
         catalog, column = self._catalog, self._catalog.items.column_or_empty(CATEGORY)
         values = column.codes, column.key_starts, column.keys
         state = catalog.items.listed, catalog.trend.counts, catalog.links.hashes
-        while not _offer(self._keys, self._rows, self._scores, rows, *values, *state):
+        while not _offer((self._keys, self._rows, self._scores), rows, values, state):
             self._add_categories(column.keys[: column.key_starts[column.size]])
 
     def _add_categories(self, keys: Ints) -> None:
@@ -278,18 +278,10 @@ def _popularity(
 
 @kernel
 def _offer(
-    categories: Ints,
-    leaders: Ints,
-    scores: Floats,
-    rows: Ints,
-    codes: Ints,
-    key_starts: Ints,
-    keys: Ints,
-    listed: Flags,
-    counts: Floats,
-    hashes: Ints,
+    lists: tuple[Ints, Ints, Floats], rows: Ints, values: tuple[Ints, ...], state: tuple[Flags, Floats, Ints]
 ) -> bool:
     """Puts rows into the lists of their categories. Stops with False at a category that has no list yet."""
+    (categories, leaders, scores), (codes, key_starts, keys), (listed, counts, hashes) = lists, values, state
     for row in rows:
         if row >= len(codes) or not listed[row]:
             continue
