@@ -54,7 +54,7 @@ class Measurement:
         measure, results = self.deciding()
         ours, theirs = results.gains(0), results.gains(1)
         version, against = (ranker.model.version for ranker in self.rankers)
-        paired = {
+        by_group = {
             group: PairedResult(
                 rows=int(flags.sum()),
                 users=len(np.unique(results.users[flags])),
@@ -68,11 +68,11 @@ class Measurement:
         }
         rows = [
             ComparisonRow(group=group, rows=one.rows, version=one.ours, against=one.theirs, lead=one.lead)
-            for group, one in paired.items()
+            for group, one in by_group.items()
         ]
         if not rows:
             return Comparison(measure=measure, status="too_little", text="No newer row was chosen.", rows=[])
-        overall = paired[rows[0].group]
+        overall = by_group[rows[0].group]
         return Comparison(measure=measure, status=overall.status, text=overall.sentence(version), rows=rows)
 
 
