@@ -1,11 +1,15 @@
 """One behaviour on every backend: deleted items and junk ids give up their rows."""
 
+import asyncio
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 from marsrank.events import DAY_MS
 from marsrank.store.catalog import compaction, forgetting
-from tests.store.samples import T0, catalog_of, compact, counts_of
+from tests.store.samples import T0, catalog_of, compact, counts_of, random_log, rows_of
 
 
 @pytest.fixture(autouse=True)
@@ -63,3 +67,21 @@ async def test_bare_ids_go_weakest_first_and_when_their_counts_fade(worker, reco
     assert await known_after([(T0 + 130 * DAY_MS, "new", "")]) == {*lasting, "popular", "new"}
     assert len(store.catalog.items.ids) == 5 and np.count_nonzero(store.catalog.trend.first_ms) == 4
     record_property("outcome", "past `--max-bare-items` the weakest go, and the others once their counts fade")
+
+
+async def test_a_replaced_catalogue_is_freed_at_once_and_no_request_notices(worker, run_import):
+    store = worker()
+    await store.set_items(["a"], [{"price": 1}])
+    replaced = weakref.ref(await catalog_of(store))
+    await run_import(rows_of(random_log(0)))
+    gc.disable()
+    try:
+        renewal = asyncio.create_task(store.refresh())
+        while not renewal.done():
+            assert await store.get_item("a") == {"price": 1}
+            await asyncio.sleep(0)
+        await renewal
+        await asyncio.sleep(0.01)
+        assert replaced() is None
+    finally:
+        gc.enable()

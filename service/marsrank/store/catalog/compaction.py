@@ -10,7 +10,7 @@ import numpy as np
 from marsrank.arrays import Flags
 from marsrank.store.catalog.chunks import chunks_of, frozen, has_state
 from marsrank.store.catalog.follower import Follower
-from marsrank.store.catalog.forgetting import forgettable
+from marsrank.store.catalog.forgetting import LEAST_SHARE, forgettable
 from marsrank.store.catalog.snapshots import Claim, Snapshot, Snapshots
 from marsrank.store.changes import Chosen, Marker, Run, Skipped, changes_in
 from marsrank.store.errors import Conflict
@@ -29,8 +29,8 @@ class Compactor:
     def __init__(self, snapshots: Snapshots, most_bare_items: int) -> None:
         self._snapshots, self._backend, self._keys = snapshots, snapshots.backend, snapshots.keys
         self._most_bare_items = most_bare_items
-        self._untrimmed, self._trim_at, self._review_at = "", 0.0, 0.0
-        self._trimmed = ""
+        self._trimmed, self._untrimmed, self._trim_at = "", "", 0.0  # snapshots, by name
+        self._review_at, self._reviewed_size = 0.0, 0
 
     async def compact(self, follower: Follower) -> None:
         """A worker's regular round. It writes a snapshot if one is due and no other process is at it."""
@@ -151,9 +151,10 @@ class Compactor:
             self._trimmed = "" if only else snapshot.name
 
     def _has_many_to_forget(self, follower: Follower) -> bool:
-        if monotonic() < self._review_at:
+        size = follower.catalog.links.size
+        if monotonic() < self._review_at and size < self._reviewed_size * (1 + LEAST_SHARE):
             return False
-        self._review_at = monotonic() + follower.catalog.links.size / _ROWS_REVIEWED_A_SECOND
+        self._review_at, self._reviewed_size = monotonic() + size / _ROWS_REVIEWED_A_SECOND, size
         return self._forgettable(follower) is not None
 
     def _forgettable(self, follower: Follower) -> Flags | None:

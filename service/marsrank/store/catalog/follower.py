@@ -83,11 +83,17 @@ class Follower:
         self.in_models[rows] = True
         return rows
 
+    async def retire(self) -> None:
+        """Stops following once the reads under way have ended. Their callers get no error."""
+        self.is_following = False
+        await self.start_catching_up()
+        await self.close()
+
     async def close(self) -> None:
         self.is_following = False
-        for reads in self._reads.values():
-            await reads.close()
-        self._reads = {}  # they refer to this follower, and a cycle would keep its catalogue in memory
+        reads, self._reads = self._reads, {}  # they refer to this follower, and a cycle would keep it in memory
+        for rounds in reads.values():
+            await rounds.close()
 
     async def _read_on(self, log: bytes) -> None:
         if not self.is_following:

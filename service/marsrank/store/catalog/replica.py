@@ -1,6 +1,8 @@
 """A worker's copy of the store's catalogue, from its first load through each new edition."""
 
 import asyncio
+import ctypes
+import gc
 import logging
 from collections.abc import Awaitable, Callable
 
@@ -9,6 +11,8 @@ from marsrank.store.catalog.counting import warm_up
 from marsrank.store.catalog.follower import Follower
 from marsrank.store.catalog.snapshots import Snapshots
 from marsrank.store.rounds import shared
+
+_REQUESTS_END_WITHIN_S = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -61,15 +65,23 @@ class Replica:
             self._successor = successor = Follower(self._snapshots)
             try:
                 await successor.load((await self._snapshots.head())[1].current)
-                if successor.is_following:
-                    if self.on_load:
-                        await self.on_load(successor)
-                    self._report_loss(successor)
-                    self.follower, successor, self.is_loaded = successor, self.follower, True
+                if not successor.is_following:
+                    await successor.close()
+                    continue
+                if self.on_load:
+                    await self.on_load(successor)
+            except BaseException:
+                await successor.close()
+                raise
             finally:
                 self._successor = None
-                await successor.close()
-            await asyncio.sleep(0)
+            await self._take_over(successor)
+
+    async def _take_over(self, successor: Follower) -> None:
+        self._report_loss(successor)
+        retired, self.follower, self.is_loaded = self.follower, successor, True
+        await retired.retire()
+        asyncio.get_running_loop().call_later(_REQUESTS_END_WITHIN_S, _return_free_memory)
 
     async def _is_current(self) -> bool:
         edition = self.follower.snapshot.edition
@@ -84,3 +96,10 @@ class Replica:
                 "Users are cold until a backup is restored or the log is imported again",
                 *(f"{count:,.0f}" for count in (had, has)),
             )
+
+
+def _return_free_memory() -> None:
+    """glibc would keep the last catalogue's pages, and a worker would grow with each new one."""
+    gc.collect()  # the traceback of a failed read can hold it in a cycle
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
