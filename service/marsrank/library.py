@@ -19,8 +19,8 @@ from marsrank.events import now_ms
 from marsrank.logs.options import LogInput, ReadOptions
 from marsrank.logs.reader import open_log
 from marsrank.questions import Id, ListFields, Questions, to_json
-from marsrank.ranker import ranker as core
 from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.messages import Kind, RankAnswer, ScoreAnswer, bad_request
 from marsrank.ranker.requests.query import MESSAGES, Query, decoder_of, set_history, to_query
 from marsrank.ranker.result import new_request_ids, to_answer
@@ -71,7 +71,7 @@ def require_train_extra() -> None:
 class Ranker(Questions[ScoreAnswer, RankAnswer]):
     """Answers as a service would that has imported the same log. Threads may share one, and take turns."""
 
-    def __init__(self, ranker: core.Ranker, timeline: Timeline | None = None, max_events: int = STORED_EVENTS) -> None:
+    def __init__(self, ranker: CoreRanker, timeline: Timeline | None = None, max_events: int = STORED_EVENTS) -> None:
         self._ranker, self._timeline, self._max_events = ranker, timeline, max_events
         self._lock = threading.Lock()
 

@@ -21,7 +21,7 @@ from marsrank.evaluation.sample import Routing
 from marsrank.evaluation.saved import read_for
 from marsrank.logs.options import ReadOptions
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import RecommendRequest
 from marsrank.ranker.requests.query import Query
@@ -58,7 +58,7 @@ def train(events: Path, items: Path | None, config: Path | None, out: Path) -> P
 @contextmanager
 def live_ranker(
     logs: Sequence[list[dict[str, object]]], items: Path | None, models: Path | None, config: Path | None
-) -> Iterator[tuple[Ranker, Replay]]:
+) -> Iterator[tuple[CoreRanker, Replay]]:
     """Trains on the first log unless `models` is given. The replay holds all logs, and has counted the first."""
     with tempfile.TemporaryDirectory(prefix="marsrank-bench-") as name:
         folder = Path(name)

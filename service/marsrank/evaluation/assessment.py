@@ -15,7 +15,7 @@ from marsrank.evaluation.measuring import Measurement, measure
 from marsrank.evaluation.metrics import calibration_error, reliability
 from marsrank.evaluation.sample import QUERIES_AT_ONCE, Routing, Sample, later_events, query_at, route_group
 from marsrank.evaluation.timeline import Timeline
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import ROUTES, TIERS, Route
 from marsrank.versions.loading import load_ranker
@@ -96,7 +96,7 @@ def assess(checked: Path, timeline: Timeline, start_ms: int, final: Path | None 
     return Assessment(measured.quality(), reference, findings, measured)
 
 
-def _traffic(ranker: Ranker, timeline: Timeline, start_ms: int, routing: Routing, of_slates: bool) -> Traffic:
+def _traffic(ranker: CoreRanker, timeline: Timeline, start_ms: int, routing: Routing, of_slates: bool) -> Traffic:
     shown = timeline.impressions if of_slates else None
     table = shown.rows if shown else timeline.events
     later = later_slates(shown, start_ms) if shown else later_events(timeline, start_ms)
@@ -147,7 +147,7 @@ def _longest_silence_ms(times_ms: Ints, start_ms: int) -> int:
     return int(np.diff(np.unique(times_ms[times_ms >= last_before_ms])).max(initial=0))
 
 
-def _decay(ranker: Ranker, route: Route, tiers: Ints, rates: Floats, mixing: Floats) -> DecaySummary:
+def _decay(ranker: CoreRanker, route: Route, tiers: Ints, rates: Floats, mixing: Floats) -> DecaySummary:
     return DecaySummary(
         route=route,
         model=ranker.model.architectures[route],

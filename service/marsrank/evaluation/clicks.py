@@ -11,7 +11,7 @@ from marsrank.evaluation.metrics import auc, calibration_error, log_losses, pair
 from marsrank.evaluation.replay import Cursor
 from marsrank.evaluation.sample import QUERIES_AT_ONCE, Routing, Sample, query_at
 from marsrank.evaluation.timeline import Impressions, Timeline
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.query import Query
 from marsrank.versions.quality import ClickQuality, ClickRow
 
@@ -66,7 +66,7 @@ def later_slates(shown: Impressions, start_ms: int) -> Ints:
 
 class ClickRequests:
     def __init__(
-        self, timeline: Timeline, shown: Impressions, rankers: Sequence[Ranker], start_ms: int, routing: Routing
+        self, timeline: Timeline, shown: Impressions, rankers: Sequence[CoreRanker], start_ms: int, routing: Routing
     ) -> None:
         self._timeline, self._shown, self._rankers, self._routing = timeline, shown, rankers, routing
         slates = later_slates(shown, start_ms)

@@ -14,7 +14,7 @@ from marsrank.evaluation.timeline import Timeline
 from marsrank.evaluation.top import TopRequests, TopResults
 from marsrank.evaluation.verdicts import PairedResult, judge
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.versions.bundle import read_card
 from marsrank.versions.card import ModelCard
@@ -32,7 +32,7 @@ NO_PAST = (
 class Measurement:
     start_ms: int
     cards: list[ModelCard]
-    rankers: list[Ranker]
+    rankers: list[CoreRanker]
     routing: Routing
     top: TopResults
     clicks: ClickResults | None

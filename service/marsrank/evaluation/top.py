@@ -11,7 +11,7 @@ from marsrank.evaluation.lists import EMPTY, PlainLists
 from marsrank.evaluation.metrics import list_gains, paired
 from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import QUERIES_AT_ONCE, Routing, Sample, query_at
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.messages import RecommendRequest
 from marsrank.versions.quality import TOP, TopQuality, TopRow
 
@@ -56,7 +56,7 @@ class TopResults:
 
 
 class TopRequests:
-    def __init__(self, replay: Replay, rankers: Sequence[Ranker], sample: Sample, routing: Routing) -> None:
+    def __init__(self, replay: Replay, rankers: Sequence[CoreRanker], sample: Sample, routing: Routing) -> None:
         self._timeline, self._catalog = replay.timeline, replay.catalog
         self._rankers, self._sample, self._routing = rankers, sample, routing
         self.due = sample.by_time()

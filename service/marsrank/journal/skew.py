@@ -10,7 +10,7 @@ import numpy as np
 from marsrank.events import Event
 from marsrank.journal.deletions import read_owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.query import NO_HISTORY, Query
 from marsrank.ranker.spelling import by_feature_name
@@ -64,7 +64,7 @@ def _posted_events(journal: Path) -> dict[str, History]:
     return {user_id: History.of(events) for user_id, events in by_user.items()}
 
 
-def _replay(ranker: Ranker, record: ScoredRecord) -> tuple[bool, float]:
+def _replay(ranker: CoreRanker, record: ScoredRecord) -> tuple[bool, float]:
     """Whether the inputs come out the same, and how far the scores are apart."""
     history = History.of(record.history)
     history.skipped = History.of(record.skipped) or None

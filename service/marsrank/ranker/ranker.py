@@ -32,7 +32,7 @@ USUAL_SHORTLIST, SHORTLISTED_FOR_EACH = 400, 15
 ITEMS_A_STEP = 512
 
 
-class Ranker:
+class CoreRanker:
     def __init__(self, model: Model, catalog: Catalog) -> None:
         self.model, self.catalog = model, catalog
         self.runs = 0  # of the model, for monitoring

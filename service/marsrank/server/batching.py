@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from marsrank.monitoring.monitor import Monitor
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.result import Result
 from marsrank.server.admission import AdmissionControl
@@ -24,7 +24,7 @@ LARGE_UNITS = 2000
 
 
 class Job(Struct, gc=False):
-    ranker: Ranker
+    ranker: CoreRanker
     query: Query
     units: int  # the work that admission control counted for it
 
@@ -86,7 +86,7 @@ class Batcher(Generic[AnyJob]):
 
     def _work(self, jobs: Sequence[AnyJob] = (), later: Sequence[AnyJob] = ()) -> None:
         """What is left runs in the loop's next turn, after these jobs' answers have been sent."""
-        by_ranker: dict[Ranker, list[AnyJob]] = defaultdict(list)
+        by_ranker: dict[CoreRanker, list[AnyJob]] = defaultdict(list)
         for job in jobs:
             by_ranker[job.ranker].append(job)
         try:

@@ -9,7 +9,7 @@ from typing import cast
 
 from marsrank.monitoring.monitor import Monitor
 from marsrank.monitoring.version_monitor import VersionMonitor
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.server.settings import Settings
 from marsrank.store.catalog.follower import Follower
 from marsrank.store.store import Store
@@ -32,7 +32,7 @@ class Serving:
     name: str
     digest: str
     card: ModelCard
-    ranker: Ranker
+    ranker: CoreRanker
     monitor: VersionMonitor
     version: Version
 
@@ -150,12 +150,12 @@ class LoadedVersions:
             name, digest, version.card, ranker, self._monitor.for_version(name, digest, version.card), version
         )
 
-    async def _ranker(self, version: Version, follower: Follower) -> Ranker:
+    async def _ranker(self, version: Version, follower: Follower) -> CoreRanker:
         rows = await follower.add_model_items(version.item_ids)
         # A model's constructor makes passes over all items, and reads nothing of the catalogue but its size.
         model = await asyncio.to_thread(version.model, follower.catalog, rows)
         model.dense_from = self._dense_from or model.dense_from
-        ranker = Ranker(model, follower.catalog)
+        ranker = CoreRanker(model, follower.catalog)
         try:
             for _ in ranker.warm_up():
                 await asyncio.sleep(PAUSE_S if self._loaded else 0)

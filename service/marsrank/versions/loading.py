@@ -16,7 +16,7 @@ from marsrank.ranker.model.features import Encoded
 from marsrank.ranker.model.graph_model import GraphModel, Trained
 from marsrank.ranker.model.model import Model
 from marsrank.ranker.model.neighbours import Index
-from marsrank.ranker.ranker import Ranker
+from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.routes import ROUTES
 from marsrank.versions import bundle
 from marsrank.versions.bundle import read_card, verify_files
@@ -35,11 +35,11 @@ class Version:
     item_ids: list[str]  # the training log's
     model: Callable[[Catalog, Ints], Model]  # takes the catalogue rows of `item_ids`
 
-    def ranker(self, catalog: Catalog, rows: Ints, dense_from: int | None = None) -> Ranker:
+    def ranker(self, catalog: Catalog, rows: Ints, dense_from: int | None = None) -> CoreRanker:
         """`rows` is what `catalog.add(item_ids)` gave."""
         model = self.model(catalog, rows)
         model.dense_from = dense_from or model.dense_from
-        return Ranker(model, catalog)
+        return CoreRanker(model, catalog)
 
 
 def open_version(folder: Path) -> Version:
@@ -48,7 +48,7 @@ def open_version(folder: Path) -> Version:
     return Version(folder.name, card, read_ids(folder / bundle.ITEM_IDS), model)
 
 
-def load_ranker(folder: Path, catalog: Catalog | None = None, dense_from: int | None = None) -> Ranker:
+def load_ranker(folder: Path, catalog: Catalog | None = None, dense_from: int | None = None) -> CoreRanker:
     """A ranker that is ready to answer. With no catalogue, it knows only what the training log held."""
     version, catalog = open_version(folder), Catalog() if catalog is None else catalog
     ranker = version.ranker(catalog, catalog.add(version.item_ids), dense_from)

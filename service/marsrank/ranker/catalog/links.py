@@ -30,6 +30,7 @@ EPOCH_MS = 128 * DAY_MS
 # A longer silence ages a row no further, so an old log keeps its links when new events arrive.
 LONGEST_SILENCE_EPOCHS = 3
 LEAST_WEIGHT = 1e-3
+_VALUES_IN_PAGE = 1024
 
 SHARPNESS = 2.5
 MARKS = 1 << 16  # `find_links` tells rows apart by their low 16 bits
@@ -73,6 +74,11 @@ class Links:
         """Of the ids, by row. Unlike rows they are the same in every process, so ties go by them."""
         return self.table.hashes
 
+    @property
+    def width(self) -> int:
+        """The most links that an item can have."""
+        return int(self.table.neighbours.shape[1])
+
     def add_items(self, ids: Sequence[str]) -> None:
         """Gives the next rows to these ids."""
         self.reserve(self.size + len(ids))
@@ -103,6 +109,21 @@ class Links:
         """
         entries = activity.items, activity.times_ms, activity.before, activity.weights, activity.counted
         _count_links(self.table, np.asarray(rows, np.int32), entries, share, shares, np.empty(256, np.int32))
+
+    def are_linked(self) -> Flags:
+        """By row, whether it has ever had a link."""
+        linked: Flags = self.table.epochs[: self.size] != 0
+        return linked
+
+    def copy(self) -> "Links":
+        links = Links()
+        links.size, links.table = self.size, LinkTable._make(array[: self.size].copy() for array in self.table)
+        return links
+
+    def touch(self, size: int) -> None:
+        """Has the system map the first rows' memory. Left to the first merge of a large snapshot, it takes a second."""
+        for array in self.table:
+            array[:size].reshape(-1)[::_VALUES_IN_PAGE] += 0
 
     def drop(self, rows: Ints, is_dropped: Flags) -> None:
         """Empties these rows, and frees the slots that lead to them. `is_dropped` says the same by row."""

@@ -13,7 +13,7 @@ from msgspec import Struct
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import ItemChunk, fingerprints
-from marsrank.ranker.catalog.links import LinkRows, Links, LinkTable
+from marsrank.ranker.catalog.links import LinkRows, Links
 from marsrank.ranker.catalog.trend import Trend
 
 # A chunk is a few milliseconds of work, so that requests are served in between.
@@ -73,7 +73,7 @@ ChunkMaker = Callable[[], Chunk]
 def has_state(catalog: Catalog) -> Flags:
     """By row, whether the store knows the item. A model's items have rows too."""
     size, items = catalog.links.size, catalog.items
-    states = items.posted, items.deleted, catalog.trend.first_ms, catalog.skips.first_ms, catalog.links.table.epochs
+    states = items.posted, items.deleted, catalog.trend.first_ms, catalog.skips.first_ms, catalog.links.are_linked()
     found: Flags = np.any([state[:size] != 0 for state in states], axis=0)
     return found
 
@@ -82,11 +82,10 @@ def frozen(catalog: Catalog) -> Catalog:
     """A copy of the counts. It shares the items, whose attributes may therefore be newer when their chunks are made.
     That does no harm: applying the later changes again ends in the same state."""
     still = copy(catalog)
-    still.trend, still.skips, still.links = copy(catalog.trend), copy(catalog.skips), copy(catalog.links)
+    still.trend, still.skips, still.links = copy(catalog.trend), copy(catalog.skips), catalog.links.copy()
     for one in still.trend, still.skips:
         one.counts, one.first_ms = one.counts[: one.size].copy(), one.first_ms[: one.size].copy()
         one.totals = one.totals.copy()
-    still.links.table = LinkTable._make(array[: still.links.size].copy() for array in still.links.table)
     return still
 
 
@@ -120,8 +119,8 @@ def _link_chunks(links: Links, numbers: Ints) -> list[ChunkMaker]:
         part = links.export(rows)
         return LinksChunk(numbers[rows], part._replace(neighbours=numbers[part.neighbours]))
 
-    rows = np.flatnonzero(links.table.epochs[: len(numbers)] * (numbers > 0))
-    return _in_chunks(make, rows, LINK_SLOTS_IN_CHUNK // links.table.neighbours.shape[1])
+    rows = np.flatnonzero(links.are_linked() & (numbers > 0))
+    return _in_chunks(make, rows, LINK_SLOTS_IN_CHUNK // links.width)
 
 
 def _in_chunks(make: Callable[[Ints], Chunk], rows: Ints, size: int) -> list[ChunkMaker]:

@@ -24,7 +24,6 @@ from marsrank.store.rounds import shared
 
 # No event is more than CLOCK_SLACK_MS ahead of its writer's clock, and clocks differ a little.
 _CLOCK_FAULT_MS = 6 * CLOCK_SLACK_MS
-_VALUES_IN_PAGE = 1024
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,8 @@ class Follower:
     async def load(self, snapshot: Snapshot) -> None:
         """Afterwards it is following, unless a newer snapshot took this one's place meanwhile."""
         self.snapshot, self.cursors = snapshot, dict(snapshot.cursors)
-        await asyncio.to_thread(_make_room, self.catalog, snapshot.items + 1)
+        for prepare in self.catalog.reserve, self.catalog.links.touch:
+            await asyncio.to_thread(prepare, snapshot.items + 1)
         rows = np.arange(snapshot.items + 1, dtype=np.int32)
         async for chunk in self._snapshots.read(snapshot):
             if chunk is None:
@@ -177,10 +177,3 @@ class Follower:
             logger.warning("part of the catalogue is missing from the store (evicted or deleted?); using what is left")
         self.has_gap = True
         return True
-
-
-def _make_room(catalog: Catalog, size: int) -> None:
-    catalog.reserve(size)
-    # This has the system map the memory. Left to the first chunk of a large snapshot, that takes a second.
-    for array in catalog.links.table:
-        array[:size].reshape(-1)[::_VALUES_IN_PAGE] += 0
