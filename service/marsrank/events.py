@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from marsrank.dates import parse_date
@@ -17,12 +17,26 @@ MAX_ID_LENGTH = 256
 # Callers post label 0 when they show an item and label 1 on the click, where a log has one row for both.
 CLICK_FOLLOWS_WITHIN_MS = HOUR_MS
 
+# The label of a rejection. An event with a negative action is one too, unless it has label 1.
+REJECTED = -1
+NEGATIVE_ACTIONS = "dislike,not_interested,hide,return,refund"
+
 TOO_EARLY = "is before 1990; give unix seconds, unix milliseconds or ISO 8601"
 TOO_LARGE = "is too large for unix seconds or milliseconds (microseconds?)"
 AHEAD = "is more than five minutes ahead of the clock"
 
 # (timestamp_ms, item_id, action). The tuple is the event's identity and its order within a user; no action is "".
 Event = tuple[int, str, str]
+
+
+def action_names(listed: str | Iterable[str]) -> frozenset[str]:
+    """Actions, or a text of them with commas between, in the form in which `action_name` matches them."""
+    return frozenset(map(action_name, listed.split(",") if isinstance(listed, str) else listed)) - {""}
+
+
+def action_name(action: str) -> str:
+    """Its letter case and the spaces around it do not count."""
+    return action.strip().lower()
 
 
 def now_ms() -> int:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from marsrank.events import NEGATIVE_ACTIONS
+
 DateOrder = Literal["dmy", "mdy"]
 FeatureKinds = Mapping[str, Literal["categorical", "numeric", "text"]]
 # The path of a file or a folder, "-" for standard input, or a pandas, Polars or Arrow table.
@@ -23,6 +25,7 @@ class ReadOptions:
     where: str | None = None
     label: str | None = None
     positive_actions: tuple[str, ...] = ()  # for training; reading keeps every action
+    negative_actions: str | tuple[str, ...] = NEGATIVE_ACTIONS
     deletions: Path | str | None = None  # a file of `marsrank save-deletions`
     skip_bad_rows: bool = False
     trust_ids: bool = False

@@ -42,6 +42,7 @@ class Result(Struct, gc=False):
     unknown_candidates: list[str] = []
     missing_features: list[str] | None = None  # None if the version declares none
     explanation: Explanation | None = None
+    explored: list[int] = []  # the places in the list that exploration gave
 
     @property
     def unknown_items(self) -> list[str]:
