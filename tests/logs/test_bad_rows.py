@@ -47,7 +47,7 @@ def test_every_row_is_accounted_for(read, seed):
         (f",i,{T},,", "line 3: user_id is empty"),
         (f"u,{'i' * 257},{T},,", "is longer than 256 characters"),
         ("u,i,,,", "line 3: timestamp is empty"),
-        (f"u,i,{T},5,", "line 3: label '5' is not 0 or 1; derive one with --label"),
+        (f"u,i,{T},5,", "line 3: label '5' is not 1, 0 or -1; derive one with --label"),
         (f"u,i,{T},,cheap", "line 3: price 'cheap' is not a finite number"),
         (f"u,i,{T},,inf", "line 3: price 'inf' is not a finite number"),
         ("u,i", "line 3: the row 'u,i' has fewer than 5 cells"),

@@ -46,7 +46,7 @@ def metarank(user, item, time):
 
 
 FILES = {
-    "ga4.json": json_lines(*(ga4(*event) for event in EVENTS), ga4(9, 9, T, "page_view"), ga4(9, 9, T, "refund")),
+    "ga4.json": json_lines(*(ga4(*event) for event in EVENTS), ga4(9, 9, T, "page_view"), ga4(1, 1, T + 5, "refund")),
     "segment.jsonl": json_lines(*(segment(*event) for event in EVENTS), {"type": "identify", "traits": {"a": 1}}),
     "snowplow.csv": table(
         "domain_userid,user_id,derived_tstamp,ecommerce_action_type,product_id,product_category\n",
@@ -61,7 +61,7 @@ FILES = {
     ),
     "shop.inter": table("user_id:token\titem_id:token\trating:float\ttimestamp:float\n", "{}\t{}\t4\t{}".format),
     "shop.item": items("item_id:token\tmovie_title:token_seq\tclass:token_seq\n", "{}\tA film\tDrama Comedy".format),
-    "ratings.csv": table("userId,movieId,rating,timestamp\n", lambda u, i, time: f"{u},{i},{3 + i / 2},{time}"),
+    "ratings.csv": table("userId,movieId,rating,timestamp\n", "{0},{1},{1}.0,{2}".format),
     "movies.csv": items("movieId,title,genres\n", '{},"Film, The (1999)",Drama|Comedy'.format),
     "events.csv": table("timestamp,visitorid,event,itemid,transactionid\n", "{2}123,{0},view,{1},".format),
     **{
@@ -70,10 +70,10 @@ FILES = {
         )
         for part in (1, 2)
     },
-    "ratings.dat.gz": table("", lambda user, item, time: f"{user}::00{item}::{item + 5}::{time}"),
+    "ratings.dat.gz": table("", lambda user, item, time: f"{user}::00{item}::{item * 2}::{time}"),
     "behavior.csv.gz": table("", "{},{},7,pv,{}".format) + "1,2,7,pv",
     "invoices.csv.gz": table(
-        f"InvoiceNo,StockCode,Quantity,InvoiceDate,CustomerID\n1,9,1,{iso(T)},\nC2,9,1,{iso(T)},9\n",
+        f"InvoiceNo,StockCode,Quantity,InvoiceDate,CustomerID\n1,9,1,{iso(T)},\nC2,1A,-1,{iso(T + 5)},1\n",
         lambda user, item, time: f"536365,{item}A,6.0,{iso(time)},{user}",
     ),
     "sessions.jsonl": json_lines(
@@ -82,6 +82,12 @@ FILES = {
     "properties.csv": items("timestamp,item_id,property,value\n", "1,{0},category,a\n1,{0},price,5".format),
 }
 WITHOUT_CATEGORIES = ("segment.jsonl", "metarank.jsonl", "ratings.dat.gz", "invoices.csv.gz")
+KEPT = {
+    "ga4.json": "21 kept (1 rejection)",
+    "invoices.csv.gz": "21 kept (1 rejection)",
+    "ratings.csv": "20 kept (8 rejections)",
+    "ratings.dat.gz": "20 kept (8 rejections)",
+}
 
 
 @pytest.fixture
@@ -104,12 +110,18 @@ def test_a_command_of_the_manual_reads_its_layout(folder, command):
     assert result.exit_code == 0, result.exception
     categorised = 0 if words[0] in WITHOUT_CATEGORIES else 5
     for fact in (
-        ": 20 kept",
+        ": " + KEPT.get(words[0], "20 kept"),
         "Users      4\n",
         f"Items      5, of which {categorised} have",
         f"Span       {iso(T)} UTC",
     ):
         assert fact in result.output
+
+
+def test_movielens_rejects_ratings_up_to_two(read):
+    words = shlex.split(RECIPES["MovieLens"])
+    log = table("user_id,item_id,rating,timestamp\n", f"u,{{0}},{{0}},{T}".format, zip((0.5, 1, 2, 2.5, 3.5, 4, 5)))
+    assert read(log, label=words[words.index("--label") + 1]).column("label") == [-1, -1, -1, 0, 0, 1, 1]
 
 
 def test_recbole_gives_two_categories(folder, read):

@@ -1,16 +1,33 @@
 """The options that say how to read a user's files, written once for every command that reads some."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from marsrank.cli.groups import option_group
+from marsrank.events import NEGATIVE_ACTIONS
 from marsrank.logs.options import DateOrder, ReadOptions
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading files")
+
+
+NegativeActions = Annotated[
+    str | None,
+    _option(
+        "--negative-actions",
+        "A,B",
+        f"The actions that reject an item, or '' for none. Default {NEGATIVE_ACTIONS.replace(',', ', ')}.",
+    ),
+]
+
+
+def negative_actions_of(option: str | None) -> str:
+    # Typer would take an empty variable for one that is not set.
+    return os.environ.get("MARSRANK_NEGATIVE_ACTIONS", NEGATIVE_ACTIONS) if option is None else option
 
 
 def _read_options(
@@ -29,10 +46,13 @@ def _read_options(
     ] = None,
     items_select: Annotated[str | None, _option("--items-select", "SQL", "The same for the items.")] = None,
     where: Annotated[str | None, _option("--where", "SQL", "Keep only such events, as in 'quantity > 0'.")] = None,
-    label: Annotated[str | None, _option("--label", "SQL", "Derive the 0/1 label, as in 'rating >= 8'.")] = None,
-    positive_actions: Annotated[
-        str | None, _option("--positive-actions", "A,B", "The actions to predict. All of them enter histories.")
+    label: Annotated[
+        str | None, _option("--label", "SQL", "Derive the label, as in 'rating >= 8'. -1 is a rejection.")
     ] = None,
+    positive_actions: Annotated[
+        str | None, _option("--positive-actions", "A,B", "The actions to predict. The others enter histories too.")
+    ] = None,
+    negative_actions: NegativeActions = None,
     deletions: Annotated[
         Path | None, _option("--deletions", "FILE", "Leave out deleted users, as `marsrank save-deletions` lists them.")
     ] = None,
@@ -61,6 +81,7 @@ def _read_options(
         where=where,
         label=label,
         positive_actions=_names(positive_actions),
+        negative_actions=negative_actions_of(negative_actions),
         deletions=deletions,
         skip_bad_rows=skip_bad_rows,
         timezone=timezone,

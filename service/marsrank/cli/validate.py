@@ -51,7 +51,7 @@ def _report(summary: Summary, profile: "Profile", skip_bad_rows: bool) -> None:
 
 
 def _facts(summary: Summary, profile: "Profile") -> Iterator[tuple[str, str]]:
-    from marsrank.events import DAY_MS, format_time
+    from marsrank.events import DAY_MS, REJECTED, format_time
     from marsrank.logs.names import STANDARD
 
     used = [(name, summary.columns[name]) for name in STANDARD if name in summary.columns]
@@ -64,10 +64,12 @@ def _facts(summary: Summary, profile: "Profile") -> Iterator[tuple[str, str]]:
     yield "Span", f"{format_time(profile.first_ms)} to {format_time(profile.last_ms)} ({days:,.1f} days)"
     if any(profile.actions):
         yield "Actions", ", ".join(f"{shown(action)}: {count:,}" for action, count in profile.actions.items())
-    if set(profile.labels) != {None}:
+    if set(profile.labels) - {None, REJECTED}:
         names = {1: "chosen", 0: "shown and not chosen", None: "with no label"}
         yield "Labels", ", ".join(f"{profile.labels.get(label, 0):,} {name}" for label, name in names.items())
-    if repeats := summary.kept - profile.labels.get(0, 0) - profile.history_events:
+    if summary.rejections:
+        yield "Rejections", f"{counted(summary.rejections, 'row')} with label -1 or a negative action, in no history"
+    if repeats := summary.kept - summary.rejections - profile.labels.get(0, 0) - profile.history_events:
         yield "Repeats", f"{counted(repeats, 'row')} with the user, time, item and action of another; each counts once"
     yield "Histories", "users by events: " + ", ".join(f"{tier}: {n:,}" for tier, n in profile.users_by_tier.items())
     yield "Decay", profile.decay_verdict()

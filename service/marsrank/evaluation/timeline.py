@@ -156,7 +156,7 @@ def load_timeline(
     db.execute("SET preserve_insertion_order = true")
     _number(db, "user", "SELECT DISTINCT user_id AS id FROM events")
     _number(db, "item", "SELECT item_id AS id FROM events UNION SELECT item_id FROM items")
-    _number(db, "action", "SELECT DISTINCT action AS id FROM events WHERE label IS DISTINCT FROM 0")
+    _number(db, "action", "SELECT DISTINCT action AS id FROM events WHERE coalesce(label, 1) = 1")
     _number(db, "attributes", "SELECT attributes AS id FROM items UNION SELECT '{}'")
     items = db.sql("""
         SELECT i.id, a.code, listed IS NOT NULL AS listed FROM item_codes i LEFT JOIN items ON item_id = i.id
@@ -168,7 +168,7 @@ def load_timeline(
     events = _fetch(
         db,
         f"""SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, a.code AS action {columns}
-        FROM {coded} JOIN action_codes a ON a.id = action WHERE label IS DISTINCT FROM 0
+        FROM {coded} JOIN action_codes a ON a.id = action WHERE coalesce(label, 1) = 1
         GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4""",
     )
     impressions = skips = None
@@ -193,7 +193,7 @@ def load_timeline(
             f"""WITH rows AS (SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, label FROM {coded})
             SELECT DISTINCT shown.user, shown.time_ms, shown.item,
                 if(chosen.time_ms - shown.time_ms <= {CLICK_FOLLOWS_WITHIN_MS}, chosen.time_ms, {LATEST_MS}) AS until_ms
-            FROM (FROM rows WHERE label = 0) shown ASOF LEFT JOIN (FROM rows WHERE label IS DISTINCT FROM 0) chosen
+            FROM (FROM rows WHERE label = 0) shown ASOF LEFT JOIN (FROM rows WHERE coalesce(label, 1) = 1) chosen
                 ON chosen.user = shown.user AND chosen.item = shown.item AND shown.time_ms <= chosen.time_ms
             ORDER BY 1, 2, 3""",
         )

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from marsrank.errors import MarsrankError
+from marsrank.events import REJECTED
 from marsrank.logs.names import standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
+from marsrank.logs.rejections import CHOSEN
 from marsrank.logs.sql import Database, identifier, literal, scalar
 from marsrank.logs.summary import Summary, counted, listed, pasteable, shown
 from marsrank.ranker.spelling import feature_name
@@ -113,12 +115,16 @@ def _replacing(option: str, query: str | None, changes: dict[str, str]) -> str:
 
 def check_trainable(db: Database, positive_actions: Sequence[str], features: FeatureKinds) -> None:
     """Everything for which training refuses a log that could be read."""
-    chosen = "label IS DISTINCT FROM 0"
-    actions = [row[0] for row in db.execute(f"SELECT DISTINCT action FROM events WHERE {chosen} ORDER BY 1").fetchall()]
+    actions = [row[0] for row in db.execute(f"SELECT DISTINCT action FROM events WHERE {CHOSEN} ORDER BY 1").fetchall()]
     if not actions:
-        raise MarsrankError("every row has label 0: training needs rows that were chosen")
+        raise MarsrankError("every row has label 0 or is a rejection: training needs rows that were chosen")
     for action in positive_actions:
         if action not in actions:
+            if scalar(db, f"SELECT EXISTS (FROM events WHERE action = {literal(action)} AND label = {REJECTED})"):
+                raise MarsrankError(
+                    f"{shown(action)} is a positive action, but its rows are rejections; if it is a negative action"
+                    " only by default, leave it out of --negative-actions"
+                )
             known = f"the log's actions are {listed(filter(None, actions))}"
             cause = known if any(actions) else "the log has no actions; map their column with --column action=NAME"
             raise MarsrankError(f"--positive-actions names {shown(action)}, but {cause}")
@@ -128,7 +134,8 @@ def check_trainable(db: Database, positive_actions: Sequence[str], features: Fea
         if not scalar(db, f"SELECT EXISTS ({in_events}) OR EXISTS (FROM items WHERE json_exists(attributes, {key}))"):
             raise MarsrankError(f"the feature {name!r} is declared, but no row has a value for it")
     wanted = f"action IN ({', '.join(map(literal, positive_actions))})" if positive_actions else "true"
-    firsts = f"(SELECT user_id, min(timestamp_ms) AS first_ms FROM events WHERE {chosen} GROUP BY 1)"
-    returns = f"FROM events JOIN {firsts} USING (user_id) WHERE timestamp_ms > first_ms AND (label = 0 OR {wanted})"
+    firsts = f"(SELECT user_id, min(timestamp_ms) AS first_ms FROM events WHERE {CHOSEN} GROUP BY 1)"
+    teaches = f"label = 0 OR ({CHOSEN} AND {wanted})"
+    returns = f"FROM events JOIN {firsts} USING (user_id) WHERE timestamp_ms > first_ms AND ({teaches})"
     if not scalar(db, f"SELECT EXISTS ({returns})"):
         raise MarsrankError("the log is too short to learn from: no user returns after their first event")

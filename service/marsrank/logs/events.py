@@ -6,12 +6,13 @@ from pathlib import Path
 from marsrank.deletions import drop_deleted
 from marsrank.errors import MarsrankError
 from marsrank.events import CLOCK_SLACK_MS, now_ms
-from marsrank.logs.expressions import compile_flag
+from marsrank.logs.expressions import compile_expression
 from marsrank.logs.names import Layout, standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
+from marsrank.logs.rejections import mark_rejections
 from marsrank.logs.rows import FILTERED, Check, CheckedRows, SourceGroup
 from marsrank.logs.source import Source
-from marsrank.logs.sql import Database, as_flag, as_number, identifier
+from marsrank.logs.sql import Database, as_flag, as_label, as_number, identifier
 from marsrank.logs.summary import Fault, Summary
 from marsrank.logs.times import UNSETTLED, TimeReader, proven_order
 
@@ -25,7 +26,6 @@ COLUMNS = {
     "position": "INTEGER",
     "category": "VARCHAR",  # dropped once `read_items` has copied it to the items
 }
-NOT_COMPUTED = "does not come to true or false"
 NOT_COMPUTED_FIX = "is a cell empty, or no number? Rule that out first, as in --where 'x IS NOT NULL AND x > 0'"
 NO_POSITION = Fault(
     "position",
@@ -35,6 +35,7 @@ NO_POSITION = Fault(
 
 
 def read_events(db: Database, sources: list[Source], options: ReadOptions, features: FeatureKinds) -> Summary:
+    negative_actions = options.rejecting_actions()
     times = TimeReader(options.timezone, options.time_format, options.date_order, now_ms() + CLOCK_SLACK_MS)
     times.check_options(db)
     declared = {
@@ -54,6 +55,7 @@ def read_events(db: Database, sources: list[Source], options: ReadOptions, featu
     if options.deletions:
         summary.deleted = drop_deleted(db, Path(options.deletions))
         summary.kept -= summary.deleted
+    summary.rejections = mark_rejections(db, negative_actions)
     return summary
 
 
@@ -64,8 +66,8 @@ def _values_and_checks(
     values |= {"timestamp_ms": times.valid("ms"), "action": f"coalesce({group.text('action')}, '')"}
     checks = []
     if options.where:
-        keep, cells = compile_flag(db, "--where", options.where, group, times)
-        not_computed = Fault("--where", NOT_COMPUTED, NOT_COMPUTED_FIX)
+        keep, cells = compile_expression(db, "--where", options.where, group, times, as_flag)
+        not_computed = Fault("--where", "does not come to true or false", NOT_COMPUTED_FIX)
         checks += [Check(f"{keep} = 0", FILTERED), Check(f"{keep} IS NULL", not_computed, cells)]
     checks += [*group.id_checks("user_id"), *group.id_checks("item_id")]
     checks += [*group.id_checks("action", required=False), *group.id_checks("request_id", required=False)]
@@ -74,14 +76,15 @@ def _values_and_checks(
     checks += [Check(fails, fault, time) for fails, fault in times.faults(time, "ms")]
 
     if options.label:
-        values["label"], cells = compile_flag(db, "--label", options.label, group, times)
-        checks.append(Check(f"{values['label']} IS NULL", Fault("--label", NOT_COMPUTED, NOT_COMPUTED_FIX), cells))
+        values["label"], cells = compile_expression(db, "--label", options.label, group, times, as_label)
+        not_computed = Fault("--label", "does not come to true or false, or to 1, 0 or -1", NOT_COMPUTED_FIX)
+        checks.append(Check(f"{values['label']} IS NULL", not_computed, cells))
     else:
         text = group.text("label")
-        values["label"] = as_flag(text)
+        values["label"] = as_label(text)
         for given, example in ((as_number(text), "'label >= 4'"), (text, "\"label = 'click'\"")):
-            fault = Fault("label", "is not 0 or 1", f"derive one with --label, such as {example}")
-            checks.append(Check(f"{given} NOTNULL AND {as_flag(text)} IS NULL", fault, text))
+            fault = Fault("label", "is not 1, 0 or -1", f"derive one with --label, such as {example}")
+            checks.append(Check(f"{given} NOTNULL AND {as_label(text)} IS NULL", fault, text))
 
     if "position" not in map(standard, features):
         text = group.text("position")

@@ -9,7 +9,7 @@ import duckdb
 
 from marsrank.errors import MarsrankError
 from marsrank.logs.rows import SourceGroup
-from marsrank.logs.sql import Database, as_flag, as_number, cause_of, identifier, literal, scalar
+from marsrank.logs.sql import Database, as_number, cause_of, identifier, literal, scalar
 from marsrank.logs.summary import listed, shown
 from marsrank.logs.times import TimeReader
 
@@ -47,8 +47,10 @@ def _departures(picks: tuple[tuple[int, str], ...]) -> int:
     return sum(place for place, _ in picks)
 
 
-def compile_flag(db: Database, option: str, expression: str, group: SourceGroup, times: TimeReader) -> tuple[str, str]:
-    """Returns SQL for the result as 0, 1 or NULL, and SQL for the cells that went in, to show with a bad row."""
+def compile_expression(
+    db: Database, option: str, expression: str, group: SourceGroup, times: TimeReader, as_result: Callable[[str], str]
+) -> tuple[str, str]:
+    """Returns SQL for the result as `as_result` reads it, and for the cells that went in, to show with a bad row."""
     choices: dict[str, list[str]] = {}
     cells: dict[str, str] = {}
 
@@ -66,9 +68,9 @@ def compile_flag(db: Database, option: str, expression: str, group: SourceGroup,
     def bind(typed: dict[str, str]) -> str:
         call = f"{macro}({', '.join(typed.values())})"
         is_boolean = db.execute(f"DESCRIBE SELECT {call} FROM {group.relation}").fetchall()[0][1] == "BOOLEAN"
-        flag = f"TRY({call}::TINYINT)" if is_boolean else f"TRY({as_flag(f'{call}::VARCHAR')})"
-        db.execute(f"DESCRIBE FROM {group.relation} WHERE {flag} = 1")
-        return flag
+        result = f"TRY({call}::TINYINT)" if is_boolean else f"TRY({as_result(f'{call}::VARCHAR')})"
+        db.execute(f"DESCRIBE FROM {group.relation} WHERE {result} = 1")
+        return result
 
     macro = f"expression_{option[2:]}"
     try:

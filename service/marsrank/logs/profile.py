@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from marsrank.events import DAY_MS, time_resolution_ms
+from marsrank.logs.rejections import CHOSEN
 from marsrank.logs.sql import Database
 from marsrank.ranker.routes import TIER_STARTS, TIERS
 
 RESOLUTIONS_MS = {"days": DAY_MS, "hours": 3_600_000, "minutes": 60_000, "seconds": 1000, "milliseconds": 1}
-# A row with label 0 never enters a history, and one that is repeated enters it once.
-HISTORIES = "(SELECT DISTINCT user_id, item_id, timestamp_ms, action FROM events WHERE label IS DISTINCT FROM 0)"
+# A row that is repeated enters a history once.
+HISTORIES = f"(SELECT DISTINCT user_id, item_id, timestamp_ms, action FROM events WHERE {CHOSEN})"
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class Log:
     events(user_id, item_id, timestamp_ms, action, label, request_id, position, "f:<name>" for each declared feature)
     items(item_id, listed, log_category, attributes), one row an item
 
+    `label` is -1 for every rejection, also for one that the file gave by its action alone.
+
     `listed` is the JSON object that the items file gave, in which `null` removes an attribute. `log_category` came
     with the item's newest event, and only fills a gap. `attributes` is what the two make of an item that had nothing.
     """

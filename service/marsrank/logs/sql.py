@@ -5,6 +5,8 @@ from typing import Any
 
 import duckdb
 
+from marsrank.events import REJECTED
+
 Database = duckdb.DuckDBPyConnection
 
 
@@ -50,3 +52,8 @@ def as_flag(text: str) -> str:
     """SQL for a cell as 0 or 1, else NULL. DuckDB's booleans are true, t, yes and y, and their opposites."""
     return f"""CASE WHEN TRY_CAST({text} AS DOUBLE) IN (0, 1) THEN TRY_CAST({text} AS DOUBLE)::TINYINT
         ELSE TRY_CAST(trim({text}) AS BOOLEAN)::TINYINT END"""
+
+
+def as_label(text: str) -> str:
+    """SQL for a cell as -1, 0 or 1, else NULL."""
+    return f"CASE WHEN TRY_CAST({text} AS DOUBLE) = {REJECTED} THEN {REJECTED} ELSE {as_flag(text)} END"

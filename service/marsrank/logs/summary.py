@@ -56,6 +56,7 @@ class Summary:
     files: list[str] = field(default_factory=list)
     read: int = 0
     kept: int = 0
+    rejections: int = 0  # among those kept
     filtered: int = 0
     deleted: int = 0
     empty: int = 0
@@ -86,7 +87,8 @@ class Summary:
             "empty": self.empty,
             "bad": self.bad,
         }
-        counts = [f"{self.kept:,} kept", *(f"{count:,} {name}" for name, count in dropped.items() if count)]
+        kept = f"{self.kept:,} kept" + f" ({counted(self.rejections, 'rejection')})" * bool(self.rejections)
+        counts = [kept, *(f"{count:,} {name}" for name, count in dropped.items() if count)]
         causes = ", ".join(f"{cause}: {count:,}" for cause, count in self.bad_by_cause.most_common(3))
         line = f"{counted(self.read, 'row')} of {source}: {', '.join(counts)}"
         return f"{line} ({causes}{', ...' * (len(self.bad_by_cause) > 3)})" if causes else line

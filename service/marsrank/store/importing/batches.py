@@ -19,7 +19,7 @@ _SORT = """
 SET preserve_insertion_order = true;
 CREATE TEMP VIEW import_rows AS
     SELECT user_id, item_id, timestamp_ms, coalesce(action, '') AS action, label IS NOT DISTINCT FROM 0 AS is_skip
-    FROM events;
+    FROM events WHERE label IS DISTINCT FROM -1;
 CREATE TEMP TABLE import_users AS SELECT user_id, count(*) AS size FROM import_rows GROUP BY 1;
 CREATE TEMP TABLE import_items AS SELECT DISTINCT item_id FROM import_rows ORDER BY 1;
 CREATE TEMP TABLE import_actions AS SELECT DISTINCT action FROM import_rows ORDER BY 1;
