@@ -79,7 +79,7 @@ def test_a_deletion_in_the_files_reaches_newer_files_cut_off_records_and_half_do
     write(tmp_path / ".77-2.journal", scored("gone", NOW))
     (tmp_path / "3.journal").write_bytes(HEADER + frame(scored("gone", NOW))[:-3])
     os.utime(tmp_path / "3.journal", (0, 0))
-    (tmp_path / "4.journal").write_bytes(b"marsrank journal 3\n")
+    (tmp_path / "4.journal").write_bytes(b"marsrank journal 4\n")
     with pytest.raises(MarsrankError, match="upgrade"):
         Eraser(tmp_path).sweep({})
     assert b"gone" not in bytes_in(tmp_path) and b"kept" in bytes_in(tmp_path)

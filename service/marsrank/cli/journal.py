@@ -6,8 +6,10 @@ from typing import Annotated
 from typer import Exit, Option, echo
 
 from marsrank.cli.groups import Commands
+from marsrank.cli.log_options import NegativeActions, negative_actions_of
 from marsrank.cli.options import DEFAULT_MODELS, Given, Models, uses_store
 from marsrank.cli.tables import figure, print_table
+from marsrank.events import action_names
 
 JournalFolder = Annotated[Path, Option(envvar="MARSRANK_JOURNAL", help="The service's journal folder.")]
 
@@ -17,6 +19,7 @@ def export(
     store_options: Given,
     out: Annotated[Path, Option(help="The log to write: .parquet, .jsonl or .csv.")] = Path("clicks.parquet"),
     journal: JournalFolder = Path("journal"),
+    negative_actions: NegativeActions = None,
 ) -> None:
     """Join the journal's scores and clicks into a log for `marsrank train`, and compare the versions."""
     from marsrank.journal.export import export_log
@@ -24,7 +27,7 @@ def export(
 
     settings = StoreSettings.given(**store_options)
     echo(f"Store: {settings.check_store()} (namespace {settings.namespace})")
-    exported = export_log(journal, settings, out)
+    exported = export_log(journal, settings, out, action_names(negative_actions_of(negative_actions)))
     rows = [
         (
             one.version + " (shadow)" * one.is_shadow,
@@ -53,14 +56,19 @@ def export(
 
 
 @uses_store
-def skew(store_options: Given, journal: JournalFolder = Path("journal"), models: Models = DEFAULT_MODELS) -> None:
+def skew(
+    store_options: Given,
+    journal: JournalFolder = Path("journal"),
+    models: Models = DEFAULT_MODELS,
+    negative_actions: NegativeActions = None,
+) -> None:
     """Score the journal's requests again, offline, and report what differs from what was served."""
     from marsrank.journal.skew import measure_skew
     from marsrank.store.settings import StoreSettings
 
     settings = StoreSettings.given(**store_options)
     echo(f"Store: {settings.check_store()} (namespace {settings.namespace})")
-    found = measure_skew(journal, settings, models)
+    found = measure_skew(journal, settings, models, action_names(negative_actions_of(negative_actions)))
     rows = [
         (
             version,

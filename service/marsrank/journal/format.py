@@ -1,6 +1,6 @@
 """A journal file: a line that names the format, then MessagePack records, each behind its length in four bytes.
 
-A record is an array. Format 2 adds fields at the end, with defaults, so the same classes read both formats.
+A record is an array. Each format adds fields at the end, with defaults, so the same classes read all of them.
 """
 
 import io
@@ -17,8 +17,8 @@ from marsrank.errors import MarsrankError
 from marsrank.events import Event
 from marsrank.ranker.routes import Route
 
-HEADER = b"marsrank journal 2\n"
-READABLE_HEADERS = (b"marsrank journal 1\n", HEADER)
+HEADER = b"marsrank journal 3\n"
+READABLE_HEADERS = (b"marsrank journal 1\n", b"marsrank journal 2\n", HEADER)
 SUFFIX = ".journal"
 LENGTH_BYTES = 4
 
@@ -48,8 +48,9 @@ class ScoredRecord(ScoredHead):
     trace_id: str | None = None  # the caller's X-Request-ID and traceparent, with a space between them
     arrived_ms: int = 0  # by the clock, whereas `at` can set t_now_ms to anything
     anchors: list[str] = []  # the items that `similar` was asked about
-    skipped: list[Event] = []  # the user's rows with label 0 that the model read
+    skipped: list[Event] = []  # the user's rows with label 0 that the model read: time, item, and position or ""
     replayed: list[int] = []  # the places of the items whose inputs are kept; none means all
+    explored: list[int] = []  # the places in `items` of those that exploration placed
 
 
 class PostedEvent(NamedTuple):
@@ -57,7 +58,7 @@ class PostedEvent(NamedTuple):
     time_ms: int
     item_id: str
     action: str
-    label: int | None
+    label: int | None  # before format 3, a rejection has only its negative action
     request_id: str | None
     position: int | None = None
 

@@ -39,7 +39,14 @@ def scored_record(
         arrived_ms=arrived_ms,
         anchors=list(query.items) if is_similar else [],
         skipped=history.skipped.events() if history.skipped else [],
+        explored=_explored_places(result) if result.explored else [],
     )
+
+
+def _explored_places(result: Result) -> list[int]:
+    """The record holds what was scored, which for `rank` is not in the order of the list."""
+    explored = {result.items[place] for place in result.explored}
+    return [place for place, item_id in enumerate(result.scored_items) if item_id in explored]
 
 
 def _as_text(values: Mapping[str, object] | None) -> dict[str, str]:

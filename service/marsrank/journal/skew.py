@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from marsrank.events import Event
+from marsrank.events import Event, action_name
 from marsrank.journal.deletions import read_owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
 from marsrank.ranker.ranker import CoreRanker
@@ -30,8 +30,10 @@ class Skew:
     late: int = 0  # training will see an event before the request that serving did not have
 
 
-def measure_skew(journal: Path, settings: StoreSettings, models: Path) -> dict[str, Skew]:
-    deleted, posted = read_owners(journal, settings).deleted_until, _posted_events(journal)
+def measure_skew(
+    journal: Path, settings: StoreSettings, models: Path, negative_actions: frozenset[str]
+) -> dict[str, Skew]:
+    deleted, posted = read_owners(journal, settings).deleted_until, _posted_events(journal, negative_actions)
     ranker_of = lru_cache(maxsize=4)(lambda version: load_ranker(Versions(models).path(version)))
     found: dict[str, Skew] = defaultdict(Skew)
     for record in read_journal(journal):
@@ -55,11 +57,12 @@ def measure_skew(journal: Path, settings: StoreSettings, models: Path) -> dict[s
     return found
 
 
-def _posted_events(journal: Path) -> dict[str, History]:
+def _posted_events(journal: Path, negative_actions: frozenset[str]) -> dict[str, History]:
+    """Those that belong in a history."""
     by_user: dict[str, set[Event]] = defaultdict(set)
     for record in read_journal(journal):
         for user_id, time_ms, item_id, action, label, *_ in record.events if isinstance(record, EventsRecord) else ():
-            if label != 0:
+            if label == 1 or (label is None and action_name(action) not in negative_actions):
                 by_user[user_id].add((time_ms, item_id, action))
     return {user_id: History.of(events) for user_id, events in by_user.items()}
 

@@ -9,6 +9,7 @@ import orjson
 
 from marsrank.journal.deletions import Owners
 from marsrank.journal.format import EventsRecord, ScoredRecord, read_journal, unpack_array
+from marsrank.logs.rejections import mark_rejections
 from marsrank.logs.sql import Database
 from marsrank.ranker.spelling import by_feature_name, value_text
 
@@ -22,6 +23,7 @@ COLUMNS = {
         "label": "TINYINT",
         "request_id": TEXT,
         "position": "INTEGER",
+        "is_posted": "BOOLEAN",
     },
     "scored": {
         "request_id": TEXT,
@@ -31,12 +33,18 @@ COLUMNS = {
         "version": TEXT,
         "is_shadow": "BOOLEAN",
         "score": "DOUBLE",
+        "explored": "TINYINT",
         "features": "MAP(VARCHAR, VARCHAR)",
     },
 }
+# A history has no labels, so its copy of a chosen event with a negative action would pass for a rejection.
+DROP_COPIES = """
+DELETE FROM events WHERE NOT is_posted AND (user_id, time_ms, item_id, action) IN (
+    SELECT (user_id, time_ms, item_id, action) FROM events WHERE is_posted AND label = 1
+)"""
 
 
-def load_tables(db: Database, scratch: Path, journal: Path, owners: Owners) -> None:
+def load_tables(db: Database, scratch: Path, journal: Path, owners: Owners, negative_actions: frozenset[str]) -> None:
     """`events` has what was posted and the histories that were served. `scored` has the candidates that events cite."""
     with ExitStack() as stack:
         files = {table: stack.enter_context((scratch / f"{table}.jsonl").open("wb")) for table in COLUMNS}
@@ -45,6 +53,8 @@ def load_tables(db: Database, scratch: Path, journal: Path, owners: Owners) -> N
     for table, columns in COLUMNS.items():
         source = "read_json(?, format = 'newline_delimited', columns = ?)"
         db.execute(f"CREATE TABLE {table} AS FROM {source}", [str(scratch / f"{table}.jsonl"), columns])
+    db.execute(DROP_COPIES)
+    mark_rejections(db, negative_actions)
 
 
 def _rows(journal: Path, owners: Owners) -> Iterator[tuple[str, tuple[Any, ...]]]:
@@ -52,7 +62,7 @@ def _rows(journal: Path, owners: Owners) -> Iterator[tuple[str, tuple[Any, ...]]
     for record in read_journal(journal):
         for event in record.events if isinstance(record, EventsRecord) else ():
             if user_id := owners.owner(event.user_id, event.time_ms):
-                yield "events", (user_id, *event[1:])
+                yield "events", (user_id, *event[1:], True)
                 if event.request_id:
                     cited.setdefault(event.request_id, set()).add(event.item_id)
 
@@ -68,10 +78,11 @@ def _served_rows(
         return
     for past in () if record.is_shadow else record.history:
         if owner := owners.owner(asked_for, past[0]):
-            yield "events", (owner, *past, None, None, None)
+            yield "events", (owner, *past, None, None, None, False)
     for place, (item_id, score) in enumerate(zip(record.items, unpack_array(record.scores).tolist(), strict=True)):
         if item_id in cited:
             own = record.item_features[place] if record.item_features else {}
             features = by_feature_name(record.user_features) | by_feature_name(record.context) | by_feature_name(own)
             request = record.request_id, user_id, item_id, record.t_now_ms, record.version, record.is_shadow
-            yield "scored", (*request, score, {name: value_text(value) for name, value in features.items()})
+            explored = None if record.kind == "score" else int(place in record.explored)
+            yield "scored", (*request, score, explored, {name: value_text(value) for name, value in features.items()})
