@@ -8,7 +8,9 @@ import time
 from abc import abstractmethod
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import date
 from functools import cached_property, lru_cache
+from numbers import Integral
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
 
@@ -129,6 +131,30 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
             "POST", "events", Accepted, {"events": events, "skip_bad": skip_bad, "probe": probe}
         )
         return answer
+
+    def report(
+        self,
+        user_id: Id,
+        answer: RankAnswer | ScoreAnswer,
+        clicked: Iterable[Id] | Id = (),
+        shown: Iterable[Id] | int | None = None,
+        action: str | None = None,
+        at: float | str | date | None = None,
+    ) -> Stored:
+        """Tells what the user was shown of an answer, and what they clicked. It may be called again on each click.
+
+        `shown` is all of the list, or so many of its first items, or the ids in the order in which they were shown.
+        `action` and `at` are those of the clicks. Every other time is the answer's, so a repeated row counts once.
+        """
+        items, clicks = _shown_ids(answer, shown), _ids(clicked)
+        if strays := [item_id for item_id in clicks if item_id not in items]:
+            raise BadRequestError("clicked", f"{strays[0]!r} is not among the {len(items)} items that were shown")
+        showing = {"user_id": user_id, "request_id": answer.request_id, "timestamp": answer.t_now, "label": 0}
+        click = showing | {"label": 1, "action": action, "timestamp": answer.t_now if at is None else at}
+        return self.add_events(
+            (click if item_id in clicks else showing) | {"item_id": item_id, "position": position}
+            for position, item_id in enumerate(items)
+        )
 
     def set_items(self, items: Iterable[Mapping[str, Any]]) -> Stored:
         """Changes items. What a change does not name stays as it is, and None removes."""
@@ -261,6 +287,21 @@ class AsyncClient(
                     return response
         except TimeoutError:
             raise httpx.TimeoutException("") from None
+
+
+def _shown_ids(answer: RankAnswer | ScoreAnswer, shown: Iterable[Id] | int | None) -> list[str]:
+    if shown is not None and not isinstance(shown, int | Integral):
+        return _ids(shown)
+    if isinstance(answer, ScoreAnswer):
+        raise BadRequestError("shown", "must list the ids that were shown, since the answer of `score` has none")
+    if shown is not None and shown < 0:
+        raise BadRequestError("shown", "must be a number from 0 up, or a list of ids")
+    return [entry.item_id for entry in answer.ranked[:shown]]
+
+
+def _ids(given: Iterable[Id] | Id) -> list[str]:
+    """One id stands for a list of one, and not of its letters."""
+    return [str(given)] if isinstance(given, str | int | Integral) else list(map(str, given))
 
 
 @lru_cache(maxsize=64)

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 
 import marsrank
+from marsrank.journal.format import EventsRecord, read_journal
 from tests.redis_servers import free_port
 from tests.running import RunningService
 from tests.shops import event
@@ -96,6 +98,48 @@ def test_events_items_and_users_under_any_id(service, connect, name, request):
 
         client.delete_user(visitor)
         assert client.get_user(visitor).events == []
+
+
+def test_a_report_posts_a_row_for_each_item_that_was_shown(own, connect, tmp_path):
+    with RunningService(**own, journal=tmp_path / "journal") as service, connect(service.url) as client:
+        listed, scored = client.recommend("ada", top_k=3), client.score("ada", ["i1", 7, "i3"])
+        a, b, c = (entry.item_id for entry in listed.ranked)
+        client.report("ada", listed)
+        client.report("ada", listed, [b], shown=np.int64(2), action="buy", at=listed.t_now + 2)
+        client.report("ada", scored, clicked=[7], shown=iter(["i3", 7]))
+    posted = [one.events for one in read_journal(tmp_path / "journal") if isinstance(one, EventsRecord)]
+    listed_ms, scored_ms = round(listed.t_now * 1000), round(scored.t_now * 1000)
+    showings = [("ada", listed_ms, item, "", 0, listed.request_id, place) for place, item in enumerate((a, b, c))]
+    assert posted == [
+        showings,
+        [showings[0], ("ada", listed_ms + 2000, b, "buy", 1, listed.request_id, 1)],
+        [("ada", scored_ms, "i3", "", 0, scored.request_id, 0), ("ada", scored_ms, "7", "", 1, scored.request_id, 1)],
+    ]
+
+
+def test_a_report_may_be_repeated_on_each_click(service, connect, request):
+    user = request.node.name
+    with connect(service.url) as client:
+        answer = client.recommend(user, top_k=4)
+        first, second = (entry.item_id for entry in answer.ranked[:2])
+        for clicked in ((), first, first, [second]):
+            assert client.report(user, answer, clicked).accepted == 4
+        assert sorted(one.item_id for one in client.get_user(user).events) == sorted([first, second])
+        assert client.report(user, answer, shown=0).accepted == 0
+
+
+def test_a_report_that_makes_no_sense_is_refused(service, connect):
+    with connect(service.url) as client:
+        listed, scored = client.recommend("u1", top_k=3), client.score("u1", ["i1"])
+        for answer, fields, words in (
+            (listed, {"clicked": ["lamp"]}, "clicked: 'lamp' is not among the 3 items"),
+            (listed, {"clicked": [listed.ranked[2].item_id], "shown": 2}, "not among the 2 items"),
+            (listed, {"shown": -1}, "shown: must be a number from 0 up"),
+            (scored, {}, "shown: must list the ids"),
+            (scored, {"shown": 1}, "shown: must list the ids"),
+        ):
+            with pytest.raises(marsrank.BadRequestError, match=words):
+                client.report("u1", answer, **fields)
 
 
 def test_a_write_whose_reply_is_lost_is_sent_again_and_counts_once(service, connect, request):
