@@ -8,7 +8,7 @@ ROWS = [
     (" HIDE\t", "0"),
     ("return", "1"),
     ("", "-1"),
-    ("view", "-1.0"),
+    ("view", "\N{MINUS SIGN}1.0"),
     ("it's Öde", ""),
 ]
 LOG = f"{HEADER},action,label\n" + "".join(f"u,i{n},{T + n},{row[0]},{row[1]}\n" for n, row in enumerate(ROWS))

@@ -56,4 +56,5 @@ def as_flag(text: str) -> str:
 
 def as_label(text: str) -> str:
     """SQL for a cell as -1, 0 or 1, else NULL."""
-    return f"CASE WHEN TRY_CAST({text} AS DOUBLE) = {REJECTED} THEN {REJECTED} ELSE {as_flag(text)} END"
+    number = f"TRY_CAST(replace({text}, '\N{MINUS SIGN}', '-') AS DOUBLE)"  # as some locales write it
+    return f"CASE WHEN {number} = {REJECTED} THEN {REJECTED} ELSE {as_flag(text)} END"
