@@ -21,6 +21,7 @@ BENCHMARKS = SPEED | {
     "consume": "events per CPU second from Kafka, beside POST /v1/events; takes a models folder or none",
     "reading": "rows a second that the reader takes, for each format",
     "similar": "similar items beside cosine over baskets; takes a split's folder, and validation or test",
+    "loop": "clicks of simulated users, with and without fatigue and exploration; takes splits' folders",
     "drift": "false alarms while a split's later events are replayed; takes its folder and a models folder",
     "scale": "import and training on a large generated log; takes events, items and options for `train`",
 }

@@ -63,7 +63,7 @@ class Shop:
 
     def by_marsrank(self, given: list[str], at_ms: int, user: str | None) -> list[str]:
         query = Query(user, given, at_ms, history=self.histories[user], kind="similar", top_k=TOP)
-        rules = Rules(query, self.catalog.items, repeats=True)
+        rules = Rules(query, self.catalog, repeats=True)
         rows, scores = self.similar.scored(query, rules)
         return [self.catalog.items.ids[row] for row in rows[rules.pick(rows, scores)[0]]]
 

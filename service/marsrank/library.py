@@ -21,10 +21,12 @@ from marsrank.logs.reader import open_log
 from marsrank.questions import Id, ListFields, Questions, to_json
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.ranker import CoreRanker
+from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import Kind, RankAnswer, ScoreAnswer, bad_request
 from marsrank.ranker.requests.query import MESSAGES, Query, decoder_of, set_history, to_query
-from marsrank.ranker.result import new_request_ids, to_answer
+from marsrank.ranker.result import request_ids_for, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
+from marsrank.store.reader import StoreReader
 from marsrank.versions.bundle import MANIFEST
 from marsrank.versions.copies import private_copy
 from marsrank.versions.loading import load_ranker
@@ -71,8 +73,16 @@ def require_train_extra() -> None:
 class Ranker(Questions[ScoreAnswer, RankAnswer]):
     """Answers as a service would that has imported the same log. Threads may share one, and take turns."""
 
-    def __init__(self, ranker: CoreRanker, timeline: Timeline | None = None, max_events: int = STORED_EVENTS) -> None:
+    def __init__(
+        self,
+        ranker: CoreRanker,
+        timeline: Timeline | None,
+        max_events: int,
+        negative_actions: frozenset[str],
+        store: StoreReader | None,
+    ) -> None:
         self._ranker, self._timeline, self._max_events = ranker, timeline, max_events
+        self._negative_actions, self._store = negative_actions, store
         self._lock = threading.Lock()
 
     @classmethod
@@ -85,6 +95,7 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
         version: str = "active",
         dense_from: int | None = None,
         max_events: int = STORED_EVENTS,
+        _store: StoreReader | None = None,
         **read_options: Any,
     ) -> Self:
         """Opens a folder of versions, or one version's own folder.
@@ -101,13 +112,20 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
         if max_events < 1 or (dense_from is not None and dense_from < 1):
             raise MarsrankError("`max_events` and `dense_from` must be 1 or more")
         folder = Path(models) if Path(models, MANIFEST).exists() else Versions(Path(models)).path(version)
-        catalog, timeline = Catalog(), None
+        catalog, timeline = _store.catalog() if _store else Catalog(), None
         if events is not None:
             with open_log(events, items, options) as log:
                 timeline = load_timeline(log.db, {}, with_user_ids=True)
-            Replay(timeline, catalog).advance()
+            replay = Replay(timeline, catalog, only_gaps=bool(_store))
+            # A store that has imported the log must not count it twice. Repeats count in part, hence a quarter.
+            if catalog.trend.totals[-1] > len(timeline.events) / 4:
+                replay.describe()
+            else:
+                replay.advance()
         with private_copy(folder) as copy:
-            return cls(load_ranker(copy, catalog, dense_from), timeline, max_events)
+            return cls(
+                load_ranker(copy, catalog, dense_from), timeline, max_events, options.rejecting_actions(), _store
+            )
 
     @property
     def model_version(self) -> str:
@@ -116,7 +134,12 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
     @property
     def user_ids(self) -> list[str]:
         """The users of the log, in order."""
-        return list(self._timeline.user_ids) if self._timeline else []
+        if not (timeline := self._timeline):
+            return []
+        if not self._store:
+            return list(timeline.user_ids)
+        gone = enumerate(zip(timeline.user_ids, self._store.gone_until_ms(timeline.user_ids), strict=True))
+        return [name for user, (name, ms) in gone if not ms or (timeline.history(user).times_ms > ms).any()]
 
     def recommend_many(
         self, user_ids: Iterable[Id], top_k: int | None = None, **fields: Unpack[ListFields]
@@ -125,28 +148,35 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
         shared = msgspec.json.decode(to_json({"top_k": top_k, **fields}))
         remaining, started_ms = iter(user_ids), now_ms()
         while some := list(islice(remaining, USERS_AT_ONCE)):
-            yield from self._answer([self._query("recommend", shared | {"user_id": one}, started_ms) for one in some])
+            stored = self._store.histories(list(map(str, some))) if self._store else repeat(None)
+            asked = zip(some, stored, strict=False)
+            yield from self._answer(
+                [self._query("recommend", shared | {"user_id": one}, started_ms, own) for one, own in asked]
+            )
 
     def _ask(self, kind: Kind, fields: Mapping[str, Any]) -> Any:
         return self._answer([self._query(kind, fields, now_ms())])[0]
 
-    def _query(self, kind: Kind, fields: Mapping[str, Any], at_ms: int) -> Query:
+    def _query(
+        self, kind: Kind, fields: Mapping[str, Any], at_ms: int, stored: tuple[History, int] | None = None
+    ) -> Query:
         # Through the JSON that a client would send, so that every value means what it means over HTTP.
         try:
             request = _DECODERS[kind](to_json(fields))
         except msgspec.ValidationError as error:
             raise bad_request(error) from None
-        query = to_query(request, at_ms, MOST_ENTRIES, MOST_ENTRIES)
+        query = to_query(request, at_ms, MOST_ENTRIES, MOST_ENTRIES, self._negative_actions)
         if self._timeline and request.history is None and query.user_id is not None:
             user = bisect_left(self._timeline.user_ids, query.user_id)
             if self._timeline.user_ids[user : user + 1] == [query.user_id]:
-                set_history(query, request, self._timeline.history(user, None, self._max_events))
+                history = self._timeline.history(user, None, self._max_events, with_earlier=kind != "score")
+                set_history(query, request, history.joined(*stored, self._max_events) if stored else history)
         return query
 
     def _answer(self, queries: list[Query]) -> list[Any]:
         with self._lock:
             results = self._ranker.answer(queries)
-        return list(map(to_answer, results, new_request_ids(len(results)), repeat(self.model_version)))
+        return list(map(to_answer, results, request_ids_for(results), repeat(self.model_version)))
 
 
 def _take_read_options(settings: dict[str, Any]) -> ReadOptions:

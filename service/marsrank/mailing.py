@@ -68,6 +68,8 @@ def write_lists(
     """Writes `user_id`, `rank`, `item_id` and `score`, in order of user and rank. Returns the number of rows."""
     # All users are scored for one moment, however long the run takes.
     mailing = Mailing(ranker, ranker.user_ids, top_k, fields | {"at": fields.get("at") or now_ms()})
+    if not mailing.user_ids:
+        raise MarsrankError("the store has deleted every user of this log")
     # A bad rule stops here, and the workers inherit the filter's cached lists.
     ranker.recommend(mailing.user_ids[0], top_k, **mailing.fields)
     starts = range(0, len(mailing.user_ids), USERS_A_TASK)

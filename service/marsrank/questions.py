@@ -33,6 +33,8 @@ class ListFields(Fields, total=False):
     filter: Mapping[str, Any] | None
     boost: Iterable[Mapping[str, Any]] | None
     max_per_category: int | None
+    fatigue: bool | None
+    explore: float | None
 
 
 class Questions(ABC, Generic[Scores, Ranking]):

@@ -17,9 +17,9 @@ from marsrank.consumer.metrics import Metrics
 from marsrank.consumer.settings import Subscription
 from marsrank.errors import MarsrankError
 from marsrank.journal.format import EventsRecord, read_journal
-from marsrank.store.store import Store
 from tests.consumer.mock_kafka import PARTITIONS, MockKafka, RunningConsumer
 from tests.redis_servers import HOST, Certificate, Forwarder, RedisServer, wait_until
+from tests.store.samples import PlainStore
 
 NOW = int(time.time())
 LAG = "marsrank_kafka_lag_messages"
@@ -49,7 +49,7 @@ def state(url, events, namespace="marsrank", write=False):
     """The users' histories, and each item's trend."""
 
     async def read():
-        async with Store(url, namespace, deadline_ms=10_000) as store:
+        async with PlainStore(url, namespace, deadline_ms=10_000) as store:
             users = {event["user_id"]: [] for event in events}
             for event in events * write:
                 users[event["user_id"]].append((event["timestamp"] * 1000, event["item_id"], ""))
@@ -98,7 +98,7 @@ def test_events_items_and_bad_messages(kafka, redis, tmp_path):
     assert posted[-1] == ("u", NOW * 1000, "b", "", 0, "r", 3)
 
     async def stored():
-        async with Store(redis.url, deadline_ms=10_000) as store:
+        async with PlainStore(redis.url, deadline_ms=10_000) as store:
             return (await store.history("u")).items, await store.get_item("a")
 
     assert asyncio.run(stored()) == (["a"], {"category": ["x"], "price": 2})

@@ -40,14 +40,16 @@ class Shelf:
         query = Query(
             None, list(items), NOW_MS, features, history=History.of(events), kind=kind, top_k=top_k, rules=request
         )
-        return query, Rules(query, self.items, self.repeats)
+        return query, Rules(query, self.catalog, self.repeats)
 
     def rank(self, items, **fields):
         """Candidates score in the order given."""
         _, rules = self.ask("rank", items, **fields)
         unknown = {}
         rows = [self.items.rows.get(item) or unknown.setdefault(item, -1 - len(unknown)) for item in items]
-        places, scores = rules.pick(np.array([*rows, 0], np.int32), 1 / np.arange(1, len(items) + 2, dtype=np.float32))
+        places, scores, _ = rules.pick(
+            np.array([*rows, 0], np.int32), 1 / np.arange(1, len(items) + 2, dtype=np.float32)
+        )
         return [(items[place], score) for place, score in zip(places.tolist(), scores.tolist(), strict=True)]
 
     def shortlist(self, interest=None, top_k=10, **fields):

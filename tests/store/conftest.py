@@ -15,7 +15,7 @@ from marsrank.store.importing import batches
 from marsrank.store.settings import StoreSettings
 from marsrank.store.store import Store
 from tests.redis_servers import RedisCluster, RedisServer
-from tests.store.samples import write_log
+from tests.store.samples import PlainStore, write_log
 
 
 class Workers:
@@ -27,7 +27,9 @@ class Workers:
 
     def __call__(self, url: str = "", **settings) -> Store:
         # A busy test machine must not look like a slow store.
-        self.opened.append(Store(url or self.url, **{"namespace": self.namespace, "deadline_ms": 2000, **settings}))
+        self.opened.append(
+            PlainStore(url or self.url, **{"namespace": self.namespace, "deadline_ms": 2000, **settings})
+        )
         return self.opened[-1]
 
 

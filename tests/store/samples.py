@@ -18,12 +18,25 @@ from marsrank.ranker.catalog.trend import decay
 from marsrank.store.backends.backend import Write
 from marsrank.store.backends.sqlite import SqliteBackend
 from marsrank.store.store import Store, StoreError
+from marsrank.store.users.state import Posted, distinct_skips
 
 T0 = 1_700_000_000_000
 
 
 def events(count: int, start: int = 0, item: str = "") -> list[tuple[int, str, str]]:
     return [(T0 + 1000 * number, item or f"{number:08}", "view") for number in range(start, start + count)]
+
+
+class PlainStore(Store):
+    """Takes lists of events and of skips, in any order."""
+
+    async def add_events(self, events, skips=None, probe=False):
+        skips = skips or {}
+        by_user = {
+            user: Posted(sorted(set(events.get(user, ()))), distinct_skips(skips.get(user, ())))
+            for user in events | skips
+        }
+        return await self.add(by_user, probe)
 
 
 async def stored(store: Store, user_id: str) -> list[tuple[int, str, str]]:

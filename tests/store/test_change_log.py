@@ -10,9 +10,9 @@ from marsrank.ranker.catalog import links
 from marsrank.store.catalog import chunks, compaction, follower, item_writer, snapshots
 from marsrank.store.errors import Unreachable
 from marsrank.store.keys import CHANGES
-from marsrank.store.store import Store
 from tests.store.samples import (
     T0,
+    PlainStore,
     as_trained,
     assert_same_counts,
     assert_trend,
@@ -43,7 +43,7 @@ async def test_a_worker_sees_its_own_writes_at_once_and_follows_the_others(worke
 
 
 async def test_a_process_that_only_writes_keeps_no_catalogue(worker):
-    async with Store(worker.url, worker.namespace) as store:
+    async with PlainStore(worker.url, worker.namespace) as store:
         await store.add_events({"u": events(3)})
         await store.set_items(["a"], [{"price": 1}])
         assert not store.catalog.items.rows

@@ -33,11 +33,11 @@ from tests.store.samples import (
 
 WRITER = """
 import asyncio, sys
-from marsrank.store.store import Store
+from tests.store.samples import PlainStore
 from tests.store.samples import random_log
 
 async def write(url, namespace):
-    store = Store(url, namespace)
+    store = PlainStore(url, namespace)
     await store.open()
     print(flush=True)
     await store.add_events(random_log(0, users=6000))

@@ -95,7 +95,7 @@ async def test_an_import_merges_with_live_events_and_respects_deletions_and_labe
     for _ in range(2):
         await run_import(rows + [("shown", *event, 0) for event in events(300)])
         assert [await stored(store, user) for user in ("live", "deleted", "shown")] == [events(5), [], []]
-        assert (await store.history("shown", skips=True)).skipped.events() == events(200, 100)
+        assert (await store.history("shown", skips=True)).skipped.items == [item for _, item, _ in events(200, 100)]
         assert (await counted(store), store.catalog.skips.totals[-1]) == (5, 300)
 
 

@@ -13,10 +13,10 @@ from tests.store.samples import T0, counted, events, eventually, following, stor
 
 WRITER = f"""
 import asyncio, sys
-from marsrank.store.store import Store
+from tests.store.samples import PlainStore
 
 async def write(url, namespace, item):
-    store = Store(url, namespace, max_events=10_000)
+    store = PlainStore(url, namespace, max_events=10_000)
     for number in range(3000):
         await store.add_events({{"u": [({T0} + number, item + str(number), "")]}})
         print(number, flush=True)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from marsrank.cli.groups import Commands
+from marsrank.cli.log_options import NegativeActions, negative_actions_of
 from marsrank.cli.options import Given, uses_store
 from marsrank.consumer.settings import Subscription
 from marsrank.errors import MarsrankError
@@ -29,6 +30,7 @@ def consume(
     ] = Settings.journal_max_mb,
     metrics_port: Annotated[int | None, Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
     metrics_host: Annotated[str, Option(help="The address to serve /metrics on.")] = "127.0.0.1",
+    negative_actions: NegativeActions = None,
 ) -> None:
     """Read events and item changes from Kafka into the store, until it is stopped."""
     if not find_spec("confluent_kafka"):
@@ -44,7 +46,17 @@ def consume(
     subscription = Subscription.of(url, settings.namespace, group, kafka_config)
     settings.check_store(may_be_down=True)
     metrics_address = (metrics_host, metrics_port) if metrics_port else None
-    uvloop.run(consuming.consume(subscription, settings, rejected, journal, journal_max_mb, metrics_address))
+    uvloop.run(
+        consuming.consume(
+            subscription,
+            settings,
+            rejected,
+            journal,
+            journal_max_mb,
+            metrics_address,
+            negative_actions_of(negative_actions),
+        )
+    )
 
 
 COMMANDS: Commands = {"consume": consume}

@@ -26,6 +26,8 @@ def _rules(
     filter_: Annotated[str | None, Option("--filter", metavar="JSON", help='As in {"stock": {"gt": 0}}.')] = None,
     boost: Annotated[str | None, Option(metavar="JSON", help='As in [{"filter": {...}, "factor": 1.5}].')] = None,
     max_per_category: Annotated[int | None, Option(min=1, help="At most so many items of one category.")] = None,
+    fatigue: Annotated[bool | None, Option(help="Sink the items that a user was shown and passed over.")] = None,
+    explore: Annotated[float | None, Option(min=0, max=1, help="The largest share of places for new items.")] = None,
     at: Annotated[str | None, Option(metavar="TIME", help="Score for this moment. Default now.")] = None,
 ) -> Given:
     seen: bool | list[str] | None = None
@@ -38,6 +40,8 @@ def _rules(
         "filter": _json("--filter", filter_),
         "boost": _json("--boost", boost),
         "max_per_category": max_per_category,
+        "fatigue": fatigue,
+        "explore": explore,
         "at": at,
     }
 
@@ -60,7 +64,11 @@ def recommend(
     models: Models = DEFAULT_MODELS,
     version: Annotated[str, Option(help="A version, latest or active.")] = "active",
     top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, help="Items for each user.")] = DEFAULT_TOP_K,
-    max_events: Annotated[int, Option(min=1, help="The newest events of a user that count as seen.")] = STORED_EVENTS,
+    max_events: Annotated[int, Option(min=1, help="The newest events of a user that a model reads.")] = STORED_EVENTS,
+    store: Annotated[
+        str | None, Option(metavar="URL", help="Also read this store: its items, and its users' newer rows.")
+    ] = None,
+    namespace: Annotated[str | None, Option(help="What the store's keys start with. Default marsrank.")] = None,
     workers: Annotated[int | None, Option(min=1, help="Processes. Default one for each core.")] = None,
 ) -> None:
     """Write a list for every user of a log, with no server: user_id, rank, item_id and score."""
@@ -69,10 +77,17 @@ def recommend(
 
     from marsrank.library import Ranker
     from marsrank.mailing import check_output, write_lists
+    from marsrank.store.reader import StoreReader
+    from marsrank.store.settings import StoreSettings
 
     # So that a scheduler's stop, like Ctrl-C, removes the temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     check_output(out, events, items)
+    reader = None
+    if store:
+        settings = StoreSettings.given(store=store, namespace=namespace)
+        echo(f"Store: {settings.check_store()} (namespace {settings.namespace})")
+        reader = StoreReader(settings)
     reading = {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -81,7 +96,7 @@ def recommend(
         *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("Reading", total=None)
-        ranker = Ranker.load(models, events, items, version=version, max_events=max_events, **reading)
+        ranker = Ranker.load(models, events, items, version=version, max_events=max_events, _store=reader, **reading)
         users = len(ranker.user_ids)
         bar.update(task, description="Users", total=users, refresh=True)
         rows = write_lists(

@@ -55,9 +55,12 @@ def _parameter(setting: Field[Any]) -> Parameter:
     return Parameter(setting.name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
 
 
-# Only scores have a deadline, and each command says for itself what the models folder is to it.
+# Only scores have a deadline, and each command says for itself what the models folder is to it. Those
+# that read a log already have an option for the negative actions.
 _STORE = [one for one in fields(StoreSettings) if one.name != "store_deadline_ms"]
-_SERVING = [one for one in fields(Settings) if one not in _STORE and one.name not in ("models", *KEYS)]
+_SERVING = [
+    one for one in fields(Settings) if one not in _STORE and one.name not in ("models", "negative_actions", *KEYS)
+]
 
 trains = option_group("training", _training)
 uses_store = option_group("store_options", _from_settings(_STORE))

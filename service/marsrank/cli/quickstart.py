@@ -37,7 +37,8 @@ def run(
     models: Annotated[Path, Option("--models", "--out", envvar="MARSRANK_MODELS")] = DEFAULT_MODELS,
 ) -> None:
     """Train on a log, import it and serve the new version, with a journal in ./journal."""
-    settings = _settings(Path("journal"), models=models, **store_options, **serving)
+    negative_actions = ",".join(sorted(options.rejecting_actions()))
+    settings = _settings(Path("journal"), models=models, negative_actions=negative_actions, **store_options, **serving)
     config = training_config(training, options)
     max_events = settings.max_events if "max_events" in settings.chosen(**store_options) else None
     config = config.changed(stored_events=max_events, dense_from=settings.dense_from)

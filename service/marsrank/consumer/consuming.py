@@ -113,9 +113,11 @@ class Topics:
 
 
 class Pipeline:
-    def __init__(self, store: Store, journal: Journal | None, rejected: logging.Handler, metrics: Metrics) -> None:
+    def __init__(
+        self, store: Store, journal: Journal | None, rejected: logging.Handler, metrics: Metrics, negative_actions: str
+    ) -> None:
         self._store, self._journal, self._rejected, self._metrics = store, journal, rejected, metrics
-        self._writer = Writer(store, None, journal, BATCH)
+        self._writer = Writer(store, metrics.count, journal, BATCH, negative_actions)
         self._deliveries: dict[Partition, str] = {}  # the names of those that have not ended well yet
 
     async def run(self, topics: Topics, stopping: asyncio.Event) -> None:
@@ -177,6 +179,7 @@ async def consume(
     journal_folder: Path | None,
     journal_max_mb: float,
     metrics_address: tuple[str, int] | None,
+    negative_actions: str,
 ) -> None:
     """Runs until SIGINT or SIGTERM."""
     metrics, stopping = Metrics(), asyncio.Event()
@@ -198,4 +201,4 @@ async def consume(
         group = subscription.properties["group.id"]
         print(f"Reading {', '.join(subscription.topics)} as a member of {group}, into {store.description}", flush=True)
         gc.set_threshold(50_000)  # a batch is many short-lived objects, which the collector would walk again and again
-        await Pipeline(store, journal, set_aside, metrics).run(topics, stopping)
+        await Pipeline(store, journal, set_aside, metrics, negative_actions).run(topics, stopping)

@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from marsrank.monitoring.metrics import METRICS
+
 
 class Metrics:
     def __init__(self) -> None:
@@ -14,7 +16,13 @@ class Metrics:
             ["topic", "partition"],
             registry=registry,
         )
+        self._clicks = Counter("marsrank_clicks", METRICS["clicks"].help, METRICS["clicks"].labels, registry=registry)
         self.kafka_errors = Counter("marsrank_kafka_errors", "Errors of the Kafka client.", registry=registry)
         self.write_errors = Counter(
             "marsrank_kafka_write_errors", "Failures of the store or the journal.", registry=registry
         )
+
+    def count(self, name: str, amount: float, labels: tuple[str, ...]) -> None:
+        """Of the service's counters it has the clicks alone. It counts messages, and not events."""
+        if name == "clicks":
+            self._clicks.labels(*labels).inc(amount)

@@ -11,8 +11,9 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Ints
-from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS
+from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS, REJECTED
 from marsrank.logs.sql import identifier, literal
+from marsrank.ranker.catalog.showings import UNKNOWN_PLACE, place_text
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model.features import is_missing
 from marsrank.ranker.requests.history import History
@@ -62,6 +63,7 @@ class Skips(TimelineRows):
     """
 
     until_ms: Ints  # the time of that click, or LATEST_MS
+    place: Ints  # where it was shown, or UNKNOWN_PLACE
 
     def newest_before(self, users: Ints, at_ms: Ints, most: int) -> Ints:
         places = super().newest_before(users, at_ms, most)
@@ -92,6 +94,8 @@ class Timeline:
     targets: Flags  # the events whose action is one to predict
     impressions: Impressions | None  # None when no row has label 0, like `skips`
     skips: Skips | None
+    rejections: TimelineRows
+    rejecting_actions: list[str]
 
     @cached_property
     def repeats(self) -> bool:
@@ -105,14 +109,23 @@ class Timeline:
     def newest_ms(self) -> int:
         return max(int(rows.time_ms.max(initial=0)) for rows in (self.events, self.skips) if rows is not None)
 
-    def history(self, user: int, at_ms: int | None = None, stored_events: int = STORED_EVENTS) -> History:
+    def history(
+        self, user: int, at_ms: int | None = None, stored_events: int = STORED_EVENTS, with_earlier: bool = True
+    ) -> History:
         """What a store would hold of a user strictly before a time, or at the end of the log."""
         asked = np.array([user], np.int32), np.array([LATEST_MS if at_ms is None else at_ms], np.int64)
-        own = _oldest_first(self.events.newest_before(*asked, stored_events))
+        own = _oldest_first(self.events.newest_before(*asked, len(self.events) if with_earlier else stored_events))
         actions = [self.action_names[action] for action in self.action[own].tolist()]
         history = History(self.events.time_ms[own], self._ids(self.events.item[own]), actions)
+        if len(own) > stored_events:
+            earlier, history = history[:-stored_events], history[-stored_events:]
+            history.earlier = earlier
         if self.skips is not None and len(own := _oldest_first(self.skips.newest_before(*asked, STORED_EVENTS))):
-            history.skipped = History(self.skips.time_ms[own], self._ids(self.skips.item[own]), [""] * len(own))
+            places = [place_text(None if place == UNKNOWN_PLACE else place) for place in self.skips.place[own].tolist()]
+            history.skipped = History(self.skips.time_ms[own], self._ids(self.skips.item[own]), places)
+        rejections = self.rejections
+        if len(rejections) and len(own := _oldest_first(rejections.newest_before(*asked, len(rejections)))):
+            history.rejected = History(rejections.time_ms[own], self._ids(rejections.item[own]), [""] * len(own))
         return history
 
     def _ids(self, items: Ints) -> list[str]:
@@ -155,7 +168,9 @@ def load_timeline(
     """Reads the tables of an open log. `features` has the kinds that it was opened with, and some are of items."""
     db.execute("SET preserve_insertion_order = true")
     _number(db, "user", "SELECT DISTINCT user_id AS id FROM events")
-    _number(db, "item", "SELECT item_id AS id FROM events UNION SELECT item_id FROM items")
+    _number(
+        db, "item", "SELECT item_id AS id FROM events WHERE label IS DISTINCT FROM -1 UNION SELECT item_id FROM items"
+    )
     _number(db, "action", "SELECT DISTINCT action AS id FROM events WHERE coalesce(label, 1) = 1")
     _number(db, "attributes", "SELECT attributes AS id FROM items UNION SELECT '{}'")
     items = db.sql("""
@@ -190,14 +205,21 @@ def load_timeline(
         impressions = Impressions(_rows(shown, features), shown["label"], shown["request"], shown["position"])
         skipped = _fetch(
             db,
-            f"""WITH rows AS (SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, label FROM {coded})
-            SELECT DISTINCT shown.user, shown.time_ms, shown.item,
-                if(chosen.time_ms - shown.time_ms <= {CLICK_FOLLOWS_WITHIN_MS}, chosen.time_ms, {LATEST_MS}) AS until_ms
+            f"""WITH rows AS (
+                SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, label, position FROM {coded})
+            SELECT shown.user, shown.time_ms, shown.item,
+                if(chosen.time_ms - shown.time_ms <= {CLICK_FOLLOWS_WITHIN_MS}, chosen.time_ms, {LATEST_MS})
+                    AS until_ms,
+                coalesce(max(if(shown.position >= {UNKNOWN_PLACE}, {UNKNOWN_PLACE - 1}, shown.position)),
+                    {UNKNOWN_PLACE})::UTINYINT AS place
             FROM (FROM rows WHERE label = 0) shown ASOF LEFT JOIN (FROM rows WHERE coalesce(label, 1) = 1) chosen
                 ON chosen.user = shown.user AND chosen.item = shown.item AND shown.time_ms <= chosen.time_ms
-            ORDER BY 1, 2, 3""",
+            GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3""",
         )
-        skips = Skips(skipped["user"], skipped["item"], skipped["time_ms"], {}, skipped["until_ms"])
+        skips = Skips(skipped["user"], skipped["item"], skipped["time_ms"], {}, skipped["until_ms"], skipped["place"])
+    rejected = f"u.code AS user, timestamp_ms AS time_ms, i.code AS item FROM {coded} WHERE label = {REJECTED}"
+    rejections = _rows(_fetch(db, f"SELECT DISTINCT {rejected} ORDER BY 1, 2, 3"), {})
+    rejecting = db.sql(f"SELECT DISTINCT action FROM events WHERE label = {REJECTED}").fetchall()
 
     action_names = _names(db, "action")
     action = events["action"].astype(np.min_scalar_type(len(action_names)))
@@ -214,6 +236,8 @@ def load_timeline(
         targets=is_positive[action],
         impressions=impressions,
         skips=skips,
+        rejections=rejections,
+        rejecting_actions=[action for (action,) in rejecting],
     )
 
 

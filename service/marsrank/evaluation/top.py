@@ -61,7 +61,7 @@ class TopRequests:
         self._rankers, self._sample, self._routing = rankers, sample, routing
         self.due = sample.by_time()
         self._plain = PlainLists(replay.catalog, not self._timeline.repeats, routing.stored_events)
-        self._rules = RecommendRequest(exclude_seen=not self._timeline.repeats)
+        self._rules = RecommendRequest(exclude_seen=not self._timeline.repeats, fatigue=False, explore=0)
         self._chosen = [self._timeline.item_ids[item] for item in self._timeline.events.item[sample.rows].tolist()]
         self._versions = np.full((len(rankers), len(sample), TOP), EMPTY)
         self._forms: dict[str, Ints] = {}  # [forms, requests, TOP]

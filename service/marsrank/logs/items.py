@@ -15,7 +15,9 @@ CONFLICT = Fault(
 )
 MERGE = """
     CREATE TABLE item_sources AS
-    WITH newest AS (SELECT item_id, max(timestamp_ms) AS timestamp_ms FROM events WHERE category NOTNULL GROUP BY 1),
+    WITH newest AS (
+            SELECT item_id, max(timestamp_ms) AS timestamp_ms FROM events
+            WHERE category NOTNULL AND label IS DISTINCT FROM -1 GROUP BY 1),
         carried AS (
             SELECT item_id, max(category) AS log_category
             FROM events SEMI JOIN newest USING (item_id, timestamp_ms) WHERE category NOTNULL GROUP BY 1)

@@ -37,6 +37,8 @@ class Monitor(SharedMetrics):
         for name, declared in METRICS.items():
             if not declared.labels:
                 self.count(name, 0)
+        for name, explored in product(("listed_items", "clicks"), ("true", "false")):
+            self.count(name, 0, (explored,))
         for labels in product(ENDPOINTS, [*STATUSES.values(), "other"]):
             self.count("responses", 0, labels)
 
@@ -49,6 +51,9 @@ class Monitor(SharedMetrics):
             by_route[result.route].append(own)
             if result.query.degraded:
                 self.count("degraded", 1, (version,))
+            if result.query.rules and not result.query.rules.probe:
+                self.count("listed_items", len(result.items) - len(result.explored), ("false",))
+                self.count("listed_items", len(result.explored), ("true",))
         for route, latencies in by_route.items():
             self.observe("request_seconds", latencies, (version, route))
 

@@ -42,6 +42,9 @@ class CoreRanker:
         self._index = IdIndex(len(catalog.items.ids))
         self._shortlister = Shortlister(catalog, model)
         catalog.items.watchers.append(self._items_changed)
+        trained = np.flatnonzero(model.item_features.trained_rows)
+        was_chosen = True if model.trained_shares is None else model.trained_shares[trained] > 0
+        catalog.items.vouch_for(trained[was_chosen | ~model.known(trained)])
 
     def answer(self, queries: Sequence[Query]) -> list[Result]:
         """Takes any mix of kinds, routes and sizes. Each query gets what it would get alone."""
@@ -103,7 +106,7 @@ class CoreRanker:
         self._note_missing(results, batch, rows, overrides)
         for user, result in enumerate(results):
             if result.query.kind == "rank":
-                places, result.scores = self._rules(result.query).pick(rows[user], scores.values[user])
+                places = self._pick(result, self._rules(result.query), rows[user], scores.values[user])
                 result.items = ids_at(result.items, places)
         return results
 
@@ -129,7 +132,7 @@ class CoreRanker:
         ids = self.catalog.items.ids
         listed = np.zeros((len(results), max(result.query.top_k or DEFAULT_TOP_K for result in results)), np.int32)
         for result, own_rules, own_listed, (rows, scores) in zip(results, rules, listed, scored, strict=True):
-            places, result.scores = own_rules.pick(rows, scores)
+            places = self._pick(result, own_rules, rows, scores)
             own_listed[: len(places)] = best = rows[places]
             result.items = result.scored_items = ids_at(ids, best)
             result.places, result.model_scores = places, scores[places]
@@ -138,7 +141,14 @@ class CoreRanker:
         return listed
 
     def _rules(self, query: Query) -> Rules:
-        return Rules(query, self.catalog.items, self.model.repeats)
+        return Rules(query, self.catalog, self.model.repeats, self._shortlister.explorer)
+
+    def _pick(self, result: Result, rules: Rules, rows: Ints, scores: Floats) -> Ints:
+        """The places of the list's items among the candidates."""
+        places, result.scores, result.explored = rules.pick(rows, scores)
+        result.is_rested = rules.rests and self.catalog.showings.newest_ms > 0
+        result.warnings = rules.warnings or None
+        return places
 
     def _note_missing(
         self, results: list[Result], batch: Batch, rows: Ints, overrides: Overrides | None = None

@@ -1,6 +1,5 @@
 """What the ranker gives for a query, and the answer that callers get from it."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, repeat
 from typing import Any
@@ -16,16 +15,15 @@ from marsrank.ranker.model.model import Inputs, Model, Scores, UserStates
 from marsrank.ranker.requests.explanation_schema import Explanation
 from marsrank.ranker.requests.messages import RankAnswer, Ranked, ScoreAnswer
 from marsrank.ranker.requests.query import Query
+from marsrank.ranker.requests.request_ids import list_id, new_request_ids
 from marsrank.ranker.routes import Route
-
-REQUEST_ID_BYTES = 12
 
 
 class Result(Struct, gc=False):
     query: Query
     route: Route
     items: Sequence[str]  # for `score` the query's; for a list, the best first
-    scores: Floats  # float32, times any boost
+    scores: Floats  # float32; in a list, after its rules
     # What the model scored, for drift and the journal: all that was sent, or else the list. No boost is in these.
     scored_items: Sequence[str]
     model_scores: Floats
@@ -43,6 +41,8 @@ class Result(Struct, gc=False):
     missing_features: list[str] | None = None  # None if the version declares none
     explanation: Explanation | None = None
     explored: list[int] = []  # the places in the list that exploration gave
+    is_rested: bool = False  # fatigue ordered the list, in a shop that reports what it shows
+    warnings: list[str] | None = None
 
     @property
     def unknown_items(self) -> list[str]:
@@ -87,8 +87,13 @@ def unknown_places(model: Model, rows: Ints) -> Iterator[tuple[int, Ints]]:
         yield user, unknown[user].nonzero()[0]
 
 
-def new_request_ids(count: int) -> list[str]:
-    return os.urandom(REQUEST_ID_BYTES * count).hex(" ", REQUEST_ID_BYTES).split()
+def request_ids_for(results: Sequence[Result]) -> list[str]:
+    return [
+        list_id(new, result.is_rested, map(result.items.__getitem__, result.explored))
+        if result.is_rested or result.explored
+        else new
+        for result, new in zip(results, new_request_ids(len(results)), strict=True)
+    ]
 
 
 def to_answer(result: Result, request_id: str, version: str, as_json: bool = False) -> ScoreAnswer | RankAnswer:
@@ -110,4 +115,7 @@ def to_answer(result: Result, request_id: str, version: str, as_json: bool = Fal
     if query.kind == "score":
         scores: Any = Raw(text) if as_json else orjson.loads(text)
         return ScoreAnswer(scores=scores, **fields)
-    return RankAnswer(ranked=list(map(Ranked, result.items, orjson.loads(text))), **fields)
+    ranked = list(map(Ranked, result.items, orjson.loads(text)))
+    for place in result.explored:
+        ranked[place].explored = True
+    return RankAnswer(ranked=ranked, warnings=result.warnings, **fields)

@@ -51,6 +51,10 @@ def check_read_only(request: object) -> None:
         raise HTTPError(403, "lists the user's stored events, which a read-only key may not see", "explain")
     if request.at is not None:
         raise HTTPError(403, "tells when the user's stored events happened, which a read-only key may not see", "at")
+    if isinstance(request, RankRequest) and request.fatigue:
+        raise HTTPError(
+            403, "tells which of these items the user was shown, which a read-only key may not see", "fatigue"
+        )
     if isinstance(request, RankRequest) and request.exclude_seen:
         cause = "tells which of these items are in the user's stored events, which a read-only key may not see"
         raise HTTPError(403, cause, "exclude_seen")

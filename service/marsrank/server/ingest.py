@@ -1,18 +1,19 @@
 """Events, items, merges and deletions on their way to the store, from HTTP or from Kafka."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
-from marsrank.events import Event, now_ms
+from marsrank.events import REJECTED, Event, action_names, now_ms
 from marsrank.journal.format import DeletedRecord, EventsRecord, MergedRecord, PostedEvent
 from marsrank.journal.writer import Journal
-from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.catalog.items import AVAILABLE
+from marsrank.ranker.catalog.showings import place_text
 from marsrank.ranker.requests.messages import BadRequestError, Message, bad_request
-from marsrank.ranker.requests.query import check_count, id_text, to_events
+from marsrank.ranker.requests.query import check_count, id_text, label_of, to_events
+from marsrank.ranker.requests.request_ids import was_explored
 from marsrank.ranker.spelling import CATEGORY, feature_name
 from marsrank.server.ingest_schemas import (
     Accepted,
@@ -27,8 +28,12 @@ from marsrank.server.ingest_schemas import (
     StoredItem,
 )
 from marsrank.store.catalog.item_writer import Delivery, TooManyAttributes
-from marsrank.store.store import ByUser, Store
+from marsrank.store.store import Store
+from marsrank.store.users.state import Posted, distinct_skips
 from marsrank.store.users.users import TooManyMerges
+
+# Adds to a counter, which is given by its name and its labels.
+Count = Callable[[str, float, tuple[str, ...]], None]
 
 
 class _UnreadEvents(Message):
@@ -60,25 +65,30 @@ def decode_events(body: bytes | bytearray) -> EventsRequest:
 class _Batch(NamedTuple):
     given: list[NewEvent]
     events: list[Event]
-    chosen: ByUser
-    skipped: ByUser  # only shown
 
 
 class Writer:
     """A batch is checked whole before any of it is written."""
 
-    def __init__(self, store: Store, monitor: Monitor | None, journal: Journal | None, max_batch: int) -> None:
-        self._store, self._monitor, self._journal, self._max_batch = store, monitor, journal, max_batch
+    def __init__(
+        self, store: Store, count: Count, journal: Journal | None, max_batch: int, negative_actions: str
+    ) -> None:
+        self._store, self._count, self._journal, self._max_batch = store, count, journal, max_batch
+        self._negative_actions = action_names(negative_actions)
 
     async def add_events(self, request: EventsRequest, arrived_ms: int, trace_id: str | None = None) -> Accepted:
         check_count("events", request.events, self._max_batch)
         batch, rejected = _good_events(request.events, arrived_ms) if request.skip_bad else (None, None)
-        given, events, chosen, skipped = batch or _batch(request.events, arrived_ms)
-        await self._store.add_events(chosen, skipped, probe=request.probe)
-        if self._monitor:
-            self._monitor.count("events", len(events))
-        if self._journal and events and not request.probe:
-            self._journal.add(len(events), _events_record, given, events, trace_id, arrived_ms)
+        given, events = batch or _batch(request.events, arrived_ms)
+        labels = [label_of(one, self._negative_actions) for one in given]
+        await self._store.add(_by_user(given, events, labels), request.probe)
+        self._count("events", len(events), ())
+        if not request.probe:
+            for one, event, label in zip(given, events, labels, strict=True):
+                if one.request_id and label in (1, None):
+                    self._count("clicks", 1, ("true" if was_explored(one.request_id, event[1]) else "false",))
+            if self._journal and events:
+                self._journal.add(len(events), _events_record, given, events, labels, trace_id, arrived_ms)
         return Accepted(len(events), rejected)
 
     async def set_items(self, request: ItemsRequest, delivery: Delivery | None = None) -> Accepted:
@@ -97,7 +107,7 @@ class Writer:
             return None
         items = self._store.catalog.items
         features = {name: value for name, value in attributes.items() if name not in (CATEGORY, AVAILABLE)}
-        return StoredItem(item_id, attributes.get(CATEGORY), features, bool(items.listed[items.rows[item_id]]))
+        return StoredItem(item_id, attributes.get(CATEGORY), features, bool(items.available[items.rows[item_id]]))
 
     async def delete_item(self, item_id: str) -> Deleted:
         await self._store.delete_item(id_text("item_id", item_id))
@@ -125,14 +135,32 @@ class Writer:
 
 
 def _batch(given: list[NewEvent], arrived_ms: int) -> _Batch:
-    events = to_events("events", given, arrived_ms, len(given))
-    chosen: dict[str, list[Event]] = defaultdict(list)
-    skipped: dict[str, list[Event]] = defaultdict(list)
-    for index, (message, event) in enumerate(zip(given, events, strict=True)):
-        if not isinstance(user_id := message.user_id, str):
-            user_id = id_text(f"events[{index}].user_id", user_id)
-        (skipped if message.label == 0 else chosen)[user_id].append(event)
-    return _Batch(given, events, chosen, skipped)
+    for index, message in enumerate(given):
+        if not isinstance(message.user_id, str):
+            id_text(f"events[{index}].user_id", message.user_id)
+    return _Batch(given, to_events("events", given, arrived_ms, len(given)))
+
+
+def _by_user(given: list[NewEvent], events: list[Event], labels: list[int | None]) -> dict[str, Posted]:
+    by_user: dict[str, Any] = {}
+    for message, event, label in zip(given, events, labels, strict=True):
+        if (user_id := str(message.user_id)) not in by_user:
+            by_user[user_id] = Posted([], [], [], {}, {})
+        posted = by_user[user_id]
+        if label == 0:
+            posted.skips.append((event[0], event[1], place_text(message.position)))
+            posted.lists[event[0]] = message.request_id
+        elif label == REJECTED:
+            posted.rejections.append(event)
+        else:
+            posted.events.append(event)
+            if label or message.request_id:
+                posted.cited[event] = place_text(message.position), message.request_id
+    if len(by_user) < len(given):
+        for posted in by_user.values():
+            posted.events, posted.rejections = sorted(set(posted.events)), sorted(set(posted.rejections))
+            posted.skips = distinct_skips(posted.skips)
+    return by_user
 
 
 def _good_events(given: list[Any], arrived_ms: int) -> tuple[_Batch, list[Rejected]]:
@@ -176,11 +204,11 @@ def _within_64_bits(value: Any) -> Any:
     return str(value) if isinstance(value, int) and value.bit_length() > 63 else value
 
 
-def _events_record(given: list[NewEvent], events: list[Event], trace_id: str | None, arrived_ms: int) -> EventsRecord:
+def _events_record(
+    given: list[NewEvent], events: list[Event], labels: list[int | None], trace_id: str | None, arrived_ms: int
+) -> EventsRecord:
     posted = [
-        PostedEvent(
-            str(one.user_id), *event, None if one.label is None else int(one.label), one.request_id, one.position
-        )
-        for one, event in zip(given, events, strict=True)
+        PostedEvent(str(one.user_id), *event, label, one.request_id, one.position)
+        for one, event, label in zip(given, events, labels, strict=True)
     ]
     return EventsRecord(posted, trace_id, arrived_ms)

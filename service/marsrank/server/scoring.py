@@ -10,6 +10,7 @@ from time import perf_counter
 
 import msgspec
 
+from marsrank.events import action_names
 from marsrank.journal.records import scored_record
 from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
@@ -17,7 +18,7 @@ from marsrank.ranker.ranker import BATCH_USERS
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import AnyRequest
 from marsrank.ranker.requests.query import set_history, to_query
-from marsrank.ranker.result import Result, new_request_ids, to_answer
+from marsrank.ranker.result import Result, request_ids_for, to_answer
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher, Job
 from marsrank.server.loaded_versions import LoadedVersions, Serving
@@ -52,7 +53,7 @@ class Scorer:
         self._settings, self._store, self._versions = settings, store, versions
         self._monitor, self._journal = monitor, journal
         self._loop = asyncio.get_running_loop()
-        self._limits = settings.max_candidates, settings.max_batch
+        self._limits = settings.max_candidates, settings.max_batch, action_names(settings.negative_actions)
         self.admission = AdmissionControl(settings.max_queue_ms)
         self._batcher = Batcher[Admitted](self.admission, monitor, self._finish, _fail)
         self._arrived: list[Admitted] = []
@@ -91,8 +92,9 @@ class Scorer:
             else:
                 ready.append(job)
         if stored:
-            skips = any(one and one.ranker.model.reads_skips for one in (self._versions.shadow, *stored))
-            self._store.read_histories(user_ids, skips, partial(self._take_histories, stored))
+            has_lists = any(job.query.rules for job in stored)
+            skips = has_lists or any(one and one.ranker.model.reads_skips for one in (self._versions.shadow, *stored))
+            self._store.read_histories(user_ids, skips, partial(self._take_histories, stored), has_lists)
         if ready:
             self._batcher.add(ready)
 
@@ -111,7 +113,7 @@ class Scorer:
     def _finish(self, jobs: list[Admitted], results: list[Result]) -> None:
         serving, finished_s = jobs[0].serving, perf_counter()
         version, shadow = serving.ranker.model.version, self._versions.shadow
-        for job, result, request_id in zip(jobs, results, new_request_ids(len(jobs)), strict=True):
+        for job, result, request_id in zip(jobs, results, request_ids_for(results), strict=True):
             is_stored = job.request.history is None
             try:
                 self._record(serving, job, result, request_id)

@@ -34,7 +34,9 @@ class Service:
         self.journal = Journal(settings.journal, settings.journal_max_mb, dropped) if settings.journal else None
         self.access_log = AccessLog(self.monitor) if settings.access_log else None
         self.scorer = Scorer(settings, self.store, self.versions, self.monitor, self.journal)
-        self.writer = Writer(self.store, self.monitor, self.journal, settings.max_batch)
+        self.writer = Writer(
+            self.store, self.monitor.count, self.journal, settings.max_batch, settings.negative_actions
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

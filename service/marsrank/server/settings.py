@@ -4,6 +4,7 @@ import ipaddress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from marsrank.events import NEGATIVE_ACTIONS
 from marsrank.ranker.routes import MOST_BARE_ITEMS
 from marsrank.store.settings import StoreSettings, setting, variable_for
 
@@ -26,6 +27,7 @@ class Settings(StoreSettings):
 
     max_candidates: int = setting(10_000, "Candidates in one request.", ge=1)
     max_batch: int = setting(10_000, "Events or items in one request.", ge=1)
+    negative_actions: str = setting(NEGATIVE_ACTIONS, "Actions that reject an item, as A,B; '' for none.")
     max_bare_items: int = setting(MOST_BARE_ITEMS, "Ids kept that have no attributes and are in no model.", ge=0)
     max_body_mb: float = setting(8.0, "The size of a request's body.", gt=0)
     max_queue_ms: float = setting(1000.0, "With more scoring than this waiting, answer 503.", gt=0)

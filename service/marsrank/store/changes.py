@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from marsrank.ranker.catalog.fatigue import Lesson
 from marsrank.store.backends.backend import Entry
 from marsrank.store.log import body_of
 
@@ -17,6 +18,7 @@ class Run(Struct, array_like=True, gc=False):
     kinds: bytes  # OLD, NEW or GONE, for each row
     # Where the user also had a row's item in a row that is left out: its place, and the milliseconds between the two.
     repeats: tuple[tuple[int, int], ...] = ()
+    places: bytes = b""  # for each row of skips, where it was shown
 
 
 class Chosen(Struct, array_like=True, gc=False, tag=0):
@@ -47,7 +49,24 @@ class Marker(Struct, array_like=True, tag=5):
     name: str
 
 
-Change = Chosen | Skipped | Described | ItemsDeleted | UserErased | Marker
+class Clicked(Struct, array_like=True, gc=False, tag=6):
+    """Some of a write's events were clicks in a reported list."""
+
+    ids: list[str]
+
+
+class Taught(Struct, array_like=True, gc=False, tag=7):
+    lesson: Lesson
+
+
+class ActionsUsed(Struct, array_like=True, gc=False, tag=8):
+    """Those that are new to the user."""
+
+    actions: list[str]
+
+
+UserChange = Chosen | Skipped | Clicked | Taught | ActionsUsed
+Change = UserChange | Described | ItemsDeleted | UserErased | Marker
 
 
 def changes_in(entry: Entry) -> list[Change]:

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
 from time import monotonic
-from types import MappingProxyType
 from typing import Any, Self
 
 from marsrank.deletions import Deletions
 from marsrank.errors import MarsrankError
-from marsrank.events import DAY_MS, Event
+from marsrank.events import DAY_MS
 from marsrank.ranker.catalog.activity import NEW
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.requests.history import History
@@ -38,7 +37,6 @@ USERS_AT_ONCE = 500  # a few milliseconds of work, so that requests are served i
 _WRITE_WAIT_S = 1.5
 _POLL_S = 0.5
 _PURGE_EVERY_S = 60.0
-ByUser = Mapping[str, Sequence[Event]]
 
 logger = logging.getLogger(__name__)
 
@@ -89,28 +87,25 @@ class Store:
         if not self._is_open:
             await self._openings.submit(None)
 
-    async def history(self, user_id: str, skips: bool = False) -> History:
+    async def history(self, user_id: str, skips: bool = False, archive: bool = False) -> History:
         async with self.timeout():
             await self.open()
-        return await self.users.history(self.keys.user(user_id), skips)
+        return await self.users.history(self.keys.user(user_id), skips, archive)
 
-    def read_histories(self, user_ids: Sequence[str], skips: bool, deliver: Deliver) -> None:
+    def read_histories(self, user_ids: Sequence[str], skips: bool, deliver: Deliver, archives: bool = False) -> None:
         """Returns at once. `deliver` is called for each server's share of the users, by the deadline at the latest."""
         if self._is_open:
-            self.users.read_histories(list(map(self.keys.user, user_ids)), skips, deliver)
+            self.users.read_histories(list(map(self.keys.user, user_ids)), skips, archives, deliver)
         else:
             deliver(range(len(user_ids)), [self.not_reached()] * len(user_ids))
 
     def not_reached(self) -> Unreachable:
         return Unreachable(f"the store {self.description} is down: this worker has not yet been able to read it")
 
-    async def add_events(self, events: ByUser, skips: ByUser = MappingProxyType({}), probe: bool = False) -> int:
-        """Stores events and skips, each user's in one step with what is to be counted of them. A probe's count for
-        nothing. Returns how many events were new."""
-        posted = [
-            (self.keys.user(user), Posted(_in_order(events.get(user, ())), _in_order(skips.get(user, ()))))
-            for user in dict.fromkeys(chain(events, skips))
-        ]
+    async def add(self, by_user: Mapping[str, Posted], probe: bool = False) -> int:
+        """Stores each user's rows in one step with what is to be counted of them. A probe's count for nothing.
+        Returns how many events were new."""
+        posted = list(zip(map(self.keys.user, by_user), by_user.values(), strict=True))
         new_events = 0
         for start in range(0, len(posted), USERS_AT_ONCE):
             async with self.timeout():
@@ -260,10 +255,6 @@ def count_new(outcomes: Outcomes, kind: type[Any]) -> int:
             raise type(outcome)(str(outcome))
         changes += outcome
     return sum([change.run.kinds.count(NEW) for change in changes if isinstance(change, kind)])
-
-
-def _in_order(events: Sequence[Event]) -> Sequence[Event]:
-    return sorted(set(events)) if len(events) > 1 else events
 
 
 async def _repeat(step: Callable[[], Awaitable[None]], what: str) -> None:

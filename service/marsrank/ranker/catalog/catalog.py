@@ -1,14 +1,20 @@
-"""All that a worker knows of items, whatever the model: attributes, trend, links and skips, under one set of rows."""
+"""All that a worker knows of items, whatever the model: attributes, trend, links and showings, by one set of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 
-from marsrank.arrays import Ints
+from marsrank.arrays import Floats, Ints
+from marsrank.events import action_names
 from marsrank.ranker.catalog.activity import Activity
+from marsrank.ranker.catalog.fatigue import Fatigue
 from marsrank.ranker.catalog.items import ItemTable
 from marsrank.ranker.catalog.links import Links
+from marsrank.ranker.catalog.showings import Showings
 from marsrank.ranker.catalog.trend import Trend
+
+MOST_ACTIONS = 10_000
 
 
 class Catalog:
@@ -20,6 +26,8 @@ class Catalog:
         self.trend = Trend()
         self.skips = Trend()  # rows that were shown and not chosen
         self.links = Links()
+        self.showings, self.fatigue = Showings(), Fatigue()
+        self.actions: set[str] = set()  # that events have had, as `action_name` spells them
 
     def add(self, ids: Sequence[str]) -> Ints:
         """The items' rows; an item that has none gets an empty one. Call it before `items.merge`."""
@@ -28,6 +36,7 @@ class Catalog:
             self.trend.add_items(len(new_ids))
             self.skips.add_items(len(new_ids))
             self.links.add_items(new_ids)
+            self.showings.reserve(self.links.size)
         return rows
 
     def delete(self, ids: Sequence[str]) -> None:
@@ -41,7 +50,7 @@ class Catalog:
 
     def reserve(self, size: int) -> None:
         """Makes room for this many rows. It may run on a thread beside readers, but not beside a change."""
-        for table in self.trend, self.skips, self.links:
+        for table in self.trend, self.skips, self.links, self.showings:
             table.reserve(size)
 
     def count(self, activity: Activity, rows: Ints | None = None) -> None:
@@ -49,6 +58,22 @@ class Catalog:
         rows = self.add(activity.item_ids) if rows is None else rows
         self.trend.count(activity, rows)
         self.links.count(activity, self.linkable(rows))
+        if self.items.has_only_shown:
+            self.items.vouch_for(rows[activity.items[activity.counted]])
+
+    def count_skips(self, rows: Ints, times_ms: Ints, weights: Floats, places: Ints) -> None:
+        if len(rows):
+            self.skips.count_events(rows, times_ms, weights)
+            self.showings.count_skips(rows, times_ms, weights, places)
+            self.hide_only_shown(rows)
+
+    def hide_only_shown(self, shown: Ints) -> None:
+        """Anyone can report that an id was shown, which does not make it an item."""
+        self.items.note_only_shown(shown[self.trend.first_ms[shown] == 0])
+
+    def note_actions(self, actions: Iterable[str]) -> None:
+        if len(self.actions) < MOST_ACTIONS:
+            self.actions.update(islice(action_names(actions), MOST_ACTIONS))
 
     def linkable(self, rows: Ints) -> Ints:
         """The same rows, with 0 for a deleted item."""
@@ -59,3 +84,4 @@ class Catalog:
         self.trend.rewind(to_ms)
         self.skips.rewind(to_ms)
         self.links.rewind(to_ms)
+        self.showings.newest_ms = min(self.showings.newest_ms, to_ms)

@@ -18,6 +18,7 @@ AVAILABLE = "available"
 UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})
 # A column's code 0 is "never given". Code 1 is "removed", which is no gap for a log's column to fill.
 NOT_GIVEN, REMOVED = 0, 1
+_ONLY_SHOWN, _VOUCHED_FOR = 1, 2
 # Rows share the codes of a column's first values. A column with more, such as titles, would gain nothing by it.
 SHARED_VALUES = 1 << 16
 # What stands for a value's spelling in comparisons. It holds within one process only.
@@ -142,10 +143,12 @@ class ItemTable:
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
         self.ids: list[str] = [""]
-        self.listed: Flags = np.zeros(64, bool)  # may be in a list: neither deleted nor unavailable
+        self.listed: Flags = np.zeros(64, bool)  # may be recommended: available, and more than an id that was shown
+        self.available: Flags = np.zeros(64, bool)  # neither deleted nor hidden
         self.deleted: Flags = np.zeros(64, bool)
         self.posted: Flags = np.zeros(64, bool)  # named by a post or an items file, and not by events alone
-        self.has_deleted = False
+        self.has_deleted = self.has_only_shown = False
+        self._standing: Ints = np.zeros(64, np.int8)  # 0, _ONLY_SHOWN or _VOUCHED_FOR
         self.tombstones: Ints = np.zeros(0, np.int64)  # sorted: the fingerprints of deleted ids that gave up their rows
         self.columns: dict[str, Column] = {}
         self.revision = 0  # rises with every new row and every change
@@ -166,13 +169,25 @@ class ItemTable:
         self.rows.update(zip(new, range(start, start + len(new)), strict=True))
         self.ids.extend(new)
         rows[places] = np.arange(start, len(self.ids)) if len(new) == len(absent) else self.find(absent)
-        flags = self.listed, self.deleted, self.posted
-        self.listed, self.deleted, self.posted = (with_room(one, len(self.ids)) for one in flags)
+        flags = self.listed, self.available, self.deleted, self.posted
+        self.listed, self.available, self.deleted, self.posted = (with_room(one, len(self.ids)) for one in flags)
+        self._standing = with_room(self._standing, len(self.ids))
         is_deleted = self.have_tombstones(self.ids[start:])
         self._set_deleted(np.arange(start, len(self.ids)), is_deleted)
-        self.listed[start : len(self.ids)] = ~is_deleted
+        self.listed[start : len(self.ids)] = self.available[start : len(self.ids)] = ~is_deleted
         self.revision += 1
         return rows
+
+    def note_only_shown(self, rows: Ints) -> None:
+        """Keeps rows that have no events out of recommendations, until they are posted or vouched for."""
+        if len(rows := rows[(self._standing[rows] == 0) & ~self.posted[rows]]):
+            self._standing[rows], self.has_only_shown = _ONLY_SHOWN, True
+            self._announce([rows])
+
+    def vouch_for(self, rows: Ints) -> None:
+        were_only_shown = rows[self._standing[rows] == _ONLY_SHOWN]
+        self._standing[rows] = _VOUCHED_FOR
+        self._announce([were_only_shown])
 
     def have_tombstones(self, ids: Sequence[str]) -> Flags:
         """For ids that have no row, whether each was deleted."""
@@ -197,6 +212,7 @@ class ItemTable:
                 by_spelling[name][row] = value
         changed = [] if only_gaps else [self._set_deleted(rows, np.zeros(len(rows), bool))]
         self.posted[rows] = ~self.deleted[rows]
+        changed.append(rows[self._standing[rows] == _ONLY_SHOWN])
         for name, values in given.items():
             column, targets = self._column(name), np.fromiter(values, np.int64, len(values))
             texts = [orjson.dumps(value).decode() for value in values.values()]
@@ -276,11 +292,12 @@ class ItemTable:
         if not any(map(len, changed)):
             return
         rows = np.unique(np.concatenate(changed))
-        self.listed[rows] = ~self.deleted[rows]
+        self.available[rows] = ~self.deleted[rows]
         if available := self.columns.get(AVAILABLE):
             codes, code_of_row = np.unique(available.codes_of(rows), return_inverse=True)
             hidden = [value_text(value).strip().lower() in UNAVAILABLE_SPELLINGS for value in available.values(codes)]
-            self.listed[rows] &= ~np.array(hidden)[code_of_row]
+            self.available[rows] &= ~np.array(hidden)[code_of_row]
+        self.listed[rows] = self.available[rows] & (self.posted[rows] | (self._standing[rows] != _ONLY_SHOWN))
         self.revision += 1
         for watcher in self.watchers:
             watcher(rows)

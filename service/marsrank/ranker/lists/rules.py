@@ -1,16 +1,21 @@
-"""The rules of a list: what may be in it, what is boosted, and how much of one category. All three lists use these."""
+"""The rules of a list: what may be in it, what rises or sinks, and how much of one category. All lists use these."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
+from marsrank.events import action_name
+from marsrank.ranker.catalog.catalog import MOST_ACTIONS, Catalog
 from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
+from marsrank.ranker.catalog.showings import places_of
 from marsrank.ranker.ids import ids_at
-from marsrank.ranker.kernels import inner_kernel, kernel
+from marsrank.ranker.kernels import kernel
+from marsrank.ranker.key_sets import new_set, slot_in
+from marsrank.ranker.lists.exploration import Explorer
 from marsrank.ranker.lists.filters import Filter
-from marsrank.ranker.requests.messages import DEFAULT_TOP_K, BadRequestError, ListRequest
+from marsrank.ranker.requests.messages import DEFAULT_EXPLORE, DEFAULT_TOP_K, BadRequestError, ListRequest
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.spelling import CATEGORY, feature_name
 
@@ -22,16 +27,26 @@ _LARGEST_SCORE = float(np.finfo(np.float32).max)
 Records = Sequence[Mapping[str, Any]]
 
 
+class Picked(NamedTuple):
+    places: Ints  # of the list's items among the candidates, best first
+    scores: Floats
+    explored: list[int]  # places in the list
+
+
 class Rules:
     """One request's rules. Making them checks them, and raises BadRequestError with the field at fault."""
 
-    __slots__ = ("_items", "_query", "boosts", "cap", "excluded", "excluded_ids", "filter", "leaves_seen_out")
-
-    def __init__(self, query: Query, items: ItemTable, repeats: bool) -> None:
+    def __init__(self, query: Query, catalog: Catalog, repeats: bool, explorer: Explorer | None = None) -> None:
         """`repeats` says that the training log had repeats, so that seen items stay in by default."""
         request = query.rules or _NO_RULES
-        self._query, self._items, cap = query, items, request.max_per_category
-        self.cap = cap if cap and cap < (query.top_k or max(len(query.items), DEFAULT_TOP_K)) else None
+        self._query, self._catalog, self._items, self._explorer = query, catalog, catalog.items, explorer
+        self.warnings: list[str] = []
+        items, cap, top_k = catalog.items, request.max_per_category, query.top_k or len(query.items) or DEFAULT_TOP_K
+        self.cap = cap if cap and cap < top_k else None
+        is_recommended = query.kind == "recommend"
+        self.rests = is_recommended if request.fatigue is None else request.fatigue
+        share = DEFAULT_EXPLORE * is_recommended if request.explore is None else request.explore
+        self.explored_places = explorer.places(query, share, top_k) if explorer else 0
         self.filter, self.boosts = _parse(request)
         if request.filter or request.boost:
             _check_names(request, items, query.item_features if query.kind == "rank" else None)
@@ -42,18 +57,18 @@ class Rules:
         self.leaves_seen_out = seen is True
         ids = list(map(str, request.exclude or ()))
         if seen is True:
-            ids += query.history.items
+            ids += query.history.whole().items
         elif seen:
-            past = zip(query.history.items, query.history.actions, strict=True)
-            actions = set(seen)
-            ids += [item for item, action in past if action in actions]
+            ids += self._seen_with(seen)
+        if query.kind != "rank":
+            ids += query.history.rejected_items()
         if query.kind == "similar":
             ids += query.items
         self.excluded_ids = ids
         self.excluded: Ints = items.find(ids).astype(np.int32) if ids and query.kind != "rank" else _NO_ROWS
 
-    def pick(self, rows: Ints, scores: Floats) -> tuple[Ints, Floats]:
-        """The places of the list's items among scored candidates, best first, and their boosted scores.
+    def pick(self, rows: Ints, scores: Floats) -> Picked:
+        """Makes the list of scored candidates.
 
         For `rank` the rows are those of the request's items, in order. Other lists' rows come from the shortlist, which
         has left out what is excluded or filtered. Row 0 is padding, and ties keep their order.
@@ -61,7 +76,7 @@ class Rules:
         items, described = self._items, rows
         if self._query.kind == "rank":
             items, described = self._with_own_values(rows)
-            allowed = items.listed.take(described, mode="clip") | (described < 0)
+            allowed = items.available.take(described, mode="clip") | (described < 0)
             if len(self._items.tombstones) and len(unknown := np.flatnonzero(rows < 0)):
                 allowed[unknown] &= ~self._items.have_tombstones(ids_at(self._query.items, unknown))
             if self.filter.conditions:
@@ -71,19 +86,45 @@ class Rules:
                 ids = self._query.items
                 allowed[: len(ids)] &= ~np.fromiter(map(is_excluded, ids), bool, len(ids))
             rows = rows * allowed
-        if self.boosts:
-            boosted = scores.astype(np.float64)
-            for boost, factor in self.boosts:
-                boosted[boost.matches(items, described)] *= factor
-            scores = np.minimum(boosted, _LARGEST_SCORE)
+        factors, is_lifted = self._factors(items, described, rows), None
+        top_k = min(self._query.top_k or len(rows), len(rows))
+        if self._explorer and self.explored_places:
+            factors = (rows != 0) * (np.float64(1) if factors is None else factors)
+            lifted = self._explorer.lift(self._query, rows, scores, factors, top_k, self.explored_places)
+            scores, is_lifted = np.minimum(lifted, _LARGEST_SCORE), lifted > scores * factors
+        elif factors is not None:
+            scores = np.minimum(scores * factors, _LARGEST_SCORE)
         scores = np.ascontiguousarray(scores, np.float32)
         order = _sort_keys(scores)
         order.sort()
-        top_k = min(self._query.top_k or len(rows), len(rows))
         places = _first_of_each(order, rows, len(rows) if self.cap else top_k)
         if self.cap:
             places = places[within_cap(items, described[places], self.cap, top_k)]
-        return places, scores[places]
+        return Picked(places, scores[places], [] if is_lifted is None else np.flatnonzero(is_lifted[places]).tolist())
+
+    def _factors(self, items: ItemTable, described: Ints, rows: Ints) -> Floats | None:
+        """What boosts and fatigue multiply the scores by, if anything."""
+        history, find, factors = self._query.history, self._items.find, None
+        if self.rests and (skipped := history.skipped):
+            places = np.frombuffer(bytearray(places_of(skipped.actions)), np.uint8)
+            passes = find(skipped.items).astype(np.int32), skipped.times_ms, places
+            since = history[int(history.times_ms.searchsorted(skipped.times_ms[0])) :]
+            events = find(since.items).astype(np.int32), since.times_ms
+            factors = self._catalog.fatigue.factors(np.asarray(rows, np.int32), passes, events, self._query.t_now_ms)
+        for boost, factor in self.boosts:
+            factors = np.ones(len(rows)) if factors is None else factors
+            factors[boost.matches(items, described)] *= factor
+        return factors
+
+    def _seen_with(self, actions: list[str]) -> list[str]:
+        history, known = self._query.history.whole(), self._catalog.actions
+        names = {action: action_name(action) for action in set(history.actions)}
+        wanted = set(map(action_name, actions))
+        for action in dict.fromkeys(actions) if len(known) < MOST_ACTIONS else ():
+            if action and action_name(action) not in known and action_name(action) not in names.values():
+                others = f"; events have had {', '.join(sorted(known)[:20])}" if known else ""
+                self.warnings.append(f"exclude_seen: no event has had the action {action!r}{others}")
+        return [item for item, action in zip(history.items, history.actions, strict=True) if names[action] in wanted]
 
     def _with_own_values(self, rows: Ints) -> tuple[ItemTable, Ints]:
         """A table, and the candidates' rows in it, in which values sent with a candidate replace the stored ones."""
@@ -102,7 +143,7 @@ class Rules:
                 record[name] = value if own.get(name) is None else own[name]
         table, own_rows = ItemTable(), np.zeros_like(rows)
         own_rows[: len(records)] = table.merge(list(map(str, range(len(records)))), merged)
-        table.listed[1 : len(records) + 1] &= ~self._items.deleted.take(stored, mode="clip")
+        table.available[1 : len(records) + 1] &= ~self._items.deleted.take(stored, mode="clip")
         return table, own_rows
 
 
@@ -144,31 +185,14 @@ def _sort_keys(scores: Floats) -> Ints:
 
 
 @kernel
-def _new_set(entries: int) -> Ints:
-    size = 16
-    while size < 2 * entries:
-        size *= 2
-    return np.zeros(size, np.int64)
-
-
-@inner_kernel
-def _slot_of(keys: Ints, key: int) -> int:
-    """Where a key other than 0 is, or belongs, in an open-addressed set."""
-    slot = ((key * 0x1E3779B97F4A7C15) >> 32) & (len(keys) - 1)
-    while keys[slot] != key and keys[slot] != 0:
-        slot = (slot + 1) & (len(keys) - 1)
-    return slot
-
-
-@kernel
 def _first_of_each(order: Ints, rows: Ints, count: int) -> Ints:
-    places, listed, found = np.empty(count, np.int64), _new_set(count), 0
+    places, listed, found = np.empty(count, np.int64), new_set(count), 0
     for key in order:
         if found == count:
             break
         place = key & 0xFFFFFFFF
         row = int(rows[place])
-        slot = _slot_of(listed, row)
+        slot = slot_in(listed, row)
         if row != 0 and listed[slot] == 0:
             listed[slot], places[found] = row, place
             found += 1
@@ -182,17 +206,17 @@ def _within_cap(codes: Ints, key_starts: Ints, keys: Ints, cap: int, count: int)
         most_keys = max(most_keys, key_starts[code + 1] - key_starts[code])
     count = min(count, len(codes))
     # Only the categories of items that are kept enter the set.
-    categories = _new_set(min(count * most_keys, len(keys)))
+    categories = new_set(min(count * most_keys, len(keys)))
     places, held, found = np.empty(count, np.int64), np.zeros(len(categories), np.int32), 0
     for place, code in enumerate(codes):
         if found == count:
             break
         has_room = True
         for key in range(key_starts[code], key_starts[code + 1]):
-            has_room &= held[_slot_of(categories, keys[key])] < cap
+            has_room &= held[slot_in(categories, keys[key])] < cap
         if has_room:
             for key in range(key_starts[code], key_starts[code + 1]):
-                slot = _slot_of(categories, keys[key])
+                slot = slot_in(categories, keys[key])
                 categories[slot] = keys[key]
                 held[slot] += 1
             places[found] = place

@@ -10,6 +10,7 @@ from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import ItemTable
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.lists.candidates import Candidates, LinkWeighting
+from marsrank.ranker.lists.exploration import PROVEN, SAMPLED, Explorer
 from marsrank.ranker.lists.filters import Filter
 from marsrank.ranker.lists.popular import Popular, Selection
 from marsrank.ranker.lists.rules import NO_FILTER, Rules, within_cap
@@ -18,7 +19,7 @@ from marsrank.ranker.lists.titles import Titles
 from marsrank.ranker.model.model import Model, UserStates
 from marsrank.ranker.model.neighbours import EXACT_UP_TO, SEARCH_BREADTH, CompactVectors, matches
 from marsrank.ranker.requests.history import History
-from marsrank.ranker.requests.messages import DEFAULT_TOP_K
+from marsrank.ranker.requests.messages import DEFAULT_TOP_K, ListRequest
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.spelling import CATEGORY
 
@@ -54,7 +55,7 @@ class Shortlister:
     """It follows the catalogue by itself. It is not thread-safe."""
 
     def __init__(self, catalog: Catalog, model: Model) -> None:
-        self._catalog, self._model = catalog, model
+        self._catalog, self._model, self.explorer = catalog, model, Explorer(catalog, model)
         self._popular = Popular(catalog, model.trained_shares)
         self._candidates = Candidates(catalog, self._popular)
         self._titles = Titles(catalog.items)
@@ -72,7 +73,13 @@ class Shortlister:
         return rows
 
     def similar(self, query: Query, rules: Rules) -> Scored:
-        return self._similar.scored(query, rules)
+        rows, scores = self._similar.scored(query, rules)
+        if not rules.explored_places:
+            return rows, scores
+        self._candidates.start(np.concatenate((rules.excluded, rows)))
+        self._take_newcomers(query, self._popular.select(rules.filter))
+        new, likeness = self._similar.barely_scored(query, self._candidates.rows.copy())
+        return np.concatenate((rows, new)), np.concatenate((scores, likeness))
 
     def warm_up(self) -> Iterator[None]:
         """Makes the lists and compiles the kernels that a first request would wait for, in short steps."""
@@ -80,8 +87,9 @@ class Shortlister:
         yield from self._titles.build()
         yield from self._popular.warm_up()
         history = History.of((0, item, "") for item in items.ids[1:3])
-        query = Query(None, [""], 0, history=history, kind="similar", top_k=1)
-        rules = Rules(query, items, repeats=True)
+        history.skipped = history[:]
+        query = Query(None, [""], 0, history=history, kind="similar", top_k=1, rules=ListRequest(fatigue=True))
+        rules = Rules(query, self._catalog, repeats=True)
         rules.pick(*self.similar(query, rules))
         yield
         empty, some = ItemTable(), Filter.parse("", {CATEGORY: ""})
@@ -111,7 +119,15 @@ class Shortlister:
                 favoured = self._popular.select(_favoured(rules.filter, boost, factor))
                 self._gather(sources, favoured, scale * BOOSTED_SHARE)
             candidates.fill(selection, rules, top_k)
+            if rules.explored_places:
+                self._take_newcomers(query, selection)
         return candidates.rows.copy()
+
+    def _take_newcomers(self, query: Query, selection: Selection) -> None:
+        offered = self.explorer.offered(query)
+        mask = self._popular.mask(selection, *offered)
+        for rows, count in zip(offered, (PROVEN, SAMPLED), strict=True):
+            self._candidates.take(rows, count, mask)
 
     def _take_whole(self, selection: Selection, most: int) -> bool:
         leaders = self._popular.leaders(selection)

@@ -62,12 +62,30 @@ class Similar:
 
         candidates, scores = self._candidates, scores.astype(np.float32)
         candidates.start(rules.excluded)
-        count = len(rows) if rules.boosts or rules.cap else top_k
+        count = len(rows) if rules.boosts or rules.cap or (rules.rests and query.history.skipped) else top_k
         candidates.take_best(rows, scores, count, self._popular.mask(selection, rows))
         candidates.fill(selection, rules, top_k)
         chosen = candidates.rows.copy()
         filler = FILLER_SCORE * self._popular.popularity(chosen)
         return chosen, (candidates.values_at(chosen, rows, scores) + filler).astype(np.float32)
+
+    def barely_scored(self, query: Query, rows: Ints) -> Scored:
+        """Those of some rows that are like the basket's first item, with tiny scores in proportion to how much."""
+        own = query.item_features[0] if query.item_features else {}
+        likeness = self._likeness(*self._description(self._catalog.items.find(query.items[:1]), own), rows)
+        return rows[likeness > 0], (FILLER_SCORE**2 * likeness[likeness > 0]).astype(np.float32)
+
+    def _description(self, row: Ints, own: dict[str, object]) -> tuple[object, list[str]]:
+        """An item's title and its categories."""
+        items = self._catalog.items
+        title, category = (
+            items.column(name, row)[0] if own.get(name) is None else own[name] for name in (TITLE, CATEGORY)
+        )
+        return title, [] if category is None else value_parts(CATEGORY, category)[:MAX_CHOICES]
+
+    def _likeness(self, title: object, categories: list[str], rows: Ints) -> Floats:
+        likeness = (1 - TITLE_SHARE) * Filter.parse(CATEGORY, {CATEGORY: categories}).matches(self._catalog.items, rows)
+        return likeness if title is None else likeness + TITLE_SHARE * self._titles.cosines(title, rows)
 
     def _by_links(self, basket: Ints) -> Scored:
         trend = self._catalog.trend
@@ -80,11 +98,8 @@ class Similar:
     def _by_description(
         self, row: Ints, own: dict[str, object], rules: Rules, selection: Selection, top_k: int
     ) -> Scored:
-        items, candidates, popular = self._catalog.items, self._candidates, self._popular
-        title, category = (
-            items.column(name, row)[0] if own.get(name) is None else own[name] for name in (TITLE, CATEGORY)
-        )
-        categories = [] if category is None else value_parts(CATEGORY, category)[:MAX_CHOICES]
+        candidates, popular = self._candidates, self._popular
+        title, categories = self._description(row, own)
         same_category = Filter.parse(CATEGORY, {CATEGORY: categories})
         candidates.start(rules.excluded)
         if categories:
@@ -98,9 +113,7 @@ class Similar:
             rows, scores = self._titles.sharing(title)
             candidates.take_best(rows, scores, top_k + 60, popular.mask(selection, rows))
         rows = candidates.rows.copy()
-        likeness = (1 - TITLE_SHARE) * same_category.matches(items, rows)
-        if title is not None:
-            likeness += TITLE_SHARE * self._titles.cosines(title, rows)
+        likeness = self._likeness(title, categories, rows)
         rows, likeness = rows[likeness > 0], likeness[likeness > 0]
         # Among items that are equally alike, the popular come first.
         popularity = popular.popularity(rows)

@@ -16,7 +16,11 @@ class History:
     times_ms: Ints
     items: list[str]
     actions: list[str]
-    skipped: "History | None" = None  # the newest rows that were shown and not chosen; only a labelled model reads them
+    # The newest rows that were shown and not chosen, each with its place for an action.
+    skipped: "History | None" = None
+    # Only lists read these: what is remembered of older events, and the user's last rejection of each item.
+    earlier: "History | None" = None
+    rejected: "History | None" = None
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "History":
@@ -34,10 +38,36 @@ class History:
         return History(times_ms, self.items + later.items, self.actions + later.actions)
 
     def before(self, at_ms: int) -> "History":
-        """The events, and the skips, strictly before a time."""
-        earlier = self[: int(self.times_ms.searchsorted(at_ms))]
-        earlier.skipped = self.skipped and self.skipped.before(at_ms)
-        return earlier
+        """All that happened strictly before a time."""
+        part = self[: int(self.times_ms.searchsorted(at_ms))]
+        others = self.skipped, self.earlier, self.rejected
+        part.skipped, part.earlier, part.rejected = (other and other.before(at_ms) for other in others)
+        return part
+
+    def joined(self, other: "History", after_ms: int, most_events: int) -> "History":
+        """All that either has after a time, as one history of up to so many events."""
+
+        def later(*parts: History | None) -> History:
+            return History.of(row for part in parts if part for row in part.events() if row[0] > after_ms)
+
+        whole = later(self.whole(), other.whole())
+        history = whole[-most_events:]
+        history.earlier, history.rejected = whole[:-most_events], later(self.rejected, other.rejected)
+        skips = {row[:2]: row for row in later(self.skipped, other.skipped).events()}
+        history.skipped = History.of(skips.values())[-most_events:] or None
+        return history
+
+    def whole(self) -> "History":
+        """With the earlier events."""
+        return self.earlier + self if self.earlier else self
+
+    def rejected_items(self) -> list[str]:
+        """Those that the user has not chosen again since."""
+        if not self.rejected:
+            return []
+        whole = self.whole()
+        chosen_ms = dict(zip(whole.items, whole.times_ms.tolist(), strict=True))
+        return [item for time_ms, item, _ in self.rejected.events() if time_ms >= chosen_ms.get(item, 0)]
 
     def events(self) -> list[Event]:
         return list(zip(self.times_ms.tolist(), self.items, self.actions, strict=True))

@@ -15,6 +15,7 @@ MAX_VALUE_LENGTH = 4096
 MAX_BASKET = 1000
 MAX_TOP_K = 10_000
 DEFAULT_TOP_K = 10
+DEFAULT_EXPLORE = 0.3
 MAX_EXCLUDED = 10_000
 MAX_CONDITIONS = 32
 MAX_ACTIONS = 64
@@ -74,10 +75,13 @@ class PastEvent(Message):
     item_id: Id
     timestamp: Time
     action: Annotated[Action | None, Meta(description="What the user did, such as `view` or `buy`.")] = None
-    label: Annotated[Literal[0, 1] | bool | None, Meta(description="0: shown and not chosen. 1: chosen.")] = None
+    label: Annotated[
+        Literal[-1, 0, 1] | bool | None,
+        Meta(description="1: chosen. 0: shown and not chosen. -1: rejected, which a negative action means too."),
+    ] = None
     user_id: Annotated[Text | int | None, Meta(description="Whose event it is. A `history` may leave it out.")] = None
     request_id: Annotated[Action | None, Meta(description="The answer in which the item was shown.")] = None
-    position: Annotated[Position | None, Meta(description="Where the item was shown. Scores do not use it.")] = None
+    position: Annotated[Position | None, Meta(description="Where the item was shown, from 0.")] = None
 
 
 class Request(Message, kw_only=True):
@@ -114,7 +118,7 @@ class ListRequest(Request, kw_only=True):
     exclude_seen: Annotated[
         bool | Annotated[list[Action], Meta(max_length=MAX_ACTIONS)] | None,
         Meta(
-            description="Leaves out the items of the user's stored history, or only those with one of these actions. "
+            description="Leaves out the items that the user has had, or only those with one of these actions. "
             "By default `recommend` and `similar` do so if training saw next to no repeats, and `rank` does not."
         ),
     ] = None
@@ -130,6 +134,19 @@ class ListRequest(Request, kw_only=True):
         Meta(description="Factors for the scores of some items."),
     ] = None
     max_per_category: Annotated[Count | None, Meta(description="At most so many items of one category.")] = None
+    fatigue: Annotated[
+        bool | None,
+        Meta(
+            description="Items that the user was shown and passed over sink for a while. On by default for `recommend`."
+        ),
+    ] = None
+    explore: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Meta(
+            description="The largest share of places for items that have had too few showings to be judged. "
+            f"By default {DEFAULT_EXPLORE} for `recommend`, and otherwise 0. It needs reports of what was shown."
+        ),
+    ] = None
 
 
 class RankRequest(ListRequest, kw_only=True):
@@ -170,13 +187,15 @@ class ScoreAnswer(Answer, kw_only=True):
     scores: Annotated[list[float], Meta(description="In the order of `items`.")]
 
 
-class Ranked(Struct, gc=False):
+class Ranked(Struct, omit_defaults=True, gc=False):
     item_id: Annotated[str, Meta(description="The item's id.")]
-    score: Annotated[float, Meta(description="Its score, times any boost.")]
+    score: Annotated[float, Meta(description="Its score, after boosts, fatigue and exploration.")]
+    explored: Annotated[bool, Meta(description="Exploration placed it. Absent if not.")] = False
 
 
 class RankAnswer(Answer, kw_only=True):
     ranked: Annotated[list[Ranked], Meta(description="Best first.")]
+    warnings: Annotated[list[str] | None, Meta(description="A sentence for each rule that could do nothing.")] = None
 
 
 class Problem(Struct):

@@ -6,7 +6,18 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from marsrank.events import AHEAD, CLOCK_SLACK_MS, MAX_ID_LENGTH, Event, parse_time_ms
+from marsrank.events import (
+    AHEAD,
+    CLOCK_SLACK_MS,
+    MAX_ID_LENGTH,
+    NEGATIVE_ACTIONS,
+    REJECTED,
+    Event,
+    action_name,
+    action_names,
+    parse_time_ms,
+)
+from marsrank.ranker.catalog.showings import place_text
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import (
     DEFAULT_TOP_K,
@@ -32,6 +43,7 @@ MESSAGES: dict[Kind, type] = {
     "similar": SimilarRequest,
 }
 _KINDS = {message: kind for kind, message in MESSAGES.items()}
+DEFAULT_NEGATIVE_ACTIONS = action_names(NEGATIVE_ACTIONS)
 NO_HISTORY = History.of([])
 
 
@@ -57,7 +69,13 @@ def decoder_of(kind: Kind) -> Callable[[bytes | bytearray], AnyRequest]:
     return Decoder(MESSAGES[kind]).decode
 
 
-def to_query(request: AnyRequest, arrived_ms: int, max_candidates: int, max_events: int) -> Query:
+def to_query(
+    request: AnyRequest,
+    arrived_ms: int,
+    max_candidates: int,
+    max_events: int,
+    negative_actions: frozenset[str] = DEFAULT_NEGATIVE_ACTIONS,
+) -> Query:
     """The query has the request's own `history`, if any. The caller gives it the stored one otherwise."""
     kind, user_id = _KINDS[type(request)], request.user_id
     if user_id is None:
@@ -82,7 +100,7 @@ def to_query(request: AnyRequest, arrived_ms: int, max_candidates: int, max_even
             raise _bad_time("at", request.at, error) from None
     if request.history is not None:
         events = to_events("history", request.history, max(query.t_now_ms, arrived_ms), max_events)
-        set_history(query, request, _inline_history(events, request.history))
+        set_history(query, request, _inline_history(events, request.history, negative_actions))
     return query
 
 
@@ -91,9 +109,22 @@ def set_history(query: Query, request: AnyRequest, history: History) -> None:
     query.history = history if request.at is None else history.before(query.t_now_ms)
 
 
-def _inline_history(events: list[Event], given: list[PastEvent]) -> History:
-    history = History.of(event for event, row in zip(events, given, strict=True) if row.label != 0)
-    history.skipped = History.of(event for event, row in zip(events, given, strict=True) if row.label == 0) or None
+def label_of(event: PastEvent, negative_actions: frozenset[str]) -> int | None:
+    """REJECTED for a negative action too."""
+    if event.action and event.label != 1 and action_name(event.action) in negative_actions:
+        return REJECTED
+    return None if event.label is None else int(event.label)
+
+
+def _inline_history(events: list[Event], given: list[PastEvent], negative_actions: frozenset[str]) -> History:
+    chosen, skipped, rejected = list[Event](), dict[tuple[int, str], Event](), list[Event]()
+    for event, row in zip(events, given, strict=True):
+        if (label := label_of(row, negative_actions)) == 0:
+            skipped[event[:2]] = *event[:2], place_text(row.position)
+        else:
+            (rejected if label == REJECTED else chosen).append(event)
+    history = History.of(chosen)
+    history.skipped, history.rejected = History.of(skipped.values()) or None, History.of(rejected) or None
     return history
 
 

@@ -4,7 +4,7 @@ The first chunks name the items, which numbers them from 1. The others refer to 
 """
 
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
 from functools import partial
 
 import numpy as np
@@ -52,20 +52,34 @@ class LinksChunk(Struct, array_like=True, tag=3):
         catalog.links.merge(rows[self.numbers], self.links, rows)
 
 
+class ShowingsChunk(Struct, array_like=True, tag=5):
+    numbers: Ints
+    counts: Floats
+
+    def add_to(self, catalog: Catalog, rows: Ints) -> None:
+        catalog.showings.counts[rows[self.numbers]] = self.counts
+
+
 class WholeChunk(Struct, array_like=True, tag=4):
     """What belongs to no row. It comes last."""
 
     tombstones: Ints
     totals: tuple[Floats, int]  # and the newest event's time
     skip_totals: tuple[Floats, int]
+    showing_totals: tuple[Floats, int]
+    fatigue: tuple[Floats, Floats]
+    actions: list[str]
 
     def add_to(self, catalog: Catalog, rows: Ints) -> None:
         catalog.items.tombstones = self.tombstones
         catalog.trend.restore_totals(*self.totals)
         catalog.skips.restore_totals(*self.skip_totals)
+        catalog.showings.totals, catalog.showings.newest_ms = self.showing_totals
+        catalog.fatigue.weights, catalog.fatigue.precision = self.fatigue
+        catalog.actions = set(self.actions)
 
 
-Chunk = ItemsChunk | TrendChunk | LinksChunk | WholeChunk
+Chunk = ItemsChunk | TrendChunk | LinksChunk | ShowingsChunk | WholeChunk
 # Makes a chunk when it is its turn to be written, so that only one is in memory at a time.
 ChunkMaker = Callable[[], Chunk]
 
@@ -86,6 +100,7 @@ def frozen(catalog: Catalog) -> Catalog:
     for one in still.trend, still.skips:
         one.counts, one.first_ms = one.counts[: one.size].copy(), one.first_ms[: one.size].copy()
         one.totals = one.totals.copy()
+    still.showings, still.fatigue, still.actions = deepcopy((catalog.showings, catalog.fatigue, catalog.actions))
     return still
 
 
@@ -96,13 +111,24 @@ def chunks_of(catalog: Catalog, kept: Flags) -> list[ChunkMaker]:
     if len(tombstones) or items.has_deleted:
         of_dropped = fingerprints([items.ids[row] for row in dropped.tolist()])
         tombstones = np.union1d(np.setdiff1d(tombstones, of_dropped), of_dropped[items.deleted[dropped]])
-    totals = [(one.totals * one.left(), one.newest_ms) for one in (catalog.trend, catalog.skips)]
+    trend_totals, skip_totals = [(one.totals * one.left(), one.newest_ms) for one in (catalog.trend, catalog.skips)]
+    showings, fatigue = catalog.showings, catalog.fatigue
+    shown = np.flatnonzero(showings.counts[: len(kept)].any(axis=1) & kept)
+    whole = WholeChunk(
+        tombstones,
+        trend_totals,
+        skip_totals,
+        (showings.totals, showings.newest_ms),
+        (fatigue.weights, fatigue.precision),
+        sorted(catalog.actions),
+    )
     return [
         *_in_chunks(lambda rows: ItemsChunk(items.dump(rows)), np.flatnonzero(kept), ITEMS_IN_CHUNK),
         *_trend_chunks(catalog.trend, False, numbers),
         *_trend_chunks(catalog.skips, True, numbers),
         *_link_chunks(catalog.links, numbers),
-        partial(WholeChunk, tombstones, *totals),
+        *_in_chunks(lambda rows: ShowingsChunk(numbers[rows], showings.counts[rows]), shown, LINK_SLOTS_IN_CHUNK),
+        lambda: whole,
     ]
 
 

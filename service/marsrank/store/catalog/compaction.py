@@ -12,7 +12,7 @@ from marsrank.store.catalog.chunks import chunks_of, frozen, has_state
 from marsrank.store.catalog.follower import Follower
 from marsrank.store.catalog.forgetting import LEAST_SHARE, forgettable
 from marsrank.store.catalog.snapshots import Claim, Snapshot, Snapshots
-from marsrank.store.changes import Chosen, Marker, Run, Skipped, changes_in
+from marsrank.store.changes import Change, Chosen, Marker, Run, changes_in
 from marsrank.store.errors import Conflict
 from marsrank.store.keys import BACKLOG, CHANGES
 from marsrank.store.log import ANYWHERE, START, Cursor, CursorLost, appending, cursor_of, holds, pages_after
@@ -79,13 +79,12 @@ class Compactor:
                 raise Conflict("the snapshot was replaced while it was read")
         finally:
             await follower.close()
-        chosen, skipped = list[Run](), list[Run]()
+        chosen, others = list[Run](), list[Change]()
         backlogs = await self._backlogs(current)
         for log, cursor in backlogs.items():
-            follower.cursors[log] = await self._read_backlog(claim, log, cursor, chosen, skipped)
+            follower.cursors[log] = await self._read_backlog(claim, log, cursor, chosen, others)
         await follower.counter.count_in_bulk(chosen, on_progress)
-        if skipped:
-            follower.catalog.skips.count(*await follower.counter.activity(skipped, is_linked=False))
+        await follower.counter.count_reports(others)
         kept = has_state(follower.catalog)
         chunks = await asyncio.to_thread(chunks_of, follower.catalog, kept)
         await claim.save(chunks, int(kept.sum()), follower.cursors, claim.name if backlogs else current.edition)
@@ -124,7 +123,7 @@ class Compactor:
         return {log: cursor for log, cursor in zip(logs, cursors, strict=True) if cursor}
 
     async def _read_backlog(
-        self, claim: Claim, log: bytes, cursor: Cursor, chosen: list[Run], skipped: list[Run]
+        self, claim: Claim, log: bytes, cursor: Cursor, chosen: list[Run], others: list[Change]
     ) -> Cursor:
         """Up to a new marker. A trim keeps the cursor's own entry, which must therefore hold nobody's events."""
         marker = Marker(claim.name)
@@ -135,7 +134,7 @@ class Compactor:
                     if (changes := changes_in(entry)) == [marker]:
                         return cursor_of(entry)
                     chosen += [change.run for change in changes if isinstance(change, Chosen)]
-                    skipped += [change.run for change in changes if isinstance(change, Skipped)]
+                    others += [change for change in changes if not isinstance(change, Chosen)]
         raise CursorLost(f"the store did not keep the end of {log.decode()}")
 
     async def _trim(self, snapshot: Snapshot, only: bytes = b"") -> None:

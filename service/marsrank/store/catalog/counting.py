@@ -1,7 +1,7 @@
 """Counts users' runs into a catalogue's trend, skips and links."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -12,7 +12,7 @@ from marsrank.cores import cores
 from marsrank.events import EARLIEST_MS
 from marsrank.ranker.catalog.activity import NEW, Activity
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.store.changes import Run
+from marsrank.store.changes import ActionsUsed, Change, Clicked, Run, Skipped, Taught
 from marsrank.store.errors import StoreError
 from marsrank.store.packed import PackedIds, RowCache, unpack_ids, unpack_times
 from marsrank.store.users.record import Track
@@ -21,6 +21,8 @@ _EVENTS_IN_STEP, _EVENTS_IN_BULK_STEP = 512, 200_000
 _RUNS_AT_ONCE = 5000
 # Each thread of the links goes through all events, so more would gain little.
 _THREADS = (1, 2, 4)
+# Gives the present if a time is far ahead of it, and otherwise 0.
+Latest = Callable[[int], Awaitable[int]]
 
 
 class RunCounter:
@@ -38,7 +40,9 @@ class RunCounter:
             await asyncio.to_thread(self._catalog.reserve, size)
         return self._catalog.add(ids)
 
-    async def activity(self, runs: Sequence[Run], is_linked: bool = True) -> tuple[Activity, Ints]:
+    async def activity(
+        self, runs: Sequence[Run], latest: Latest | None = None, is_linked: bool = True
+    ) -> tuple[Activity, Ints]:
         """With the rows by which it is to be counted."""
         parts = [await self._rows(runs[start : start + _RUNS_AT_ONCE]) for start in range(0, len(runs), _RUNS_AT_ONCE)]
         rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -51,6 +55,8 @@ class RunCounter:
             for place, gap_ms in run.repeats:
                 gaps_ms[start + place] = gap_ms
         times_ms = unpack_times(times, counts, time_sizes)
+        if latest and (present_ms := await latest(int(times_ms.max()))):
+            np.minimum(times_ms, present_ms, out=times_ms)
         return Activity.of_changes(counts, rows, times_ms, np.frombuffer(kinds, np.uint8), gaps_ms, is_linked), rows
 
     async def count(self, activity: Activity, rows: Ints) -> None:
@@ -58,6 +64,24 @@ class RunCounter:
             if start:
                 await asyncio.sleep(0)
             self._catalog.count(activity.part(start, start + _EVENTS_IN_STEP), rows)
+
+    async def count_reports(self, changes: Sequence[Change], latest: Latest | None = None) -> None:
+        """All but the events, which must have been counted."""
+        catalog = self._catalog
+        if runs := [change.run for change in changes if isinstance(change, Skipped)]:
+            activity, rows = await self.activity(runs, latest, is_linked=False)
+            counted, places = activity.counted, b"".join([run.places.ljust(len(run.kinds), b"\xff") for run in runs])
+            sources, weights = activity.items[counted], activity.weights[counted]
+            catalog.count_skips(
+                rows[sources], activity.times_ms[counted], weights, np.frombuffer(places, np.uint8)[sources]
+            )
+        if clicked := [item for change in changes if isinstance(change, Clicked) for item in change.ids]:
+            catalog.showings.count_clicks(await self.add_items(clicked))
+        for change in changes:
+            if isinstance(change, Taught):
+                catalog.fatigue.learn(change.lesson, catalog.showings.click_rate)
+            elif isinstance(change, ActionsUsed):
+                catalog.note_actions(change.actions)
 
     async def count_in_bulk(
         self, runs: list[Run], on_progress: Callable[[float], None], only_links: bool = False

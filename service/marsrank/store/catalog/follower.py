@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 from time import monotonic
 
 import numpy as np
@@ -16,7 +17,7 @@ from marsrank.store.backends.backend import Entry
 from marsrank.store.catalog.chunks import ITEMS_IN_CHUNK
 from marsrank.store.catalog.counting import RunCounter
 from marsrank.store.catalog.snapshots import Snapshot, Snapshots
-from marsrank.store.changes import Chosen, Described, ItemsDeleted, Run, Skipped, UserErased, changes_in
+from marsrank.store.changes import Change, Chosen, Described, ItemsDeleted, UserErased, changes_in
 from marsrank.store.errors import StoreError
 from marsrank.store.keys import CHANGES
 from marsrank.store.log import ANYWHERE, START, CursorLost, cursor_of, pages_after
@@ -56,6 +57,7 @@ class Follower:
                 break
             chunk.add_to(self.catalog, rows)
             await asyncio.sleep(0)
+        self.catalog.hide_only_shown(np.flatnonzero(self.catalog.skips.first_ms[: self.catalog.skips.size]))
         self.is_following = True
         await self.catch_up()
 
@@ -112,50 +114,35 @@ class Follower:
             await self._read_on(log)
 
     async def _apply(self, log: bytes, page: list[Entry]) -> None:
-        changes = [(entry.position, change) for entry in page for change in changes_in(entry)]
-        chosen, skipped, deleted = list[Run](), list[Run](), list[str]()
+        changes = []
+        for entry in page:
+            changes += (own := changes_in(entry))
+            if UserErased in map(type, own):
+                self.erasures[log] = entry.position, self.erasures.get(log, (0, monotonic()))[1]
         try:
-            for position, change in changes:
-                if isinstance(change, Chosen | Skipped):
-                    if deleted:
-                        await self._delete(deleted)
-                    (chosen if isinstance(change, Chosen) else skipped).append(change.run)
-                elif isinstance(change, ItemsDeleted):
-                    await self._count(chosen, skipped)
-                    deleted += change.ids
-                elif isinstance(change, Described):
-                    await self._count(chosen, skipped)
-                    await self._delete(deleted)
-                    await self.counter.add_items(change.ids)
-                    self.catalog.items.merge(change.ids, change.records, change.only_gaps)
-                    await asyncio.sleep(0)
-                elif isinstance(change, UserErased):
-                    self.erasures[log] = position, self.erasures.get(log, (0, monotonic()))[1]
-            await self._count(chosen, skipped)
-            await self._delete(deleted)
+            for kind, alike in groupby(changes, lambda one: type(one) in (Described, ItemsDeleted) and type(one)):
+                await (self._change_items if kind else self._count)(list(alike))
         except BaseException:
             self.is_following = False  # a fault half-way must lead to a new load, and not to a second count
             raise
         self.cursors[log] = cursor_of(page[-1])
 
-    async def _count(self, chosen: list[Run], skipped: list[Run]) -> None:
-        """Empties the lists."""
-        for runs in filter(None, (chosen, skipped)):
-            activity, rows = await self.counter.activity(runs, is_linked=runs is chosen)
-            if present_ms := await self._present_if_before(int(activity.times_ms.max())):
-                np.minimum(activity.times_ms, present_ms, out=activity.times_ms)
-            if runs is chosen:
-                await self.counter.count(activity, rows)
-            else:
-                self.catalog.skips.count(activity, rows)
-            runs.clear()
+    async def _count(self, changes: list[Change]) -> None:
+        if runs := [change.run for change in changes if isinstance(change, Chosen)]:
+            await self.counter.count(*await self.counter.activity(runs, self._present_if_before))
+        if len(runs) < len(changes):
+            await self.counter.count_reports(changes, self._present_if_before)
 
-    async def _delete(self, ids: list[str]) -> None:
-        """Empties the list. Each deletion looks through all rows of links, so those that come together share that."""
-        if ids:
-            await self.counter.add_items(ids)
-            self.catalog.delete(ids)
-            ids.clear()
+    async def _change_items(self, changes: list[Change]) -> None:
+        # A deletion looks through all rows of links, so those that come together share that.
+        if deleted := [item for change in changes if isinstance(change, ItemsDeleted) for item in change.ids]:
+            await self.counter.add_items(deleted)
+            self.catalog.delete(deleted)
+        for change in changes:
+            if isinstance(change, Described):
+                await self.counter.add_items(change.ids)
+                self.catalog.items.merge(change.ids, change.records, change.only_gaps)
+                await asyncio.sleep(0)
 
     async def _mend_clock(self) -> None:
         if present_ms := await self._present_if_before(max(self.catalog.trend.newest_ms, self.catalog.skips.newest_ms)):

@@ -2,34 +2,38 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from marsrank.store.users.state import Posted
+from marsrank.ranker.catalog.showings import UNKNOWN_PLACE
+from marsrank.store.users.state import Posted, distinct_skips
 
 BATCH_ROWS = 100_000
 BATCH_USERS = 2000
 
 # Items and actions are numbered in the order of their text, so that sorting numbers gives the order of events.
-# A user has two parts, the events and then the skips, which are numbered 2 * user and 2 * user + 1.
-_SORT = """
+# A user has three parts, numbered from 3 * user: events, skips and rejections. A skip has its place for an action.
+_SORT = f"""
 SET preserve_insertion_order = true;
 CREATE TEMP VIEW import_rows AS
-    SELECT user_id, item_id, timestamp_ms, coalesce(action, '') AS action, label IS NOT DISTINCT FROM 0 AS is_skip
-    FROM events WHERE label IS DISTINCT FROM -1;
+    SELECT user_id, item_id, timestamp_ms, 1 - coalesce(label, 1) AS kind, label IS DISTINCT FROM 1 AS is_uncited,
+        coalesce(if(label = 0, if(position > {UNKNOWN_PLACE - 1}, {UNKNOWN_PLACE - 1}, position)::VARCHAR, action), '')
+            AS action
+    FROM events;
 CREATE TEMP TABLE import_users AS SELECT user_id, count(*) AS size FROM import_rows GROUP BY 1;
 CREATE TEMP TABLE import_items AS SELECT DISTINCT item_id FROM import_rows ORDER BY 1;
 CREATE TEMP TABLE import_actions AS SELECT DISTINCT action FROM import_rows ORDER BY 1;
 CREATE TEMP TABLE import_events AS
-    SELECT 2 * u.number + is_skip::INTEGER AS part, timestamp_ms, i.number AS item, a.number AS action
+    SELECT 3 * u.number + kind AS part, timestamp_ms, i.number AS item, a.number AS action, is_uncited
     FROM import_rows
     JOIN (SELECT user_id, rowid::INTEGER AS number FROM import_users) u USING (user_id)
     JOIN (SELECT item_id, rowid::INTEGER AS number FROM import_items) i USING (item_id)
     JOIN (SELECT action, rowid::INTEGER AS number FROM import_actions) a USING (action)
-    ORDER BY 1, 2, 3, 4"""
+    ORDER BY 1, 2, 3, 4, 5"""
 _DROP = """
 DROP TABLE import_events; DROP TABLE import_actions; DROP TABLE import_items; DROP TABLE import_users;
 DROP VIEW import_rows"""
@@ -54,19 +58,21 @@ class SortedLog:
 
     def _batch(self, first: int, end: int) -> dict[str, Posted]:
         (user_ids,) = self._columns(f"SELECT user_id FROM import_users WHERE rowid >= {first} AND rowid < {end}")
-        columns = self._columns(f"SELECT * FROM import_events WHERE part >= {2 * first} AND part < {2 * end}")
+        *columns, is_uncited = self._columns(f"FROM import_events WHERE part >= {3 * first} AND part < {3 * end}")
         distinct = np.append(True, np.logical_or.reduce([column[1:] != column[:-1] for column in columns]))
         parts, times_ms, items, actions = (column[distinct] for column in columns)
         rows = list(
             zip(times_ms.tolist(), self._item_ids[items].tolist(), self._actions[actions].tolist(), strict=True)
         )
-        bounds = parts.searchsorted(np.arange(2 * first, 2 * end + 1)).tolist()
-        return {
-            user_id: Posted(rows[start:middle], rows[middle:stop])
-            for user_id, start, middle, stop in zip(
-                user_ids.tolist(), bounds[::2], bounds[1::2], bounds[2::2], strict=False
-            )
-        }
+        bounds, batch = parts.searchsorted(np.arange(3 * first, 3 * end + 1)).tolist(), {}
+        is_cited = ~is_uncited[distinct]
+        for number, user_id in enumerate(user_ids.tolist()):
+            start, skips, rejections, stop = bounds[3 * number : 3 * number + 4]
+            batch[user_id] = posted = Posted(rows[start:skips], (), rows[rejections:stop])
+            if skips < rejections:
+                posted.skips = distinct_skips(rows[skips:rejections])
+                posted.cited = dict.fromkeys(compress(posted.events, is_cited[start:skips]), ("", None))
+        return batch
 
     def _columns(self, query: str) -> list[NDArray[Any]]:
         return [np.asarray(column) for column in self._db.execute(query).fetchnumpy().values()]

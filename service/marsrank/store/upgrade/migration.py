@@ -19,7 +19,7 @@ from marsrank.store.backends.backend import FOR_EVER, Write
 from marsrank.store.catalog.chunks import chunks_of, has_state
 from marsrank.store.catalog.counting import RunCounter
 from marsrank.store.catalog.snapshots import Head, Snapshot, Snapshots
-from marsrank.store.changes import Run
+from marsrank.store.changes import ActionsUsed, Run
 from marsrank.store.compare_and_set import put
 from marsrank.store.errors import Conflict, Forbidden, StoreError
 from marsrank.store.keys import HASH_CHARACTERS, hash_in, identity_key
@@ -129,6 +129,8 @@ class Migration:
                         deleted[key] = record.deleted_until_ms
             writes.append(Write(key, b"", new_stamp() + body, lifetime_ms or self._users.lifetime_ms))
         await self._users.keep_deletions(deleted)
+        if actions := {action for record in await self._records(old_keys) for action in record.events.actions}:
+            await put(self._backend, [appending(self._keys.changes, [ActionsUsed(sorted(actions))])])
         await put(self._backend, writes)
         await self._backend.remove(old_keys)
 

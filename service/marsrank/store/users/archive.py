@@ -1,6 +1,6 @@
-"""What is remembered of the events that the cap has pushed out of a user's history."""
+"""What is remembered of a user beside their history: the events that the cap has pushed out, and rejections."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -20,11 +20,13 @@ class Archive(Struct, array_like=True, gc=False):
     track: Track
     thinned_size: int = 0
     is_full: bool = False  # it has forgotten items
+    rejections: Track | None = None  # the last one of each item
 
     @classmethod
     def unpack(cls, stored: bytes | None) -> "Archive":
         archive = decode(stored, cls, "a user's archive") if stored else cls(Track())
-        checked(archive.track)
+        for track in filter(None, (archive.track, archive.rejections)):
+            checked(track)
         return archive
 
     def add(self, events: Sequence[Event]) -> None:
@@ -34,6 +36,13 @@ class Archive(Struct, array_like=True, gc=False):
             self.track.extend(events)
         else:
             self.replace(sorted({*self.track.events(), *events}))
+
+    def rejected(self) -> list[Event]:
+        return self.rejections.events() if self.rejections else []
+
+    def set_rejected(self, rows: Iterable[Event]) -> None:
+        last = sorted({row[1]: row for row in sorted(rows)}.values())[-MOST_ITEMS:]
+        self.rejections = Track.of(last) if last else None
 
     def replace(self, events: Sequence[Event]) -> None:
         last = {(event[1], event[2]): event for event in events}

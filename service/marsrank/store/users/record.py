@@ -139,6 +139,7 @@ class Record(Struct, array_like=True, gc=False):
     deleted_until_ms: int = 0
     moved_until_ms: int = 0
     packed_skips: Raw = _NOTHING  # a Track, decoded only when it is needed
+    has_rejections: bool = False  # they are in the archive
 
     def has_skips(self) -> bool:
         return len(self.packed_skips) > len(_NOTHING)

@@ -6,6 +6,7 @@ from itertools import compress
 
 from marsrank.events import Event
 from marsrank.ranker.catalog.activity import GONE, LINKED_EVENTS, LINKED_IN_BASKET, NEW, OLD, REPEAT_COUNTS_AFTER_MS
+from marsrank.ranker.catalog.showings import places_of
 from marsrank.store.changes import Run
 from marsrank.store.users.archive import Archive
 from marsrank.store.users.record import Track
@@ -32,7 +33,7 @@ def insert(track: Track, rows: Sequence[Event], archive: Archive | None, gone: C
             repeats.append((place, time_ms - last_ms))
     track.extend(rows)
     run = track.newest(_OLD * min(held, reach) + _NEW * len(rows))
-    run.repeats = tuple(repeats)
+    run.repeats, run.places = tuple(repeats), b"" if archive else places_of([row[2] for row in rows])
     return [run]
 
 
@@ -40,7 +41,9 @@ def _insert_anywhere(
     track: Track, rows: Sequence[Event], archive: Archive | None, gone: Collection[Event]
 ) -> list[Run]:
     held = track.events()
-    if not (lacking := sorted(set(rows).difference(held))) and not gone:
+    # A showing is the same one with or without its place.
+    had = {*held} if archive else {row[:2] for row in held}
+    if not (lacking := [row for row in rows if (row if archive else row[:2]) not in had]) and not gone:
         return []
     track.replace(sorted({*held, *lacking}.difference(gone)))
     # A row among those that were pushed out may have been counted, and a count must never double.
@@ -89,5 +92,5 @@ def _affected(rows: list[Event], kinds: bytes, is_linked: bool) -> Run:
             repeats.append((len(included), gap_ms))
         included.append(row)
     run = Track.of(included).newest(bytes(compress(kinds, is_included)))
-    run.repeats = tuple(repeats)
+    run.repeats, run.places = tuple(repeats), b"" if is_linked else places_of([row[2] for row in included])
     return run

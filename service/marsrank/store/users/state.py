@@ -2,25 +2,45 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from types import MappingProxyType
 
 from msgspec import Struct
 
 from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, Event, now_ms
-from marsrank.store.changes import Change, Chosen, Skipped
+from marsrank.ranker.catalog.activity import REPEAT_COUNTS_AFTER_MS
+from marsrank.ranker.requests.request_ids import was_rested
+from marsrank.store.changes import ActionsUsed, Change, Chosen, Clicked, Skipped, Taught
 from marsrank.store.users.archive import Archive
 from marsrank.store.users.record import Record, Track
+from marsrank.store.users.reports import Citation, lesson_of, shown_clicks
 from marsrank.store.users.runs import insert
+
+_MOST_LESSONS_A_WRITE = 20
 
 
 class Posted(Struct, array_like=True, gc=False):
-    """What arrives for one user. Each list is in order and has no event twice."""
+    """What arrives for one user. Each list is in order and has no row twice."""
 
     events: Sequence[Event]
-    skips: Sequence[Event] = ()
+    skips: Sequence[Event] = ()  # each with its place for an action
+    rejections: Sequence[Event] = ()
+    cited: Mapping[Event, Citation] = MappingProxyType({})  # the events that were reported as clicks
+    # By its time, the id of each list that the skips are from. An import has none, and teaches fatigue nothing.
+    lists: Mapping[int, str | None] | None = None
 
     def __or__(self, other: "Posted") -> "Posted":
-        return Posted(sorted({*self.events, *other.events}), sorted({*self.skips, *other.skips}))
+        events, rejections = sorted({*self.events, *other.events}), sorted({*self.rejections, *other.rejections})
+        lists = {**(self.lists or {}), **(other.lists or {})}
+        return Posted(
+            events, distinct_skips([*self.skips, *other.skips]), rejections, {**self.cited, **other.cited}, lists
+        )
+
+
+def distinct_skips(skips: Iterable[Event]) -> list[Event]:
+    """In order. An item that is shown in two places at one moment was shown once."""
+    return list({skip[:2]: skip for skip in sorted(skips)}.values())
 
 
 class UserState(Struct, gc=False):
@@ -33,19 +53,21 @@ class UserState(Struct, gc=False):
 
     def add(self, posted: Posted, max_events: int) -> list[Change]:
         """Gives what is to be counted."""
-        record, events, skips = self.record, posted.events, posted.skips
+        record, events, skips, rejections = self.record, posted.events, posted.skips, posted.rejections
         if refused_until_ms := max(record.deleted_until_ms, record.moved_until_ms):
-            events, skips = _after(events, refused_until_ms), _after(skips, refused_until_ms)
-        changes: list[Change] = [Chosen(run) for run in insert(record.events, events, self.archive)]
-        if skips or record.has_skips():
-            track, clicked = record.skips(), []
-            if skips and skips[0][0] <= record.events.time_ms(-1):
-                was_chosen = _chosen_test([*record.events.events(), *events])
-                skips = [skip for skip in skips if not was_chosen(skip)]
-            if any(track.last_ms(item) for _, item, _ in events):
-                clicked = list(filter(_chosen_test(events), track.events()))
-            changes += map(Skipped, insert(track, skips, None, clicked))
-            record.set_skips(track.trimmed(max_events))
+            events, skips, rejections = (_after(rows, refused_until_ms) for rows in (events, skips, rejections))
+        changes: list[Change] = []
+        actions = {row[2] for row in chain(events, rejections) if row[2]}.difference(record.events.actions)
+        if skips or (events and record.has_skips()):
+            changes += self._add_reports(posted, events, skips, max_events)
+        # An earlier release took a negative action for interest.
+        mistaken = {row for row in rejections if row[2]}.intersection(record.events.events()) if rejections else ()
+        changes += map(Chosen, insert(record.events, events, self.archive, mistaken))
+        rejected = self.archive.rejections
+        if rejections:
+            self._set_rejected([*self.archive.rejected(), *rejections])
+        if actions and (changes or rejected != self.archive.rejections):
+            changes.append(ActionsUsed(sorted(actions)))
         self._trim(max_events)
         return changes
 
@@ -62,7 +84,9 @@ class UserState(Struct, gc=False):
             if track.trimmed_until_ms <= until_ms:
                 track.trimmed_from_ms = track.trimmed_until_ms = 0
         record.set_skips(skips)
+        rejected = _after(self.archive.rejected(), until_ms)
         self.archive = Archive(Track.of(_after(self.archive.track.events(), until_ms)))
+        self._set_rejected(rejected)
         return until_ms
 
     def take_over(self, source: "UserState", max_events: int) -> None:
@@ -74,6 +98,7 @@ class UserState(Struct, gc=False):
                 track.note_trimmed(theirs.trimmed_from_ms, theirs.trimmed_until_ms)
         if archived := _after(source.archive.track.events(), record.deleted_until_ms):
             self.archive.add(archived)
+        self._set_rejected([*self.archive.rejected(), *_after(source.archive.rejected(), record.deleted_until_ms)])
         record.set_skips(skips.trimmed(max_events))
         self._trim(max_events)
 
@@ -83,11 +108,48 @@ class UserState(Struct, gc=False):
         record.moved_until_ms = max(record.moved_until_ms, moved.newest_ms())
         taken = {*moved.record.events.events(), *moved.archive.track.events()}
         kept = {*record.events.events(), *self.archive.track.events()} - taken
+        rejected = set(self.archive.rejected()).difference(moved.archive.rejected())
         record.events, self.archive = Track.of(sorted(kept)), Archive(Track())
+        self._set_rejected(rejected)
         record.set_skips(Track.of(sorted(set(skips.events()).difference(moved.record.skips().events()))))
 
     def newest_ms(self) -> int:
-        return max(self.record.events.time_ms(-1), self.record.skips().time_ms(-1))
+        tracks = self.record.events, self.record.skips(), self.archive.rejections or Track()
+        return max(track.time_ms(-1) for track in tracks)
+
+    def _add_reports(
+        self, posted: Posted, events: Sequence[Event], skips: Sequence[Event], max_events: int
+    ) -> list[Change]:
+        """Adds skips, and takes back those that events are the clicks of. The history lacks the events as yet."""
+        history, track, changes = self.record.events, self.record.skips(), list[Change]()
+        newest_skip_ms = max(track.time_ms(-1), skips[-1][0] if skips else 0)
+        clicks, taken_back = dict[Event, Event](), list[Event]()
+        if events and events[0][0] <= newest_skip_ms + CLICK_FOLLOWS_WITHIN_MS:
+            held = track.events()
+            taken_back = list(filter(_chosen_test(events), held))
+            clicks = shown_clicks(_first_times(history, events), posted.cited, sorted({*held, *skips}))
+        if skips and skips[0][0] <= max(history.time_ms(-1), events[-1][0] if events else 0):
+            was_chosen = _chosen_test([*history.events(), *events])
+            skips = [skip for skip in skips if not was_chosen(skip)]
+        known_until_ms = track.time_ms(-1)
+        changes += map(Skipped, insert(track, skips, None, taken_back))
+        if clicks:
+            changes.append(Clicked([item for _, item, _ in clicks]))
+        if posted.lists is not None:
+            # A list that fatigue has ordered teaches nothing until it has a click.
+            new = {ms: cited for ms, cited in posted.lists.items() if ms > known_until_ms and not was_rested(cited)}
+            cited = {shown[0]: posted.cited.get(event, ("", None))[1] for event, shown in clicks.items()}
+            for shown_ms, request_id in list((cited | new).items())[-_MOST_LESSONS_A_WRITE:]:
+                clicked = [shown for shown in clicks.values() if shown[0] == shown_ms]
+                given = shown_ms in new, request_id or posted.lists.get(shown_ms), clicked
+                if (lesson := lesson_of(shown_ms, *given, track.events(), history.events())).places:
+                    changes.append(Taught(lesson))
+        self.record.set_skips(track.trimmed(max_events))
+        return changes
+
+    def _set_rejected(self, rows: Iterable[Event]) -> None:
+        self.archive.set_rejected(rows)
+        self.record.has_rejections = self.archive.rejections is not None
 
     def _trim(self, max_events: int) -> None:
         track = self.record.events
@@ -98,6 +160,16 @@ class UserState(Struct, gc=False):
 
 def _after(events: Sequence[Event], time_ms: int) -> Sequence[Event]:
     return events[bisect_left(events, (time_ms + 1,)) :]
+
+
+def _first_times(history: Track, events: Sequence[Event]) -> list[Event]:
+    """The events that are new, and no repeat of a recent one."""
+    last_ms, found = {item: time_ms for time_ms, item, _ in history.events()}, []
+    for event in events:
+        if event[0] - last_ms.get(event[1], 0) >= REPEAT_COUNTS_AFTER_MS and event[0] > history.trimmed_until_ms:
+            found.append(event)
+        last_ms[event[1]] = max(event[0], last_ms.get(event[1], 0))
+    return found
 
 
 def _chosen_test(events: Iterable[Event]) -> Callable[[Event], bool]:

@@ -50,21 +50,30 @@ class UserRecords:
         self._deletions: Deletions = {}
         self._deletions_cursor, self._deletions_reads = START, shared(self._read_deletions)
 
-    async def history(self, key: bytes, skips: bool) -> History:
-        [read] = self._backend.read_for_scores([key])
-        return _histories(await read.values, skips)[0]
+    async def history(self, key: bytes, skips: bool, archive: bool) -> History:
+        [read] = self._backend.read_for_scores([key, archive_key(key)] if archive else [key])
+        stored, *archives = await read.values
+        return _histories([stored], archives, skips)[0]
 
-    def read_histories(self, keys: Sequence[bytes], skips: bool, deliver: Deliver) -> None:
+    def read_histories(self, keys: Sequence[bytes], skips: bool, archives: bool, deliver: Deliver) -> None:
         def unpack_all(places: Sequence[int], values: Future[list[bytes | None]]) -> None:
+            # A user's archive is on their record's server, and so in the second half of the same read.
+            places = places[: len(places) // 2] if archives else places
             if values.cancelled():  # by the end of the loop
                 return
             if isinstance(fault := values.exception(), Exception):
                 deliver(places, [fault] * len(places))
             else:
-                deliver(places, _histories_or_faults(values.result(), skips))
+                stored = values.result()
+                deliver(places, _histories_or_faults(stored[: len(places)], stored[len(places) :], skips))
 
-        for places, values in self._backend.read_for_scores(keys):
+        for places, values in self._backend.read_for_scores([*keys, *map(archive_key, keys)] if archives else keys):
             values.add_done_callback(partial(unpack_all, places))
+
+    async def histories(self, keys: Sequence[bytes]) -> list[History]:
+        """With all that lists read, and with no deadline."""
+        stored = await self._backend.read([*keys, *map(archive_key, keys)])
+        return _histories(stored[: len(keys)], stored[len(keys) :], skips=True)
 
     async def add(self, posted: Mapping[bytes, Posted], log: bytes | None, rewrite: bool = True) -> Outcomes:
         """Stores each user's rows and what is to be counted of them in one step. With no log, nothing is counted.
@@ -152,11 +161,11 @@ class UserRecords:
         """Each user's record, archive and identity. A record stands for the identity, so only a user with none needs
         it. An archive is only ever written with its record, so a change between the two reads ends in a conflict."""
         records = await self._backend.read(keys) if keys else []
-        trimmed = [at for at, stored in enumerate(records) if everything or (stored and _is_trimmed(stored))]
+        archived = [at for at, stored in enumerate(records) if everything or (stored and _has_archive(stored))]
         absent = [at for at, stored in enumerate(records) if everything or not stored]
-        more = [archive_key(keys[at]) for at in trimmed] + [identity_key(keys[at]) for at in absent]
+        more = [archive_key(keys[at]) for at in archived] + [identity_key(keys[at]) for at in absent]
         values = iter(await self._backend.read(more) if more else ())
-        archives, identities = (dict(zip(places, values, strict=False)) for places in (trimmed, absent))
+        archives, identities = (dict(zip(places, values, strict=False)) for places in (archived, absent))
         return [(stored, archives.get(at), identities.get(at)) for at, stored in enumerate(records)]
 
     def _write(
@@ -165,7 +174,7 @@ class UserRecords:
         """Where nothing has changed, it writes what is there, and so conflicts with nobody."""
         body, stored = encode(state.record), state.stored
         write = Write(key, stamp_of(stored), stamp + body, self.lifetime_ms, self._keys.log_of(key, log))
-        if state.stored_archive or state.archive.track.action_codes:
+        if state.stored_archive or state.archive.track.action_codes or state.archive.rejections:
             archive = encode(state.archive)
             if archive != (state.stored_archive or b"")[STAMP_SIZE:]:
                 write.companion = archive_key(key), stamp + archive
@@ -215,29 +224,38 @@ class UserRecords:
         await update(self._backend, [key], prepare)
 
 
-def _histories(stored: Sequence[bytes | None], skips: bool) -> list[History]:
+def _histories(stored: Sequence[bytes | None], archives: Sequence[bytes | None], skips: bool) -> list[History]:
     records = list(map(_record, stored))
     histories = histories_of([record.events for record in records])
-    for history, record in zip(histories, records, strict=True) if skips else ():
-        if record.has_skips():
-            history.skipped = record.skips().history()
+    if skips and (with_skips := [place for place, record in enumerate(records) if record.has_skips()]):
+        for place, skipped in zip(with_skips, histories_of([records[at].skips() for at in with_skips]), strict=True):
+            histories[place].skipped = skipped
+    for history, record, stored_archive in zip(histories, stored, archives, strict=False):
+        if record and stored_archive:
+            archive = Archive.unpack(stored_archive)
+            history.earlier, history.rejected = histories_of([archive.track, archive.rejections or Track()])
     return histories
 
 
-def _histories_or_faults(stored: Sequence[bytes | None], skips: bool) -> Sequence[History | Exception]:
+def _histories_or_faults(
+    stored: Sequence[bytes | None], archives: Sequence[bytes | None], skips: bool
+) -> Sequence[History | Exception]:
     try:
-        return _histories(stored, skips)
+        return _histories(stored, archives, skips)
     except Exception as error:  # one user's record must not cost the others their answers
-        return [error] if len(stored) == 1 else [_histories_or_faults([one], skips)[0] for one in stored]
+        if len(stored) == 1:
+            return [error]
+        return [_histories_or_faults([one], archives[at : at + 1], skips)[0] for at, one in enumerate(stored)]
 
 
 def _record(stored: bytes | None) -> Record:
     return unpack(stored) if stored else Record(Track())
 
 
-def _is_trimmed(stored: bytes) -> bool:
+def _has_archive(stored: bytes) -> bool:
     try:
-        return bool(unpack(stored).events.trimmed_from_ms)
+        record = unpack(stored)
+        return bool(record.events.trimmed_from_ms or record.has_rejections)
     except StoreError:  # it is reported when the record is opened
         return False
 

@@ -1,0 +1,128 @@
+"""Gives places to newcomers: items that training never saw, and that have had too few showings to be judged.
+
+A newcomer's click rate has a gamma distribution. It starts from how this shop's newcomers have done so far, and follows
+the item's own looks and clicks. The item takes a place if a hopeful guess of that rate, for this user, beats the item
+that would be there. So a poor one stops by itself, and a good one stays until the model can see its events.
+"""
+
+import zlib
+
+import numpy as np
+
+from marsrank.arrays import Flags, Floats, Ints
+from marsrank.events import DAY_MS
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.model.model import Model
+from marsrank.ranker.requests.query import Query
+from marsrank.ranker.requests.request_ids import MOST_EXPLORED
+
+JUDGED_FROM_EVENTS = 20.0
+REPORTS_LAST_MS = 7 * DAY_MS  # with no report for longer, nothing would ever judge an item
+# The first guess of newcomers' mean click rate, as a share of the lists', and its weight in clicks.
+FIRST_GUESS, FIRST_GUESS_CLICKS = 0.4, 2.0
+SHAPE = 0.3  # a low one says that most newcomers are far below the mean, and a few far above
+HOPE = 2.0  # in standard deviations
+GIVE_UP_BELOW = 0.3  # of the lists' click rate
+# The model has never seen a newcomer chosen, so its guess counts in part. It is set against that of one which it
+# favours, since those are the ones that get shown, and so the ones that the mean is learned from.
+GUESS_POWER, FAVOURED_QUANTILE, MOST_AFFINITY = 0.5, 0.85, 2.0
+# For each list the model scores the most promising newcomers that have clicks, and a random few of the others.
+PROVEN, SAMPLED, SAMPLED_FROM = 24, 40, 512
+# This share of lists gives its last place to an item that was never shown, however poor newcomers have been.
+FIRST_SHOWING_SHARE = 0.1
+# Finding the newcomers costs a pass over the catalogue, so a large one does it once in so many lists.
+_ROWS_A_LIST, _FREE_ROWS = 2000, 40_000
+
+
+class Explorer:
+    def __init__(self, catalog: Catalog, model: Model) -> None:
+        self._catalog, self._model, self._showings = catalog, model, catalog.showings
+        self._proven: Ints = np.zeros(0, np.int32)
+        self._unproven: Ints = np.zeros(0, np.int32)
+        self._mean_share = FIRST_GUESS
+        self._reviewed_at, self._lists_since_review = (-1, -1), 1 << 62
+
+    def places(self, query: Query, share: float, top_k: int) -> int:
+        """The most places that this list may give."""
+        if not share or not self._showings.newest_ms or query.t_now_ms - self._showings.newest_ms > REPORTS_LAST_MS:
+            return 0
+        self._review()
+        if not (len(self._proven) or len(self._unproven) or query.kind == "rank"):
+            return 0
+        return min(int(share * top_k + 1e-9) or int(_lot(query, b"places") < share * top_k), MOST_EXPLORED)
+
+    def offered(self, query: Query) -> tuple[Ints, Ints]:
+        """Rows for a shortlist: it takes the first PROVEN of these that its rules allow, and SAMPLED of those."""
+        start = int(_lot(query, b"sample") * len(self._unproven))
+        places = np.arange(start, start + min(SAMPLED_FROM, len(self._unproven)))
+        return self._proven, self._unproven.take(places, mode="wrap")
+
+    def lift(self, query: Query, rows: Ints, guesses: Floats, factors: Floats, top_k: int, most: int) -> Floats:
+        """The candidates' scores, with those of up to `most` newcomers raised. `guesses` are the model's scores, and
+        `factors` come from the rules; a factor of 0 rules a candidate out."""
+        scores = guesses * factors
+        new = np.flatnonzero(self._are_newcomers(rows) & (factors > 0))
+        if not len(new):
+            return scores
+        top = np.sort(scores)[-top_k:]
+        looks, clicks = self._showings.counts[rows[new]].T
+        affinity = _affinity(guesses[new], clicks)
+        hoped = affinity * self._hoped_shares(looks * affinity, clicks) * factors[new] * top.mean()
+        best = np.argsort(-hoped, kind="stable")
+        unseen = best[looks[best] <= 0][:1] if _lot(query, b"first") < FIRST_SHOWING_SHARE else best[:0]
+        lifted = best[hoped[best] > scores[new[best]]][: most - len(unseen)]
+        scores[new[lifted]] = hoped[lifted]
+        for first in new[unseen]:
+            last_place = np.sort(scores)[-top_k:][0]
+            if scores[first] < last_place:
+                scores[first] = max(scores[first], last_place * min(factors[first], 1) * 1.0001)
+        return scores
+
+    def _are_newcomers(self, rows: Ints) -> Flags:
+        events = self._catalog.trend.counts[:, -1].take(rows, mode="clip")
+        found: Flags = (rows > 0) & (events < JUDGED_FROM_EVENTS) & ~self._model.known(rows)
+        return found
+
+    def _hoped_shares(self, looks: Floats, clicks: Floats) -> Floats:
+        """A click rate that the item may well have, as a share of the lists'."""
+        shape, exposure = SHAPE + clicks, SHAPE / self._mean_share + looks.clip(0) * self._showings.click_rate
+        shares: Floats = (shape + HOPE * np.sqrt(shape)) / exposure
+        return shares
+
+    def _review(self) -> None:
+        items, showings = self._catalog.items, self._showings
+        self._lists_since_review += 1
+        state, size = (items.revision, showings.revision), len(items.ids)
+        if state == self._reviewed_at or self._lists_since_review * _ROWS_A_LIST < size - _FREE_ROWS:
+            return
+        self._reviewed_at, self._lists_since_review = state, 0
+        untrained = np.flatnonzero(~self._model.known(np.arange(size)))[1:].astype(np.int32)
+        looks, clicks = showings.counts[untrained].T
+        self._fit_mean(looks[looks > 0] * showings.click_rate, clicks[looks > 0])
+        is_open = self._are_newcomers(untrained) & items.listed[untrained]
+        rows, looks, clicks = untrained[is_open], looks[is_open], clicks[is_open]
+        hoped, is_proven = self._hoped_shares(looks, clicks), clicks > 0
+        self._proven = rows[is_proven][np.argsort(-hoped[is_proven], kind="stable")[:SAMPLED_FROM]]
+        unproven = rows[~is_proven & ((hoped > GIVE_UP_BELOW) | (looks <= 0))]
+        self._unproven = unproven[np.argsort(self._catalog.links.table.hashes[unproven])]
+
+    def _fit_mean(self, expected: Floats, clicks: Floats) -> None:
+        """By maximum likelihood. Good items get more showings, so the pooled rate would flatter the others."""
+        mean = FIRST_GUESS
+        for _ in range(4):
+            weights = 1 / (1 + mean * expected / SHAPE)
+            mean = (FIRST_GUESS_CLICKS + clicks @ weights) / (FIRST_GUESS_CLICKS / FIRST_GUESS + expected @ weights)
+        self._mean_share = float(mean)
+
+
+def _affinity(guesses: Floats, clicks: Floats) -> Floats:
+    """How much more than others this user may like each newcomer. Once one has clicks, those are in its guess too."""
+    unclicked = np.sort(guesses[clicks == 0])
+    favoured = max(float(unclicked[int(len(unclicked) * FAVOURED_QUANTILE)]), 1e-30) if len(unclicked) else 1.0
+    return np.where(clicks > 0, 1, np.minimum((guesses.astype(np.float64) / favoured) ** GUESS_POWER, MOST_AFFINITY))
+
+
+def _lot(query: Query, purpose: bytes) -> float:
+    """From 0 to 1, and the same on every worker."""
+    seed = zlib.crc32(b"%b %d %b" % (purpose, query.t_now_ms, (query.user_id or "").encode()))
+    return seed * 0x9E3779B1 % 2**32 / 2**32
