@@ -15,12 +15,12 @@ pytest_plugins = ["tests.browser"]
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
     """A generated log that ends now, two versions trained on it (v1 is active), and a store that holds it."""
-    from tests.shops import generate, publish
+    from tests.shops import END, generate, moved, publish
 
     folder = tmp_path_factory.mktemp("shop")
-    log = generate(until=time.time(), users=1500, days=120)
-    events, items = log.write(folder)
-    publish(
+    # Other dates round the counts otherwise, and give another model. So the log moves to the present after training.
+    log = generate(users=1500, days=120)
+    first = publish(
         log,
         folder / "models",
         epochs=2,
@@ -29,7 +29,9 @@ def shop(tmp_path_factory):
         sparse_model="tin+mars",
         dense_model="dnn+mars",
     )
-    publish(log, folder / "models", epochs=1, final_epochs=0, sparse_model="dnn+mars", dense_model="dnn")
+    second = publish(log, folder / "models", epochs=1, final_epochs=0, sparse_model="dnn+mars", dense_model="dnn")
+    log = moved(log, [first, second], int(time.time()) - END)
+    events, items = log.write(folder)
     marsrank("import", events, "--items", items, store=f"sqlite:///{folder}/store.db")
     return SimpleNamespace(log=log, events=events, items=items, models=folder / "models", store=folder / "store.db")
 

@@ -2,9 +2,11 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from marsrank.logs.options import ReadOptions
+from marsrank.versions.bundle import read_card, write_card
 from marsrank.versions.pointer import Versions
 from marsrank_train.config import TrainConfig
 from marsrank_train.generated.shop import Shop
@@ -28,6 +30,16 @@ def publish(log, folder, **settings):
     """Trains, and returns the new version's folder."""
     config = TrainConfig().changed(**settings)
     return folder / train_and_publish(lambda: timeline_of(log, config), config, Versions(folder))
+
+
+def moved(log, versions, seconds):
+    """Gives the log as it would be so much later, and dates the versions that were trained on it to match."""
+    for version in versions:
+        card = read_card(version)
+        card.trained_until_ms += seconds * 1000
+        card.quality.from_ms += seconds * 1000
+        write_card(version, card)
+    return replace(log, events=[row | {"timestamp": row["timestamp"] + seconds} for row in log.events])
 
 
 def event(user_id, item_id, seconds_ago=60, **fields):
