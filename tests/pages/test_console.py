@@ -364,9 +364,11 @@ def test_a_store_that_is_down_at_the_start_then_empty_then_stalled(page, shop):
             page.goto(service.url)
             feed = page.locator("#drift .feed")
             expect(feed).to_contain_text("The store cannot be reached.")
-            expect(page.locator("#list tbody tr")).to_have_count(10)
+            expect(page.locator("#list .error")).to_contain_text("has not yet been able to read it.")
             redis.start()
             expect(feed).to_contain_text("The store has no events.")
             service.post_events([event("u1", "i1", 3 * DAY)])
             stalled = r"The feed has stalled: the newest event is 3 days old, and the limit is [\d.]+ (hour|minute)s?\."
             expect(feed).to_have_text(re.compile(stalled))
+            page.reload()
+            expect(page.locator("#list tbody tr")).to_have_count(10)
