@@ -12,7 +12,7 @@ from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
 from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
-from marsrank.ranker.kernels import AHEAD, LINE, prefetch, summing_kernel
+from marsrank.ranker.kernels import AHEAD, LINE, kernel, prefetch, summing_kernel
 from marsrank.ranker.model.batch import Batch, Vocabulary
 from marsrank.ranker.model.declared import Overrides
 from marsrank.ranker.model.features import Encoded
@@ -108,19 +108,19 @@ class GraphModel:
         featuriser, rows = self.trained.featuriser, batch.event_rows
         skipped_rows, skip_times_ms = self._skips(batch.queries)
         ages_days, user_signals = featuriser.read_history(batch.t_now_ms, rows, batch.times_ms, skip_times_ms)
-        read = slice(None), slice(featuriser.model_events)
-        inputs: Inputs = {
-            "events": self._vectors.take(rows[read], 0, mode="clip"),
-            "ages_days": ages_days[read],
-            "mask": (rows[read] != 0).astype(np.float32),
-            "actions": batch.actions[read],
-            "user_signals": user_signals,
-        }
-        inputs |= feature_inputs("user", batch.user) | feature_inputs("context", batch.context)
+        read = min(rows.shape[1], featuriser.model_events)
+        events, mask = _vectors_and_mask(self._vectors, rows, read)
+        inputs: Inputs = {"ages_days": ages_days, "actions": batch.actions}
+        if read < rows.shape[1]:
+            inputs = {name: array[:, :read] for name, array in inputs.items()}
+        inputs.update(events=events, mask=mask, user_signals=user_signals)
+        if batch.user or batch.context:
+            inputs |= feature_inputs("user", batch.user) | feature_inputs("context", batch.context)
         inputs |= self.trained.user_graphs[route].run(inputs)
-        link_weights = inputs.get("link_weights", np.zeros((len(rows), 1, 2), np.float32))
+        if (link_weights := inputs.get("link_weights")) is None:
+            link_weights = np.zeros((len(rows), 1, 2), np.float32)
         event_weights = np.zeros(rows.shape, np.float32)
-        event_weights[read] = link_weights[..., 0]
+        event_weights[:, :read] = link_weights[..., 0]
         past = Past(rows, ages_days, batch.actions, link_weights, skipped_rows)
         mars = inputs.get("lambda"), inputs.get("alpha")
         return EncodedUsers(route, rows, event_weights, ages_days, inputs.get("interest"), *mars, past, inputs)
@@ -182,7 +182,9 @@ class GraphModel:
 
     def _skips(self, queries: Sequence[Query]) -> tuple[Ints, Ints]:
         """The catalogue rows and the times of what each user skipped, newest first and padded with 0."""
-        skipped = [query.history.skipped for query in queries] if self.reads_skips else []
+        if not self.reads_skips:
+            return np.zeros((len(queries), 1), np.int32), np.zeros((len(queries), 1), np.int64)
+        skipped = [query.history.skipped for query in queries]
         shape = len(queries), max(map(len, filter(None, skipped)), default=1)
         rows, times_ms = np.zeros(shape, np.int32), np.zeros(shape, np.int64)
         for user, own in enumerate(skipped):
@@ -212,6 +214,18 @@ def _in_parts(head: RunnableGraph, inputs: Inputs, part: int) -> Floats:
     cut = [name for name in BY_CANDIDATE if name in inputs]
     parts = ({name: inputs[name][:, start : start + part] for name in cut} for start in range(0, count, part))
     return np.concatenate([head.run(inputs | own)["scores"] for own in parts], axis=1)
+
+
+@kernel
+def _vectors_and_mask(vectors: Floats, rows: Ints, read: int) -> tuple[Floats, Floats]:
+    """Of each history's newest events: [B, read, D], and [B, read] with 0 for padding."""
+    events, mask = np.empty((len(rows), read, vectors.shape[1]), np.float32), np.empty((len(rows), read), np.float32)
+    for user in range(len(rows)):
+        for back in range(read):
+            mask[user, back], row = rows[user, back] != 0, max(rows[user, back], 0)
+            for axis in range(vectors.shape[1]):
+                events[user, back, axis] = vectors[row, axis]
+    return events, mask
 
 
 @summing_kernel

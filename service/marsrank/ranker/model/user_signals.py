@@ -4,7 +4,7 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.model.signal_table import columns
 from marsrank.ranker.routes import STORED_EVENTS
 
@@ -54,7 +54,7 @@ def read_ages(
     return ages_days
 
 
-@kernel
+@inner_kernel
 def share_of_repeats(event_rows: Ints, raw: Floats) -> None:
     for user, rows in enumerate(event_rows):
         count = repeats = 0
@@ -67,7 +67,7 @@ def share_of_repeats(event_rows: Ints, raw: Floats) -> None:
         raw[user, REPEAT_SHARE] = repeats / max(count, 1)
 
 
-@kernel
+@inner_kernel
 def count_clicks(t_now_ms: Ints, times_ms: Ints, skip_times_ms: Ints, resolution_ms: int, raw: Floats) -> None:
     for user in range(len(times_ms)):
         own = raw[user]

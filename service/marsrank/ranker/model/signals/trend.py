@@ -32,6 +32,7 @@ class TrendSignals:
         self._gains = np.zeros((2, 3, RATES))  # of events, and of skips
         if not featuriser.reads_skips:  # a log of choices shows no item with no events, so it is taken for a usual one
             self._gains[0, _USUAL] = traffic / max(traffic[-1], 1e-9) * featuriser.new_item_events
+        self._gains_of = tuple(self._gains)  # views, made once
         self._revisions: tuple[int, int] | None = None
 
     def of_candidates(self, _: Past, offer: Offer, raw: Floats) -> None:
@@ -50,7 +51,7 @@ class TrendSignals:
             ages_ms = newest_ms - trend.reference_ms, newest_ms - skips.reference_ms
             _set_gains(*ages_ms, trend.totals, self._training_totals, self._gains)
         live = skips.counts if of_skips else trend.counts
-        return live, self._trained, self._trained_rows, self._gains[int(of_skips)]
+        return live, self._trained, self._trained_rows, self._gains_of[of_skips]
 
 
 @kernel
@@ -82,25 +83,26 @@ def _count(counts: _Counts, row: int, rate: int, of_skips: int) -> np.float32:
 
 
 @inner_kernel
-def _events(counts: _Counts, row: int, rate: int, has_events: bool) -> np.float32:
+def _is_taken_for_usual(counts: _Counts, ever: np.float32) -> bool:
     _, _, _, gains = counts
-    is_usual = not has_events and gains[_USUAL, RATES - 1] > 0
-    return np.float32(gains[_USUAL, rate]) if is_usual else _count(counts, row, rate, 0)
+    return bool(not ever > 0 and gains[_USUAL, RATES - 1] > 0)
 
 
 @inner_kernel
 def _of_candidates(counts: _Counts, rows: Ints, raw: Floats) -> None:
-    live, _, _, _ = counts
+    live, _, _, gains = counts
     for user in range(len(rows)):
         for place in range(rows.shape[1]):
             if place + AHEAD < rows.shape[1]:
                 prefetch(live, max(rows[user, place + AHEAD], 0) * RATES)
                 prefetch(live, max(rows[user, place + AHEAD], 0) * RATES + RATES - 1)
-            row = max(rows[user, place], 0)
-            has_events = bool(_count(counts, row, RATES - 1, 0) > 0)
+            row, own = max(rows[user, place], 0), raw[user, place]
             for rate in range(RATES):
-                raw[user, place, TREND + rate] = _events(counts, row, rate, has_events)
-            raw[user, place, HAS_EVENTS] = has_events
+                own[TREND + rate] = _count(counts, row, rate, 0)
+            own[HAS_EVENTS] = own[TREND + RATES - 1] > 0
+            if _is_taken_for_usual(counts, own[TREND + RATES - 1]):
+                for rate in range(RATES):
+                    own[TREND + rate] = gains[_USUAL, rate]
 
 
 @inner_kernel
@@ -114,15 +116,19 @@ def _of_skips(counts: _Counts, rows: Ints, raw: Floats) -> None:
 @inner_kernel
 def _of_history(counts: _Counts, event_rows: Ints, read_events: int, scales: Floats, raw: Floats) -> None:
     """Each item's count is compressed before the mean is taken, so that one bestseller does not decide it."""
-    for user in range(len(event_rows)):
-        for number, rate in enumerate(OWN_TREND_RATES):
-            mean = weights = np.float32(0)
-            for back, event in enumerate(event_rows[user, :read_events]):
-                if event:
-                    row, weight = max(event, 0), np.float32(1 / (1 + back))
-                    count = _events(counts, row, rate, bool(_count(counts, row, RATES - 1, 0) > 0))
-                    mean += weight * compressed(count, scales[number])
-                    weights += weight
-            mean *= np.float32(1) / max(weights, np.float32(1e-9))
-            for place in range(raw.shape[1]):
-                raw[user, place, OWN_TREND[number]] = mean
+    _, _, _, gains = counts
+    for user in range(len(event_rows) if raw.shape[1] else 0):
+        first, weights = raw[user, 0], np.float32(0)
+        for back, event in enumerate(event_rows[user, :read_events]):
+            if event:
+                row, weight = max(event, 0), np.float32(1 / (1 + back))
+                is_usual = _is_taken_for_usual(counts, _count(counts, row, RATES - 1, 0))
+                for number, rate in enumerate(OWN_TREND_RATES):
+                    count = np.float32(gains[_USUAL, rate]) if is_usual else _count(counts, row, rate, 0)
+                    first[OWN_TREND[number]] += weight * compressed(count, scales[number])
+                weights += weight
+        for column in OWN_TREND:
+            first[column] *= np.float32(1) / max(weights, np.float32(1e-9))
+        for place in range(1, raw.shape[1]):
+            for column in OWN_TREND:
+                raw[user, place, column] = first[column]
