@@ -119,8 +119,9 @@ def test_at_counts_only_earlier_events_and_an_inline_history_scores_like_a_store
 
 def test_yesterday_counts_for_more_than_last_year(service):
     def lift(days_ago):
-        same_category, other = service.score(None, ["i12", "i3"], history=[event(None, "i0", days_ago * DAY)])["scores"]
-        return same_category / other
+        """Of the event's category over another. One pair of items would rest on the luck of their embeddings."""
+        scores = service.score(None, ITEMS, history=[event(None, "i0", days_ago * DAY)])["scores"]
+        return sum(scores[12::12]) / sum(scores[3::12])
 
     assert lift(0.5) > 2 * lift(365)
 
