@@ -1,8 +1,9 @@
-"""Gives places to newcomers: items that training never saw, and that have had too few showings to be judged.
+"""Gives places to newcomers: items that training never saw, and that have too few events for the model to go by.
 
 A newcomer's click rate has a gamma distribution. It starts from how this shop's newcomers have done so far, and follows
 the item's own looks and clicks. The item takes a place if a hopeful guess of that rate, for this user, beats the item
-that would be there. So a poor one stops by itself, and a good one stays until the model can see its events.
+that would be there. So a poor one stops by itself. A good one is judged after a few clicks. It is then no longer
+explored, and keeps the place that its own click rate earns until the model takes over.
 """
 
 import zlib
@@ -16,7 +17,7 @@ from marsrank.ranker.model.model import Model
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.requests.request_ids import MOST_EXPLORED
 
-JUDGED_FROM_EVENTS = 20.0
+JUDGED_FROM_CLICKS, NEW_UP_TO_EVENTS = 8.0, 200.0
 REPORTS_LAST_MS = 7 * DAY_MS  # with no report for longer, nothing would ever judge an item
 # The first guess of newcomers' mean click rate, as a share of the lists', and its weight in clicks.
 FIRST_GUESS, FIRST_GUESS_CLICKS = 0.4, 2.0
@@ -57,36 +58,49 @@ class Explorer:
         places = np.arange(start, start + min(SAMPLED_FROM, len(self._unproven)))
         return self._proven, self._unproven.take(places, mode="wrap")
 
-    def lift(self, query: Query, rows: Ints, guesses: Floats, factors: Floats, top_k: int, most: int) -> Floats:
-        """The candidates' scores, with those of up to `most` newcomers raised. `guesses` are the model's scores, and
-        `factors` come from the rules; a factor of 0 rules a candidate out."""
+    def lift(
+        self,
+        query: Query,
+        rows: Ints,
+        guesses: Floats,
+        factors: Floats,
+        top_k: int,
+        most: int,
+    ) -> tuple[Floats, Ints]:
+        """The candidates' scores with those of newcomers raised, and the up to `most` candidates that are explored.
+
+        `guesses` are the model's scores, and `factors` come from the rules. A factor of 0 rules a candidate out.
+        """
         scores = guesses * factors
         new = np.flatnonzero(self._are_newcomers(rows) & (factors > 0))
         if not len(new):
-            return scores
+            return scores, new
         top = np.sort(scores)[-top_k:]
         looks, clicks = self._showings.counts[rows[new]].T
         affinity = _affinity(guesses[new], clicks)
         hoped = affinity * self._hoped_shares(looks * affinity, clicks) * factors[new] * top.mean()
         best = np.argsort(-hoped, kind="stable")
         unseen = best[looks[best] <= 0][:1] if _lot(query, b"first") < FIRST_SHOWING_SHARE else best[:0]
-        lifted = best[hoped[best] > scores[new[best]]][: most - len(unseen)]
-        scores[new[lifted]] = hoped[lifted]
+        gaining, is_judged = hoped > scores[new], clicks >= JUDGED_FROM_CLICKS
+        tried = best[(gaining & ~is_judged)[best]][: most - len(unseen)]
+        for raised in tried, gaining & is_judged:
+            scores[new[raised]] = hoped[raised]
         for first in new[unseen]:
             last_place = np.sort(scores)[-top_k:][0]
             if scores[first] < last_place:
                 scores[first] = max(scores[first], last_place * min(factors[first], 1) * 1.0001)
-        return scores
+                tried = np.append(tried, unseen)
+        return scores, new[tried]
 
     def _are_newcomers(self, rows: Ints) -> Flags:
         events = self._catalog.trend.counts[:, -1].take(rows, mode="clip")
-        found: Flags = (rows > 0) & (events < JUDGED_FROM_EVENTS) & ~self._model.known(rows)
+        found: Flags = (rows > 0) & (events < NEW_UP_TO_EVENTS) & ~self._model.known(rows)
         return found
 
     def _hoped_shares(self, looks: Floats, clicks: Floats) -> Floats:
         """A click rate that the item may well have, as a share of the lists'."""
         shape, exposure = SHAPE + clicks, SHAPE / self._mean_share + looks.clip(0) * self._showings.click_rate
-        shares: Floats = (shape + HOPE * np.sqrt(shape)) / exposure
+        shares: Floats = (shape + HOPE * np.sqrt(shape) * (clicks < JUDGED_FROM_CLICKS)) / exposure
         return shares
 
     def _review(self) -> None:

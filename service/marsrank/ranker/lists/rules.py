@@ -86,12 +86,12 @@ class Rules:
                 ids = self._query.items
                 allowed[: len(ids)] &= ~np.fromiter(map(is_excluded, ids), bool, len(ids))
             rows = rows * allowed
-        factors, is_lifted = self._factors(items, described, rows), None
+        factors, tried = self._factors(items, described, rows), _NO_ROWS
         top_k = min(self._query.top_k or len(rows), len(rows))
         if self._explorer and self.explored_places:
             factors = (rows != 0) * (np.float64(1) if factors is None else factors)
-            lifted = self._explorer.lift(self._query, rows, scores, factors, top_k, self.explored_places)
-            scores, is_lifted = np.minimum(lifted, _LARGEST_SCORE), lifted > scores * factors
+            lifted, tried = self._explorer.lift(self._query, rows, scores, factors, top_k, self.explored_places)
+            scores = np.minimum(lifted, _LARGEST_SCORE)
         elif factors is not None:
             scores = np.minimum(scores * factors, _LARGEST_SCORE)
         scores = np.ascontiguousarray(scores, np.float32)
@@ -100,7 +100,9 @@ class Rules:
         places = _first_of_each(order, rows, len(rows) if self.cap else top_k)
         if self.cap:
             places = places[within_cap(items, described[places], self.cap, top_k)]
-        return Picked(places, scores[places], [] if is_lifted is None else np.flatnonzero(is_lifted[places]).tolist())
+        wanted = set(tried.tolist())
+        explored = [at for at, place in enumerate(places.tolist()) if place in wanted] if wanted else []
+        return Picked(places, scores[places], explored)
 
     def _factors(self, items: ItemTable, described: Ints, rows: Ints) -> Floats | None:
         """What boosts and fatigue multiply the scores by, if anything."""
