@@ -21,6 +21,8 @@ CLICK_FOLLOWS_WITHIN_MS = HOUR_MS
 REJECTED = -1
 NEGATIVE_ACTIONS = "dislike,not_interested,hide,return,refund"
 
+UNKNOWN_PLACE = 255  # places in a list count from 0, and all from 254 on are one
+
 TOO_EARLY = "is before 1990; give unix seconds, unix milliseconds or ISO 8601"
 TOO_LARGE = "is too large for unix seconds or milliseconds (microseconds?)"
 AHEAD = "is more than five minutes ahead of the clock"
@@ -37,6 +39,11 @@ def action_names(listed: str | Iterable[str]) -> frozenset[str]:
 def action_name(action: str) -> str:
     """Its letter case and the spaces around it do not count."""
     return action.strip().lower()
+
+
+def place_text(position: int | None) -> str:
+    """A row that was shown and not chosen has this where an event has its action."""
+    return "" if position is None else str(min(position, UNKNOWN_PLACE - 1))
 
 
 def now_ms() -> int:

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from marsrank.events import DAY_MS
+from marsrank.events import DAY_MS, UNKNOWN_PLACE
 from marsrank.ranker.catalog.fatigue import Fatigue, Lesson
-from marsrank.ranker.catalog.showings import LOOKS, UNKNOWN_PLACE
+from marsrank.ranker.catalog.showings import LOOKS
 
 
 def left(fatigue, *passes, chosen_days_ago=None):

@@ -11,9 +11,8 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Ints
-from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS, REJECTED
+from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS, REJECTED, UNKNOWN_PLACE, place_text
 from marsrank.logs.sql import identifier, literal
-from marsrank.ranker.catalog.showings import UNKNOWN_PLACE, place_text
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model.features import is_missing
 from marsrank.ranker.requests.history import History

@@ -77,7 +77,7 @@ async def get_model(request: Request, service: Running) -> ModelInfo:
         canary_share=versions.canary_share,
         shadow=versions.shadow.name if versions.shadow else None,
         refused=versions.refusal,
-        store_reachable=service.store.reachable,
+        store_reachable=service.store.reachable and service.store.replica.is_loaded,
         read_only=request.state.read_only,
         calibrated=card.labelled,
         score_meaning=card.score_meaning,

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from marsrank.events import REJECTED, Event, action_names, now_ms
+from marsrank.events import REJECTED, Event, action_names, now_ms, place_text
 from marsrank.journal.format import DeletedRecord, EventsRecord, MergedRecord, PostedEvent
 from marsrank.journal.writer import Journal
 from marsrank.ranker.catalog.items import AVAILABLE
-from marsrank.ranker.catalog.showings import place_text
 from marsrank.ranker.requests.messages import BadRequestError, Message, bad_request
 from marsrank.ranker.requests.query import check_count, id_text, label_of, to_events
 from marsrank.ranker.requests.request_ids import was_explored

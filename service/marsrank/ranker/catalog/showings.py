@@ -6,20 +6,15 @@ from itertools import repeat
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
+from marsrank.events import UNKNOWN_PLACE
 from marsrank.ranker.catalog.items import with_room
 
-UNKNOWN_PLACE = 255
 # By place from 0, how often it is looked at beside the first: the usual discount of NDCG.
 LOOKS = np.append(1 / np.log2(2 + np.arange(UNKNOWN_PLACE)), 0.45).astype(np.float32)
 _PLACES = {str(place): place for place in range(UNKNOWN_PLACE)}
 # Past this many clicks the totals are halved, so that the lists' click rate is a recent one.
 _RECENT_CLICKS = 20_000
 _PRIOR_CLICKS, _PRIOR_LOOKS = 1.0, 50.0
-
-
-def place_text(position: int | None) -> str:
-    """A row that was shown and not chosen has this where an event has its action."""
-    return "" if position is None else str(min(position, UNKNOWN_PLACE - 1))
 
 
 def places_of(texts: Sequence[str]) -> bytes:

@@ -21,12 +21,16 @@ JUDGED_FROM_CLICKS, NEW_UP_TO_EVENTS = 8.0, 200.0
 REPORTS_LAST_MS = 7 * DAY_MS  # with no report for longer, nothing would ever judge an item
 # The first guess of newcomers' mean click rate, as a share of the lists', and its weight in clicks.
 FIRST_GUESS, FIRST_GUESS_CLICKS = 0.4, 2.0
-SHAPE = 0.3  # a low one says that most newcomers are far below the mean, and a few far above
-HOPE = 2.0  # in standard deviations
+SHAPE = 0.4  # a low one says that most newcomers are far below the mean, and a few far above
+HOPE = 1.5  # in standard deviations
 GIVE_UP_BELOW = 0.3  # of the lists' click rate
 # The model has never seen a newcomer chosen, so its guess counts in part. It is set against that of one which it
 # favours, since those are the ones that get shown, and so the ones that the mean is learned from.
 GUESS_POWER, FAVOURED_QUANTILE, MOST_AFFINITY = 0.5, 0.85, 2.0
+# A user's appetite for new items comes from how many of their recent events were in the item's first three weeks.
+RECENT_EVENTS, NEW_FOR_MS, PRIOR_EVENTS, LEAST_SHARE, MOST_APPETITE = 20, 21 * DAY_MS, 2.0, 0.05, 4.0
+FAVOURED_APPETITE = 1.4  # of the users who are shown newcomers, beside that of all
+USERS_REMEMBERED = 1000
 # For each list the model scores the most promising newcomers that have clicks, and a random few of the others.
 PROVEN, SAMPLED, SAMPLED_FROM = 24, 40, 512
 # This share of lists gives its last place to an item that was never shown, however poor newcomers have been.
@@ -40,7 +44,7 @@ class Explorer:
         self._catalog, self._model, self._showings = catalog, model, catalog.showings
         self._proven: Ints = np.zeros(0, np.int32)
         self._unproven: Ints = np.zeros(0, np.int32)
-        self._mean_share = FIRST_GUESS
+        self._mean_share, self._usual_share, self._users = FIRST_GUESS, 0.0, 0
         self._reviewed_at, self._lists_since_review = (-1, -1), 1 << 62
 
     def places(self, query: Query, share: float, top_k: int) -> int:
@@ -78,7 +82,8 @@ class Explorer:
         top = np.sort(scores)[-top_k:]
         looks, clicks = self._showings.counts[rows[new]].T
         affinity = _affinity(guesses[new], clicks)
-        hoped = affinity * self._hoped_shares(looks * affinity, clicks) * factors[new] * top.mean()
+        usual_score = top.mean() * self._appetite(query)
+        hoped = affinity * self._hoped_shares(looks * affinity, clicks) * factors[new] * usual_score
         best = np.argsort(-hoped, kind="stable")
         unseen = best[looks[best] <= 0][:1] if _lot(query, b"first") < FIRST_SHOWING_SHARE else best[:0]
         gaining, is_judged = hoped > scores[new], clicks >= JUDGED_FROM_CLICKS
@@ -91,6 +96,18 @@ class Explorer:
                 scores[first] = max(scores[first], last_place * min(factors[first], 1) * 1.0001)
                 tried = np.append(tried, unseen)
         return scores, new[tried]
+
+    def _appetite(self, query: Query) -> float:
+        """How much more than others this user goes for new items. The others are those whom this worker has served."""
+        recent = query.history[-RECENT_EVENTS:]
+        if not len(recent):
+            return 1.0
+        first_ms = self._catalog.trend.first_ms[self._catalog.items.find(recent.items)]
+        early = int(np.count_nonzero(recent.times_ms - first_ms < NEW_FOR_MS))
+        share = (early + PRIOR_EVENTS * self._usual_share) / (len(recent) + PRIOR_EVENTS)
+        self._users += 1
+        self._usual_share += (early / len(recent) - self._usual_share) / min(self._users, USERS_REMEMBERED)
+        return min((share + LEAST_SHARE) / (self._usual_share + LEAST_SHARE) / FAVOURED_APPETITE, MOST_APPETITE)
 
     def _are_newcomers(self, rows: Ints) -> Flags:
         events = self._catalog.trend.counts[:, -1].take(rows, mode="clip")

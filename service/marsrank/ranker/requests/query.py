@@ -16,8 +16,8 @@ from marsrank.events import (
     action_name,
     action_names,
     parse_time_ms,
+    place_text,
 )
-from marsrank.ranker.catalog.showings import place_text
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import (
     DEFAULT_TOP_K,

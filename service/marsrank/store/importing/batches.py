@@ -9,7 +9,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from marsrank.ranker.catalog.showings import UNKNOWN_PLACE
+from marsrank.events import UNKNOWN_PLACE
 from marsrank.store.users.state import Posted, distinct_skips
 
 BATCH_ROWS = 100_000
