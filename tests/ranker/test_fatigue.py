@@ -6,6 +6,8 @@ import pytest
 from marsrank.events import DAY_MS, UNKNOWN_PLACE
 from marsrank.ranker.catalog.fatigue import Fatigue, Lesson
 from marsrank.ranker.catalog.showings import LOOKS
+from marsrank.ranker.requests.request_ids import list_id
+from marsrank.store.users.reports import lesson_of
 
 
 def left(fatigue, *passes, chosen_days_ago=None):
@@ -63,3 +65,13 @@ def test_it_learns_how_much_a_pass_means_in_this_shop(truth, is_rested):
     fatigue = taught(truth, is_rested)
     for passes in [(0, 3)], [(7, 3)], [(1, 3), (8, 3)]:
         assert left(fatigue, *passes) == pytest.approx(truth(passes), abs=0.2), passes
+
+
+def test_an_item_that_the_user_has_just_had_or_that_was_explored_teaches_nothing():
+    now, clicked = 1000 * DAY_MS, (1000 * DAY_MS, "clicked", "3")
+    shown = [
+        (now - 9, "passed", "7"),
+        *((now, item, str(place)) for place, item in enumerate(["had", "new", "passed"])),
+    ]
+    lesson = lesson_of(now, False, list_id("0" * 24, True, ["new"]), [clicked], shown, [(now - DAY_MS, "had", "")])
+    assert lesson == Lesson(True, False, bytes([2, 3]), [1], [0], bytes([7]), [9])

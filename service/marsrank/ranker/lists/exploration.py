@@ -23,6 +23,7 @@ REPORTS_LAST_MS = 7 * DAY_MS  # with no report for longer, nothing would ever ju
 FIRST_GUESS, FIRST_GUESS_CLICKS = 0.4, 2.0
 SHAPE = 0.4  # a low one says that most newcomers are far below the mean, and a few far above
 HOPE = 1.5  # in standard deviations
+USUALLY_LEFT = 0.75
 GIVE_UP_BELOW = 0.3  # of the lists' click rate
 # The model has never seen a newcomer chosen, so its guess counts in part. It is set against that of one which it
 # favours, since those are the ones that get shown, and so the ones that the mean is learned from.
@@ -79,10 +80,10 @@ class Explorer:
         new = np.flatnonzero(self._are_newcomers(rows) & (factors > 0))
         if not len(new):
             return scores, new
-        top = np.sort(scores)[-top_k:]
         looks, clicks = self._showings.counts[rows[new]].T
         affinity = _affinity(guesses[new], clicks)
-        usual_score = top.mean() * self._appetite(query)
+        # The lists' click rate is that of a usual list, which is this user's best items less a usual fatigue.
+        usual_score = np.sort(guesses[factors > 0])[-top_k:].mean() * USUALLY_LEFT * self._appetite(query)
         hoped = affinity * self._hoped_shares(looks * affinity, clicks) * factors[new] * usual_score
         best = np.argsort(-hoped, kind="stable")
         unseen = best[looks[best] <= 0][:1] if _lot(query, b"first") < FIRST_SHOWING_SHARE else best[:0]

@@ -21,7 +21,7 @@ from marsrank.ranker.spelling import CATEGORY, feature_name
 
 NO_FILTER = Filter()
 _NO_RULES = ListRequest()
-_NO_ROWS = np.zeros(0, np.int32)
+_NO_ROWS: Ints = np.zeros(0, np.int32)
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
 
 Records = Sequence[Mapping[str, Any]]

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 
-from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, Event
+from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, DAY_MS, Event
 from marsrank.ranker.catalog.fatigue import Lesson
 from marsrank.ranker.catalog.showings import places_of
 from marsrank.ranker.requests.request_ids import was_explored, was_rested
@@ -11,6 +11,7 @@ from marsrank.ranker.requests.request_ids import was_explored, was_rested
 # Of an event that was reported as a click: the place of its item, and the id of its list.
 Citation = tuple[str, str | None]
 _MOST_ITEMS_IN_LESSON = 100
+_JUST_HAD_MS = 30 * DAY_MS
 
 
 def shown_clicks(
@@ -36,11 +37,19 @@ def lesson_of(
     skips: Sequence[Event],
     events: Sequence[Event],
 ) -> Lesson:
-    """Of the list that was shown at a time. An explored item did not earn its place by its score, and is left out."""
-    rows = [skip for skip in skips if skip[0] == shown_ms][:_MOST_ITEMS_IN_LESSON] + list(clicked)
-    places = {item: place for _, item, place in rows if not was_explored(request_id, item)}
-    index = {item: number for number, item in enumerate(places)}
+    """Of the list that was shown at a time.
+
+    Two kinds of item are left out, since their clicks would be put down to fatigue: one that was explored, and one that
+    the user has just had.
+    """
     chosen_ms = {item: time_ms for time_ms, item, _ in events if time_ms < shown_ms}
+    rows = [skip for skip in skips if skip[0] == shown_ms][:_MOST_ITEMS_IN_LESSON] + list(clicked)
+    places = {
+        item: place
+        for _, item, place in rows
+        if shown_ms - chosen_ms.get(item, 0) > _JUST_HAD_MS and not was_explored(request_id, item)
+    }
+    index = {item: number for number, item in enumerate(places)}
     passes = [skip for skip in skips if skip[1] in index and chosen_ms.get(skip[1], 0) < skip[0] < shown_ms]
     return Lesson(
         was_rested(request_id),
