@@ -28,6 +28,7 @@ class Fields(TypedDict, total=False):
 
 
 class ListFields(Fields, total=False):
+    shelf: str | None
     exclude: Iterable[Id] | None
     exclude_seen: bool | Iterable[str] | None
     filter: Mapping[str, Any] | None

@@ -118,4 +118,4 @@ def to_answer(result: Result, request_id: str, version: str, as_json: bool = Fal
     ranked = list(map(Ranked, result.items, orjson.loads(text)))
     for place in result.explored:
         ranked[place].explored = True
-    return RankAnswer(ranked=ranked, warnings=result.warnings, **fields)
+    return RankAnswer(ranked=ranked, shelf=query.shelf, arm=query.arm, warnings=result.warnings, **fields)

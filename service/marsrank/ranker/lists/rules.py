@@ -47,9 +47,9 @@ class Rules:
         self.rests = is_recommended if request.fatigue is None else request.fatigue
         share = DEFAULT_EXPLORE * is_recommended if request.explore is None else request.explore
         self.explored_places = explorer.places(query, share, top_k) if explorer else 0
-        self.filter, self.boosts = _parse(request)
-        if request.filter or request.boost:
-            _check_names(request, items, query.item_features if query.kind == "rank" else None)
+        self.filter, self.boosts = _parse(query)
+        if self.filter.conditions or request.boost:
+            _check_names(query, items, query.item_features if query.kind == "rank" else None)
 
         seen = request.exclude_seen
         if seen is None:
@@ -155,17 +155,27 @@ def within_cap(items: ItemTable, rows: Ints, cap: int, count: int) -> Ints:
     return _within_cap(column.codes_of(rows), column.key_starts, column.keys, min(cap, len(rows)), count)
 
 
-def _parse(request: ListRequest) -> tuple[Filter, list[tuple[Filter, float]]]:
+def check_rules(query: Query) -> None:
+    """Raises BadRequestError for rules that are wrong whatever the catalogue holds."""
+    _parse(query)
+
+
+def _parse(query: Query) -> tuple[Filter, list[tuple[Filter, float]]]:
+    request, wanted = query.rules or _NO_RULES, NO_FILTER
+    for given in filter(None, (*query.shelf_filters, request.filter)):
+        wanted = wanted.within(Filter.parse("filter", given))
     boosts = [
         (Filter.parse(f"boost[{index}].filter", boost.filter), boost.factor)
         for index, boost in enumerate(request.boost or ())
     ]
-    return Filter.parse("filter", request.filter) if request.filter else NO_FILTER, boosts
+    return wanted, boosts
 
 
-def _check_names(request: ListRequest, items: ItemTable, item_features: Records | None) -> None:
+def _check_names(query: Query, items: ItemTable, item_features: Records | None) -> None:
+    request = query.rules or _NO_RULES
+    names = [name for given in (*query.shelf_filters, request.filter or ()) for name in given]
     filters = {f"boost[{index}].filter": boost.filter for index, boost in enumerate(request.boost or ())}
-    for field, given in ({"filter": request.filter or {}} | filters).items():
+    for field, given in ({"filter": dict.fromkeys(names)} | filters).items():
         for name in given:
             key = feature_name(name)
             if not (items.column_or_empty(key).present or any(key in record for record in item_features or ())):

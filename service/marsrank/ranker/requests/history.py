@@ -21,6 +21,7 @@ class History:
     # Only lists read these: what is remembered of older events, and the user's last rejection of each item.
     earlier: "History | None" = None
     rejected: "History | None" = None
+    split_key: bytes | None = None  # what puts the user in the arms of tests, if not their own id
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "History":
@@ -42,6 +43,7 @@ class History:
         part = self[: int(self.times_ms.searchsorted(at_ms))]
         others = self.skipped, self.earlier, self.rejected
         part.skipped, part.earlier, part.rejected = (other and other.before(at_ms) for other in others)
+        part.split_key = self.split_key
         return part
 
     def joined(self, other: "History", after_ms: int, most_events: int) -> "History":
@@ -55,6 +57,7 @@ class History:
         history.earlier, history.rejected = whole[:-most_events], later(self.rejected, other.rejected)
         skips = {row[:2]: row for row in later(self.skipped, other.skipped).events()}
         history.skipped = History.of(skips.values())[-most_events:] or None
+        history.split_key = self.split_key or other.split_key
         return history
 
     def whole(self) -> "History":

@@ -20,6 +20,7 @@ MAX_EXCLUDED = 10_000
 MAX_CONDITIONS = 32
 MAX_ACTIONS = 64
 MAX_BOOSTS = 20
+MAX_EVENT_VALUE = 1e15
 LONGEST_FIELD = 600
 
 Kind = Literal["score", "rank", "recommend", "similar"]
@@ -32,7 +33,7 @@ Time = Annotated[
 Action = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
 Position = Annotated[int, Meta(ge=0, le=1_000_000)]
 Count = Annotated[int, Meta(ge=1)]
-TopK = Annotated[Annotated[int, Meta(ge=1, le=MAX_TOP_K)] | None, Meta(description="How many items to return.")]
+TopK = Annotated[Annotated[int, Meta(ge=1, le=MAX_TOP_K)] | None, Meta(description="How many items; 10 by default.")]
 Filter = Annotated[dict[str, Any], Meta(max_length=MAX_CONDITIONS)]
 Value = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | bool | None
 Values = Annotated[dict[Text, Value], Meta(max_length=MAX_FEATURES)]
@@ -81,6 +82,10 @@ class PastEvent(Message):
     ] = None
     user_id: Annotated[Text | int | None, Meta(description="Whose event it is. A `history` may leave it out.")] = None
     request_id: Annotated[Action | None, Meta(description="The answer in which the item was shown.")] = None
+    value: Annotated[
+        Annotated[float, Meta(ge=0, le=MAX_EVENT_VALUE)] | None,
+        Meta(description="What the event earned, such as an order line's total. On a rejection, what was paid back."),
+    ] = None
     position: Annotated[Position | None, Meta(description="Where the item was shown, from 0.")] = None
 
 
@@ -112,6 +117,7 @@ class Boost(Message):
 class ListRequest(Request, kw_only=True):
     """The rules of a list."""
 
+    shelf: Annotated[Text | None, Meta(description="Takes the defaults of this shelf of `shelves.toml`.")] = None
     exclude: Annotated[
         Annotated[list[Id], Meta(max_length=MAX_EXCLUDED)] | None, Meta(description="Items to leave out.")
     ] = None
@@ -155,7 +161,7 @@ class RankRequest(ListRequest, kw_only=True):
 
 
 class RecommendRequest(ListRequest, kw_only=True):
-    top_k: TopK = DEFAULT_TOP_K
+    top_k: TopK = None
 
 
 class SimilarRequest(ListRequest, kw_only=True):
@@ -163,7 +169,7 @@ class SimilarRequest(ListRequest, kw_only=True):
         list[Text | int | Candidate],
         Meta(min_length=1, max_length=MAX_BASKET, description="A product or a basket. These are never in the list."),
     ]
-    top_k: TopK = DEFAULT_TOP_K
+    top_k: TopK = None
 
 
 AnyRequest = ScoreRequest | RankRequest | RecommendRequest | SimilarRequest
@@ -195,6 +201,8 @@ class Ranked(Struct, omit_defaults=True, gc=False):
 
 class RankAnswer(Answer, kw_only=True):
     ranked: Annotated[list[Ranked], Meta(description="Best first.")]
+    shelf: Annotated[str | None, Meta(description="The shelf that the request named.")] = None
+    arm: Annotated[str | None, Meta(description="The arm of the shelf's test that this user is in.")] = None
     warnings: Annotated[list[str] | None, Meta(description="A sentence for each rule that could do nothing.")] = None
 
 

@@ -1,7 +1,7 @@
 """Checks a request's meaning, and puts it in the form that scoring uses."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.json import Decoder
@@ -47,6 +47,19 @@ DEFAULT_NEGATIVE_ACTIONS = action_names(NEGATIVE_ACTIONS)
 NO_HISTORY = History.of([])
 
 
+# What an arm may show in place of a model's list. For `caller` the list is empty.
+PlainList = Literal["trending", "neighbours", "buy_again", "caller"]
+
+
+class Assignment(Struct, array_like=True, frozen=True, gc=False):
+    """A user's place in a test. The journal keeps it."""
+
+    shelf: str  # empty for the canary, whose arms are the active version and the canary
+    arm: str
+    arms: tuple[str, ...]  # the first is the control
+    shares: tuple[float, ...]
+
+
 class Query(Struct, gc=False):
     """Features are under the one spelling of their names, which `by_feature_name` gives."""
 
@@ -62,6 +75,11 @@ class Query(Struct, gc=False):
     rules: ListRequest | None = None
     explain: bool = False
     degraded: bool = False  # the store failed, so the history is empty
+    shelf: str | None = None
+    arm: str | None = None
+    shelf_filters: tuple[Mapping[str, Any], ...] = ()  # these must hold beside the request's own
+    plain: PlainList | None = None
+    assignments: tuple[Assignment, ...] = ()
 
 
 def decoder_of(kind: Kind) -> Callable[[bytes | bytearray], AnyRequest]:
