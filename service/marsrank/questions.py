@@ -31,9 +31,14 @@ class ListFields(Fields, total=False):
     shelf: str | None
     exclude: Iterable[Id] | None
     exclude_seen: bool | Iterable[str] | None
+    only_seen: bool | Iterable[str] | None
     filter: Mapping[str, Any] | None
     boost: Iterable[Mapping[str, Any]] | None
     max_per_category: int | None
+    max_per: Mapping[str, int] | None
+    variety: float | None
+    fields: Iterable[str] | None
+    because: bool | None
     fatigue: bool | None
     explore: float | None
 

@@ -5,7 +5,7 @@ import ipaddress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from marsrank.ranker.requests.messages import RankRequest, Request
+from marsrank.ranker.requests.messages import ListRequest, RankRequest, Request
 from marsrank.server.errors import HTTPError
 from marsrank.server.posts import SCORING_PATHS
 from marsrank.server.settings import Settings
@@ -47,8 +47,9 @@ def check_read_only(request: object) -> None:
     """Refuses the fields that would spell out a stored history. A history that the caller sends is its own."""
     if not isinstance(request, Request) or request.history is not None or request.user_id is None:
         return
-    if request.explain:
-        raise HTTPError(403, "lists the user's stored events, which a read-only key may not see", "explain")
+    for field in ("explain", "only_seen", "because") if isinstance(request, ListRequest) else ("explain",):
+        if getattr(request, field):
+            raise HTTPError(403, "lists the user's stored events, which a read-only key may not see", field)
     if request.at is not None:
         raise HTTPError(403, "tells when the user's stored events happened, which a read-only key may not see", "at")
     if isinstance(request, RankRequest) and request.fatigue:

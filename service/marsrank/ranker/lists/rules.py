@@ -165,7 +165,7 @@ def _parse(query: Query) -> tuple[Filter, list[tuple[Filter, float]]]:
     for given in filter(None, (*query.shelf_filters, request.filter)):
         wanted = wanted.within(Filter.parse("filter", given))
     boosts = [
-        (Filter.parse(f"boost[{index}].filter", boost.filter), boost.factor)
+        (Filter.parse(f"boost[{index}].filter", boost.filter or {}), boost.factor or 1.0)
         for index, boost in enumerate(request.boost or ())
     ]
     return wanted, boosts
@@ -176,7 +176,7 @@ def _check_names(query: Query, items: ItemTable, item_features: Records | None) 
     names = [name for given in (*query.shelf_filters, request.filter or ()) for name in given]
     filters = {f"boost[{index}].filter": boost.filter for index, boost in enumerate(request.boost or ())}
     for field, given in ({"filter": dict.fromkeys(names)} | filters).items():
-        for name in given:
+        for name in given or ():
             key = feature_name(name)
             if not (items.column_or_empty(key).present or any(key in record for record in item_features or ())):
                 known = sorted(name for name, column in items.columns.items() if column.present)

@@ -20,6 +20,9 @@ MAX_EXCLUDED = 10_000
 MAX_CONDITIONS = 32
 MAX_ACTIONS = 64
 MAX_BOOSTS = 20
+MAX_POWER = 4
+MAX_CAPS = 8
+MAX_FIELDS = 32
 MAX_EVENT_VALUE = 1e15
 LONGEST_FIELD = 600
 
@@ -109,9 +112,19 @@ class ScoreRequest(Request, kw_only=True):
     items: Candidates
 
 
-class Boost(Message):
-    filter: Annotated[Filter, Meta(description="The items to boost, written like `filter`.")]
-    factor: Annotated[float, Meta(gt=0, le=1e12, description="Multiplies their scores.")]
+class Boost(Message, omit_defaults=True):
+    """Either a `filter` and a `factor`, or `by` and a `power`."""
+
+    filter: Annotated[Filter | None, Meta(description="The items to boost, written like `filter`.")] = None
+    factor: Annotated[Annotated[float, Meta(gt=0, le=1e12)] | None, Meta(description="Multiplies their scores.")] = None
+    by: Annotated[
+        Text | None,
+        Meta(description="A numeric attribute that multiplies the score. An item that lacks it counts as the median."),
+    ] = None
+    power: Annotated[
+        Annotated[float, Meta(ge=-MAX_POWER, le=MAX_POWER)] | None,
+        Meta(description="The power to which that attribute is raised; 1 by default."),
+    ] = None
 
 
 class ListRequest(Request, kw_only=True):
@@ -128,18 +141,38 @@ class ListRequest(Request, kw_only=True):
             "By default `recommend` and `similar` do so if training saw next to no repeats, and `rank` does not."
         ),
     ] = None
+    only_seen: Annotated[
+        bool | Annotated[list[Action], Meta(min_length=1, max_length=MAX_ACTIONS)] | None,
+        Meta(description="Lists only items that the user has had, or only those with one of these actions."),
+    ] = None
     filter: Annotated[
         Filter | None,
         Meta(
             description="Conditions on attributes, which must all hold: a value, a list of which any will do, "
-            "or an object with `lt`, `lte`, `gt`, `gte` or `not`."
+            "or an object with `lt`, `lte`, `gt`, `gte` or `not`. A bound is a number, a date or `now`."
         ),
     ] = None
     boost: Annotated[
         Annotated[list[Boost], Meta(max_length=MAX_BOOSTS)] | None,
-        Meta(description="Factors for the scores of some items."),
+        Meta(description="Factors for the scores of some items, or by an attribute such as the price."),
     ] = None
     max_per_category: Annotated[Count | None, Meta(description="At most so many items of one category.")] = None
+    max_per: Annotated[
+        Annotated[dict[Text, Count], Meta(max_length=MAX_CAPS)] | None,
+        Meta(description="At most so many items with one value of each of these attributes."),
+    ] = None
+    variety: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Meta(description="How far an item sinks for being like those above it, by title and category; 0 by default."),
+    ] = None
+    fields: Annotated[
+        Annotated[list[Text], Meta(max_length=MAX_FIELDS)] | None,
+        Meta(description="Attributes to return with each item."),
+    ] = None
+    because: Annotated[
+        bool | None,
+        Meta(description="Names, for each item, the past item that did most to put it there, if one clearly did."),
+    ] = None
     fatigue: Annotated[
         bool | None,
         Meta(
@@ -195,8 +228,12 @@ class ScoreAnswer(Answer, kw_only=True):
 
 class Ranked(Struct, omit_defaults=True, gc=False):
     item_id: Annotated[str, Meta(description="The item's id.")]
-    score: Annotated[float, Meta(description="Its score, after boosts, fatigue and exploration.")]
+    score: Annotated[float, Meta(description="Its score, after boosts, fatigue, variety and exploration.")]
     explored: Annotated[bool, Meta(description="Exploration placed it. Absent if not.")] = False
+    attributes: Annotated[dict[str, Any] | None, Meta(description="Those of `fields` that the item has.")] = None
+    because: Annotated[
+        str | None, Meta(description="The past item that did most to put it here. Absent if none clearly did.")
+    ] = None
 
 
 class RankAnswer(Answer, kw_only=True):
