@@ -11,7 +11,7 @@ from marsrank.logs.sql import Database, connect, identifier, scalar
 from marsrank.logs.writing import output_format, write_rows
 from marsrank.store.settings import StoreSettings
 
-OWN_COLUMNS = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "position", "explored")
+OWN_COLUMNS = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "position", "explored", "value")
 
 # An event that cites a request and has no label is a click: it entered the history.
 # A click or a rejection replaces the row of the showing, and neither replaces the other.
@@ -25,13 +25,14 @@ CREATE TABLE served AS
 SELECT DISTINCT ON (request_id, user_id, item_id) * FROM scored WHERE NOT is_shadow;
 
 CREATE TABLE cited AS
-SELECT DISTINCT user_id, item_id, if(is_ignored, t_now_ms, time_ms) AS time_ms, action, coalesce(e.label, 1) AS label,
-    request_id, o.position, explored, features
+SELECT user_id, item_id, if(is_ignored, t_now_ms, time_ms) AS time_ms, action, coalesce(e.label, 1) AS label,
+    request_id, o.position, explored, features, max(value) AS value
 FROM events e JOIN outcomes o USING (request_id, user_id, item_id) JOIN served USING (request_id, user_id, item_id)
-WHERE is_ignored OR e.label IS DISTINCT FROM 0;
+WHERE is_ignored OR e.label IS DISTINCT FROM 0 GROUP BY ALL;
 
 CREATE TABLE uncited AS
-SELECT user_id, item_id, time_ms, action, max(label) AS label, max(request_id) AS request_id, min(position) AS position
+SELECT user_id, item_id, time_ms, action, max(label) AS label, max(request_id) AS request_id, min(position) AS position,
+    max(value) AS value
 FROM (SELECT *, label IS NOT DISTINCT FROM -1 AS is_rejection FROM events)
 ANTI JOIN served USING (request_id, user_id, item_id)
 ANTI JOIN (SELECT *, label = -1 AS is_rejection FROM cited WHERE label <> 0)
@@ -67,4 +68,4 @@ def _make_log(db: Database) -> None:
     names = [name for (name,) in found if name and name.isprintable() and name not in OWN_COLUMNS]
     features = "".join(f", features[?] AS {identifier(name)}" for name in names)
     own = "user_id, item_id, time_ms AS timestamp, nullif(action, '') AS action, label, request_id, position, explored"
-    db.execute(f"CREATE TABLE log AS SELECT {own} {features} FROM joined", names)
+    db.execute(f"CREATE TABLE log AS SELECT {own}, value {features} FROM joined", names)

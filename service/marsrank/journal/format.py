@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from marsrank.errors import MarsrankError
 from marsrank.events import Event
+from marsrank.ranker.requests.query import Assignment, PlainList
 from marsrank.ranker.routes import Route
 
 HEADER = b"marsrank journal 3\n"
@@ -51,6 +52,10 @@ class ScoredRecord(ScoredHead):
     skipped: list[Event] = []  # the user's rows with label 0 that the model read: time, item, and position or ""
     replayed: list[int] = []  # the places of the items whose inputs are kept; none means all
     explored: list[int] = []  # the places in `items` of those that exploration placed
+    shelf: str | None = None
+    arm: str | None = None
+    plain: PlainList | None = None  # the list that stood in for the model's
+    assignments: tuple[Assignment, ...] = ()  # the tests that this answer put its user in
 
 
 class PostedEvent(NamedTuple):
@@ -61,6 +66,7 @@ class PostedEvent(NamedTuple):
     label: int | None  # before format 3, a rejection has only its negative action
     request_id: str | None
     position: int | None = None
+    value: float | None = None
 
 
 class EventsRecord(Struct, tag="events", array_like=True):

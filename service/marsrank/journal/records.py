@@ -40,6 +40,11 @@ def scored_record(
         anchors=list(query.items) if is_similar else [],
         skipped=history.skipped.events() if history.skipped else [],
         explored=_explored_places(result) if result.explored else [],
+        shelf=query.shelf,
+        arm=query.arm,
+        plain=query.plain,
+        # Nobody sees a shadow's answer, and without the store a user's arm is not known.
+        assignments=() if is_shadow or query.degraded else query.assignments,
     )
 
 

@@ -8,7 +8,7 @@ from marsrank.logs.sql import Database
 RESULTS = """
 WITH shown AS (
     SELECT *, ntile(10) OVER (PARTITION BY version, is_shadow ORDER BY score) AS bin
-    FROM (SELECT DISTINCT ON (request_id, item_id, version, is_shadow) * FROM scored)
+    FROM (SELECT DISTINCT ON (request_id, item_id, version, is_shadow) * FROM scored WHERE score IS NOT NULL)
     JOIN outcomes USING (request_id, user_id, item_id)
 ), totals AS (
     SELECT version, is_shadow, count(*) AS shown, sum(label) AS clicks, avg(label) AS rate, avg(score) AS mean_score,

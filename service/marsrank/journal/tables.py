@@ -23,6 +23,7 @@ COLUMNS = {
         "label": "TINYINT",
         "request_id": TEXT,
         "position": "INTEGER",
+        "value": "DOUBLE",
         "is_posted": "BOOLEAN",
     },
     "scored": {
@@ -78,10 +79,13 @@ def _served_rows(
         return
     for past in () if record.is_shadow else record.history:
         if owner := owners.owner(asked_for, past[0]):
-            yield "events", (owner, *past, None, None, None, False)
-    for place, (item_id, score) in enumerate(zip(record.items, unpack_array(record.scores).tolist(), strict=True)):
+            yield "events", (owner, *past, None, None, None, None, False)
+    # The caller's own list is known only by what the caller reports of it.
+    items = sorted(cited) if record.plain == "caller" else record.items
+    scores = [None] * len(items) if record.plain else unpack_array(record.scores).tolist()
+    for place, (item_id, score) in enumerate(zip(items, scores, strict=True)):
         if item_id in cited:
-            own = record.item_features[place] if record.item_features else {}
+            own = record.item_features[place] if record.item_features and record.plain != "caller" else {}
             features = by_feature_name(record.user_features) | by_feature_name(record.context) | by_feature_name(own)
             request = record.request_id, user_id, item_id, record.t_now_ms, record.version, record.is_shadow
             explored = None if record.kind == "score" else int(place in record.explored)
