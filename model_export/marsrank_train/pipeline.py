@@ -3,6 +3,8 @@
 import logging
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -71,8 +73,16 @@ def train_checked(timeline: Timeline, config: TrainConfig, folder: Path) -> tupl
 
 
 def read_timeline(events: LogInput, items: LogInput | None, options: ReadOptions, config: TrainConfig) -> Timeline:
-    with open_log(events, items, options, config.features.kinds) as opened:
+    with open_for_training(events, items, options, config) as opened:
         return timeline_of(opened, config)
+
+
+def open_for_training(
+    events: LogInput, items: LogInput | None, options: ReadOptions, config: TrainConfig
+) -> AbstractContextManager[Log]:
+    """An action that the settings predict is no rejection by default."""
+    actions = options.positive_actions or tuple(config.positive_actions)
+    return open_log(events, items, replace(options, positive_actions=actions), config.features.kinds)
 
 
 def timeline_of(opened: Log, config: TrainConfig) -> Timeline:

@@ -101,7 +101,7 @@ def test_dataframes(read, table):
     assert "the events table, row 2: user_id is empty" in read.error(events)
     items = table({"item_id": ["007"], "category": [["a", "b"]], "price": [9.5]})
     result = read(events, items, skip_bad_rows=True, timezone="Asia/Tokyo")
-    assert [list(event.values()) for event in result.events] == [["17850", "007", T_MS, "", 1, None, None]]
+    assert [list(event.values()) for event in result.events] == [["17850", "007", T_MS, "", 1, None, None, None]]
     assert result.items == {"007": {"category": ["a", "b"], "price": 9.5}}
     assert read(events, select="FROM rows WHERE label").column("item_id") == ["007"]
 

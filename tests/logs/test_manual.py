@@ -31,7 +31,9 @@ def items(header, row):
 
 def ga4(user, item, time, name="view_item"):
     ids = {"user_id": None, "user_pseudo_id": f"{user}.1700000000", "device": {"category": "mobile"}}
-    bought = [{"item_id": f"SKU{item}", "item_category": "Shoes"}] * (name != "page_view")
+    bought = [{"item_id": f"SKU{item}", "item_category": "Shoes", "price": 4.5, "quantity": "2"}] * (
+        name != "page_view"
+    )
     return {"event_timestamp": f"{time}000123", "event_name": name, "items": bought} | ids
 
 
@@ -49,8 +51,12 @@ FILES = {
     "ga4.json": json_lines(*(ga4(*event) for event in EVENTS), ga4(9, 9, T, "page_view"), ga4(1, 1, T + 5, "refund")),
     "segment.jsonl": json_lines(*(segment(*event) for event in EVENTS), {"type": "identify", "traits": {"a": 1}}),
     "snowplow.csv": table(
-        "domain_userid,user_id,derived_tstamp,ecommerce_action_type,product_id,product_category\n",
-        lambda user, item, time: f"d{user},{'NULL' if user > 1 else 'ann'},{iso(time)}.83,product_view,{item},Shoes",
+        "domain_userid,user_id,derived_tstamp,ecommerce_action_type,product_id,product_category,product_price,"
+        "product_quantity\n",
+        lambda user, item, time: (
+            f"d{user},{'NULL' if user > 1 else 'ann'},{iso(time)}.83,{'product_view' if item > 1 else 'transaction'},"
+            f"{item},Shoes,2.5,{'NULL' if user > 1 else 3}"
+        ),
     ),
     "interactions.csv": table("USER_ID,ITEM_ID,TIMESTAMP,EVENT_TYPE\n", "{},{},{},CLICK".format),
     "items.csv": items("ITEM_ID,GENRES,CREATION_TIMESTAMP\n", "{},Drama|Comedy,1700000000".format),
@@ -73,8 +79,9 @@ FILES = {
     "ratings.dat.gz": table("", lambda user, item, time: f"{user}::00{item}::{item * 2}::{time}"),
     "behavior.csv.gz": table("", "{},{},7,pv,{}".format) + "1,2,7,pv",
     "invoices.csv.gz": table(
-        f"InvoiceNo,StockCode,Quantity,InvoiceDate,CustomerID\n1,9,1,{iso(T)},\nC2,1A,-1,{iso(T + 5)},1\n",
-        lambda user, item, time: f"536365,{item}A,6.0,{iso(time)},{user}",
+        "InvoiceNo,StockCode,Quantity,InvoiceDate,CustomerID,UnitPrice\n"
+        f"1,9,1,{iso(T)},,1\nC2,1A,-1,{iso(T + 5)},1,2.5\n",
+        lambda user, item, time: f"536365,{item}A,6.0,{iso(time)},{user},2.5",
     ),
     "sessions.jsonl": json_lines(
         *({"session": n, "events": [{"aid": i, "ts": t * 1000} for u, i, t in EVENTS if u == n]} for n in range(1, 5))
@@ -87,6 +94,11 @@ KEPT = {
     "invoices.csv.gz": "21 kept (1 rejection)",
     "ratings.csv": "20 kept (8 rejections)",
     "ratings.dat.gz": "20 kept (8 rejections)",
+}
+VALUES = {
+    "ga4.json": "in 1 row: 0.00 earned, and 9.00 paid back",
+    "snowplow.csv": "in 4 rows: 15.00 earned, and 0.00 paid back",
+    "invoices.csv.gz": "in 21 rows: 300.00 earned, and 2.50 paid back",
 }
 
 
@@ -116,6 +128,7 @@ def test_a_command_of_the_manual_reads_its_layout(folder, command):
         f"Span       {iso(T)} UTC",
     ):
         assert fact in result.output
+    assert dict(re.findall(r"  (Value) +(.*)", result.output)).get("Value") == VALUES.get(words[0])
 
 
 def test_movielens_rejects_ratings_up_to_two(read):

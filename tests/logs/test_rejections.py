@@ -65,6 +65,8 @@ def test_rejections_are_nothing_to_train_on(check, tmp_path):
     assert "too short" in str(check("buy refund").exception)
     assert "too short" in str(check("hide buy").exception)
     assert check("borrow return", "--positive-actions", "return").exit_code == 0
+    (tmp_path / "train.toml").write_text('positive_actions = ["return"]')
+    assert "2 kept\n" in check("borrow return", "--config", tmp_path / "train.toml").output
     by_label = "--label", "CASE WHEN action = 'skip' THEN -1 ELSE 1 END"
     assert "its rows are rejections" in str(check("buy skip", "--positive-actions", "skip", *by_label).exception)
 

@@ -30,9 +30,10 @@ def validate(
     from marsrank_train.config import load_config
 
     training = load_config(config)
-    with open_log(events, items, replace(options, skip_bad_rows=True), training.features.kinds) as log:
+    actions = options.positive_actions or tuple(training.positive_actions)
+    reading = replace(options, skip_bad_rows=True, positive_actions=actions)
+    with open_log(events, items, reading, training.features.kinds) as log:
         _report(log.summary, Profile.of(log.db), options.skip_bad_rows)
-        actions = options.positive_actions or training.positive_actions
         check_trainable(log.db, actions, training.features.kinds)
 
 
@@ -52,11 +53,12 @@ def _report(summary: Summary, profile: "Profile", skip_bad_rows: bool) -> None:
 
 def _facts(summary: Summary, profile: "Profile") -> Iterator[tuple[str, str]]:
     from marsrank.events import DAY_MS, REJECTED, format_time
-    from marsrank.logs.names import STANDARD
+    from marsrank.logs.names import STANDARD, VALUE
 
-    used = [(name, summary.columns[name]) for name in STANDARD if name in summary.columns]
+    known = STANDARD if summary.value_passed_over else (*STANDARD, VALUE)
+    used = [(name, summary.columns[name]) for name in known if name in summary.columns]
     yield "Columns", ", ".join(ours if ours == theirs else f"{ours} (from {shown(theirs)})" for ours, theirs in used)
-    if others := [shown(theirs) for ours, theirs in summary.columns.items() if ours not in STANDARD]:
+    if others := [shown(theirs) for ours, theirs in summary.columns.items() if ours not in known]:
         yield "Others", f"{', '.join(others)} (used only as declared features, or by --where and --label)"
     yield "Users", f"{profile.users:,}"
     yield "Items", f"{profile.items:,}, of which {profile.items_with_category:,} have a category"
@@ -69,6 +71,11 @@ def _facts(summary: Summary, profile: "Profile") -> Iterator[tuple[str, str]]:
         yield "Labels", ", ".join(f"{profile.labels.get(label, 0):,} {name}" for label, name in names.items())
     if summary.rejections:
         yield "Rejections", f"{counted(summary.rejections, 'row')} with label -1 or a negative action, in no history"
+    if summary.value_passed_over:
+        yield "Value", f"not read as what events earned: {summary.value_passed_over}"
+    elif VALUE in summary.columns:
+        amounts = f"{profile.earned:,.2f} earned, and {profile.paid_back:,.2f} paid back"
+        yield "Value", f"in {counted(profile.with_value, 'row')}: {amounts}"
     if repeats := summary.kept - summary.rejections - profile.labels.get(0, 0) - profile.history_events:
         yield "Repeats", f"{counted(repeats, 'row')} with the user, time, item and action of another; each counts once"
     yield "Histories", "users by events: " + ", ".join(f"{tier}: {n:,}" for tier, n in profile.users_by_tier.items())

@@ -52,7 +52,7 @@ def _refuse_float_ids(db: Database, summary: Summary, options: ReadOptions) -> N
                 found.append(f"{name} of the {table}, such as {example}")
                 changes[account.columns[name]] = "split_part({}::VARCHAR, '.', 1)"
         if changes:
-            fixes.append(_replacing(option, query, changes))
+            fixes.append(replacing_option(option, query, changes))
     if found:
         raise MarsrankError(
             f"every {', and every '.join(found)}, ends in .0, as pandas saves whole numbers when a cell is empty."
@@ -95,7 +95,7 @@ def _unmatched(db: Database, events: Summary, items: Summary, options: ReadOptio
         restored = f"SELECT {pad.format('item_id')} FROM ({ids[short]}) WHERE length(item_id) < {width}"
         if scalar(db, f"SELECT EXISTS ({restored} INTERSECT {ids[padded]})"):
             option, query, account = sides[short]
-            fix = _replacing(option, query, {account.columns["item_id"]: pad})
+            fix = replacing_option(option, query, {account.columns["item_id"]: pad})
             return f"{message} The {short} have lost their leading zeros: put them back with {fix}. {TRUST}"
     by_attribute = f"""SELECT key FROM items, json_each(listed) WHERE (value ->> '$') IN ({ids["events"]})
         GROUP BY key HAVING 2 * count(DISTINCT value) > (SELECT count(*) FROM ({ids["events"]})) ORDER BY key LIMIT 1"""
@@ -105,7 +105,7 @@ def _unmatched(db: Database, events: Summary, items: Summary, options: ReadOptio
     return f"{message} Give the items file of this log, or respell its ids with --items-select. {TRUST}"
 
 
-def _replacing(option: str, query: str | None, changes: dict[str, str]) -> str:
+def replacing_option(option: str, query: str | None, changes: dict[str, str]) -> str:
     """The option with a query that changes some columns, around the query that it had."""
     names = {name: name if name.isidentifier() else identifier(name) for name in changes}
     replaced = ", ".join(f"{change.format(names[name])} AS {names[name]}" for name, change in changes.items())

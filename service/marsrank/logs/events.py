@@ -7,7 +7,7 @@ from marsrank.deletions import drop_deleted
 from marsrank.errors import MarsrankError
 from marsrank.events import CLOCK_SLACK_MS, now_ms
 from marsrank.logs.expressions import compile_expression
-from marsrank.logs.names import Layout, standard
+from marsrank.logs.names import VALUE, Layout, standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
 from marsrank.logs.rejections import mark_rejections
 from marsrank.logs.rows import FILTERED, Check, CheckedRows, SourceGroup
@@ -15,6 +15,7 @@ from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, as_flag, as_label, as_number, identifier
 from marsrank.logs.summary import Fault, Summary
 from marsrank.logs.times import UNSETTLED, TimeReader, proven_order
+from marsrank.logs.values import ValueReader
 
 COLUMNS = {
     "user_id": "VARCHAR",
@@ -24,6 +25,7 @@ COLUMNS = {
     "label": "TINYINT",
     "request_id": "VARCHAR",
     "position": "INTEGER",
+    VALUE: "DOUBLE",
     "category": "VARCHAR",  # dropped once `read_items` has copied it to the items
 }
 NOT_COMPUTED_FIX = "is a cell empty, or no number? Rule that out first, as in --where 'x IS NOT NULL AND x > 0'"
@@ -45,13 +47,17 @@ def read_events(db: Database, sources: list[Source], options: ReadOptions, featu
     if rows.groups and not (times.order or times.time_format):
         texts = [f"SELECT {group.text('timestamp')} AS text FROM {group.relation}" for group in rows.groups]
         times = replace(times, order=proven_order(db, " UNION ALL ".join(texts)))
+    amounts = ValueReader(rows.groups, options, features)
     for group in rows.groups:
         values, checks = _values_and_checks(db, group, options, features, times)
-        rows.insert(group, values, checks, f"{times.ms(group.text('timestamp'))} AS ms")
+        values[VALUE], last_checks = amounts.read(group)
+        rows.insert(group, values, checks + last_checks, f"{times.ms(group.text('timestamp'))} AS ms")
     # This is an error even with --skip-bad-rows, which would drop every date that can be read in two ways.
     if unsettled := rows.bad_rows(f"verdict = {rows.code(UNSETTLED)}"):
         raise MarsrankError(str(unsettled[0]))
+    passed_over = amounts.settle(rows)
     summary = rows.keep_good()
+    summary.value_passed_over = passed_over
     if options.deletions:
         summary.deleted = drop_deleted(db, Path(options.deletions))
         summary.kept -= summary.deleted

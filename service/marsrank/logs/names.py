@@ -8,6 +8,7 @@ from marsrank.logs.options import ReadOptions
 from marsrank.ranker.spelling import feature_name
 
 STANDARD = ("user_id", "item_id", "timestamp", "action", "label", "request_id", "position", "category")
+VALUE = "value"  # not among them, since a feature or an attribute may have this name
 DELIMITERS = (",", "\t", ";", "|", "::")
 
 

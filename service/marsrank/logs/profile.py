@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from marsrank.events import DAY_MS, time_resolution_ms
+from marsrank.events import DAY_MS, REJECTED, time_resolution_ms
 from marsrank.logs.rejections import CHOSEN
 from marsrank.logs.sql import Database
 from marsrank.ranker.routes import TIER_STARTS, TIERS
@@ -26,6 +26,9 @@ class Profile:
     steps: int  # pairs of consecutive events of one user
     steps_apart: int  # those of them with time in between
     resolution: str
+    with_value: int  # rows
+    earned: float
+    paid_back: float
 
     @classmethod
     def of(cls, db: Database) -> "Profile":
@@ -44,6 +47,8 @@ class Profile:
             tiers[TIERS[sum(length >= start for start in TIER_STARTS) - 1]] += count
         history_events = sum(length * count for length, count, _ in lengths)
         actions = db.execute("SELECT action, count(*) FROM events GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10").fetchall()
+        with_value, earned, paid_back = db.execute(f"""SELECT count(value), sum(value) FILTER ({CHOSEN}),
+            sum(value) FILTER (label = {REJECTED}) FROM events""").fetchall()[0]
         return cls(
             users=users,
             items=items,
@@ -57,6 +62,9 @@ class Profile:
             steps=history_events - active,
             steps_apart=sum(moments for *_, moments in lengths) - active,
             resolution=_resolution(db, last_ms - first_ms),
+            with_value=with_value,
+            earned=earned or 0.0,
+            paid_back=paid_back or 0.0,
         )
 
     def decay_verdict(self) -> str:

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -17,7 +17,7 @@ from marsrank.logs.events import read_events
 from marsrank.logs.files import STANDARD_INPUT
 from marsrank.logs.inputs import Report, as_path, open_input
 from marsrank.logs.items import read_items
-from marsrank.logs.names import Layout, loose, standard
+from marsrank.logs.names import VALUE, Layout, loose, standard
 from marsrank.logs.options import FeatureKinds, LogInput, ReadOptions
 from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, connect
@@ -30,7 +30,7 @@ Fill = Callable[[Database, list[Source], ReadOptions, FeatureKinds], Summary]
 class Log:
     """`db` holds the valid rows, unsorted and with their duplicates:
 
-    events(user_id, item_id, timestamp_ms, action, label, request_id, position, "f:<name>" for each declared feature)
+    events(user_id, item_id, timestamp_ms, action, label, request_id, position, value, "f:<name>" for each feature)
     items(item_id, listed, log_category, attributes), one row an item
 
     `label` is -1 for every rejection, also for one that the file gave by its action alone.
@@ -52,7 +52,7 @@ def open_log(
     with tempfile.TemporaryDirectory(prefix="marsrank-") as scratch, connect(Path(scratch)) as db:
         with _progress() as report:
 
-            def read(given: LogInput, other: LogInput, layout: Layout, fill: Fill) -> Summary:
+            def read(given: LogInput, other: LogInput, layout: Layout, fill: Fill, options: ReadOptions) -> Summary:
                 folder = Path(scratch, layout.what)
                 folder.mkdir()
                 sources = open_input(db, folder, given, other, layout, report)
@@ -62,15 +62,23 @@ def open_log(
                 _refuse_unusable(as_path(given) or f"the {layout.what} table", layout, summary, options)
                 return summary
 
-            summary = read(events, items, Layout.of_events(options), read_events)
+            summary = read(events, items, Layout.of_events(options), read_events, options)
             if items is None:
                 read_items(db, [], options, features)
             else:
-                summary.items = read(items, events, Layout.of_items(options), read_items)
+                of_items = _for_items(options, summary, features)
+                summary.items = read(items, events, Layout.of_items(of_items), read_items, of_items)
             _refuse_absent_columns(summary, options, features)
             report("Checking the ids")
             check_ids(db, summary, options)
         yield Log(db, summary)
+
+
+def _for_items(options: ReadOptions, events: Summary, features: FeatureKinds) -> ReadOptions:
+    """`--column value=price` for the events must leave the items their `price`."""
+    if VALUE not in events.columns or VALUE in map(standard, features):
+        return options
+    return replace(options, column={ours: theirs for ours, theirs in options.column.items() if standard(ours) != VALUE})
 
 
 @contextmanager

@@ -128,6 +128,14 @@ class CheckedRows:
                 located.append(BadRow(source.name, line, self._faults[verdict], value, source.unit))
         return located
 
+    def give_up_column(self, name: str, faults: Sequence[Fault]) -> BadRow | None:
+        """If some row has one of these faults, clears them and empties the column. Returns the first such row."""
+        at_fault = f"verdict IN ({', '.join(str(self.code(fault)) for fault in faults)})"
+        if not (found := self.bad_rows(at_fault)):
+            return None
+        self._db.execute(f"UPDATE {self._name} SET {name} = NULL, verdict = if({at_fault}, NULL, verdict)")
+        return found[0]
+
     def keep_good(self) -> Summary:
         """Counts and removes all other rows, and then the bookkeeping."""
         summary = Summary(first_bad=self.bad_rows("verdict >= 0"))

@@ -64,6 +64,7 @@ class Summary:
     first_bad: list[BadRow] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)  # our name -> the file's name, for every column
     items: "Summary | None" = None  # the items file has an account of its own
+    value_passed_over: str = ""  # why a column `value` was not read as what events earned
     matches: str = ""  # how many of the log's items the items file has
 
     @property
