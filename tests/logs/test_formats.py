@@ -15,7 +15,7 @@ from tests.logs.reading import HEADER, T_MS, T, parquet
 CLEAN = f"{HEADER}\né,007,{T}\nu2,7,{T + 1}\n"
 EXPECTED = [
     {"user_id": user, "item_id": item, "timestamp_ms": ms, "action": ""}
-    | dict.fromkeys(("label", "request_id", "position"))
+    | dict.fromkeys(("label", "request_id", "position", "value"))
     for user, item, ms in (("u2", "7", T_MS + 1000), ("é", "007", T_MS))
 ]
 JSON_LINES = (
