@@ -87,7 +87,7 @@ def test_json_ids_and_late_keys(read):
 def test_parquet_types(read, tmp_path, time):
     path = parquet(tmp_path / "p", f"SELECT 17850.0::DOUBLE user_id, 7 item_id, {time} AS timestamp, true AS label")
     (event,) = read(path, timezone="Europe/Paris").events
-    assert list(event.values()) == ["17850", "7", T_MS, "", 1, None, None]
+    assert list(event.values()) == ["17850", "7", T_MS, "", 1, None, None, None]
 
 
 def test_parquet_floats_that_are_no_ids(read, tmp_path):
