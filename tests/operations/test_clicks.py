@@ -61,9 +61,10 @@ def test_the_whole_loop_gives_a_better_calibrated_model(own, shop, tmp_path):
     report = marsrank("export", "--journal", journal, "--out", log, **own)
     rows = {cells[0]: cells for line in report.splitlines() if (cells := re.split(r"\s{2,}", line.strip()))}
     assert (rows["v1"][1], rows["v3"][1]) == ("12,000", "4,000")
-    rate, margin = map(float, rows["v3"][3].split("±"))
-    assert abs(rate - 0.325) < 2 * margin < 0.05
-    assert float(rows["v3"][6]) < 0.05 and float(rows["v1 (shadow)"][6]) > 0.2
+    margin = float(rows["v3"][3].split("±")[1])
+    assert abs(int(rows["v3"][2].replace(",", "")) / 4000 - 0.325) < 2 * margin < 0.05
+    assert float(rows["v3"][4]) < 0.05 and float(rows["v1 (shadow)"][4]) > 0.2
+    assert float(rows["v1 (shadow)"][6]) > 0
     assert re.search(r"v3\s+400\s+0\s+0", marsrank("skew", "--journal", journal, **own))
 
 

@@ -2,8 +2,11 @@ import asyncio
 import fcntl
 import shutil
 
+import msgspec
+
+from marsrank.events import now_ms
 from marsrank.journal import writer
-from marsrank.journal.format import MergedRecord, journal_files, read_journal
+from marsrank.journal.format import GapRecord, MergedRecord, journal_files, read_journal, read_records
 from marsrank.journal.writer import Journal
 
 
@@ -31,6 +34,11 @@ def names_in(folder):
     return [record.user_id for record in read_journal(folder)]
 
 
+def gaps_in(folder):
+    records = read_records(folder, msgspec.msgpack.Decoder(MergedRecord | GapRecord).decode)
+    return [record for record in records if isinstance(record, GapRecord)]
+
+
 def test_a_flush_tells_whether_all_was_written(tmp_path):
     folder = tmp_path / "journal"
 
@@ -49,6 +57,7 @@ def test_a_flush_tells_whether_all_was_written(tmp_path):
         assert await journal.flush() and names_in(folder) == ["d"]
 
     assert with_journal(folder, steps) == 2
+    assert [gap.dropped for gap in gaps_in(folder)] == [0, 1]  # the folder that went, and the record after it
 
 
 def test_nothing_is_appended_to_a_file_that_is_being_rewritten(tmp_path):
@@ -76,6 +85,7 @@ def test_a_large_body_counts_against_what_may_wait(tmp_path, monkeypatch):
 
     assert with_journal(tmp_path, steps) == 1
     assert names_in(tmp_path) == ["a", "b"]
+    assert [gap.dropped for gap in gaps_in(tmp_path)] == [1]
 
 
 def test_the_oldest_files_go_at_the_limit(tmp_path):
@@ -84,6 +94,8 @@ def test_the_oldest_files_go_at_the_limit(tmp_path):
             add(journal, f"{number:0500}")
             await journal.flush()
 
+    started_ms = now_ms()
     with_journal(tmp_path, steps, max_mb=0.02)
+    assert started_ms - 1000 < gaps_in(tmp_path)[-1].until_ms <= now_ms()
     kept = list(map(int, names_in(tmp_path)))
     assert 20 < len(kept) < 42 and kept == list(range(100 - len(kept), 100))

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from marsrank.deletions import Deletions, hash_user, note_deletion
 from marsrank.journal.format import DeletedRecord, EventsRecord, MergedRecord, read_journal
@@ -11,16 +12,17 @@ from marsrank.store.settings import StoreSettings
 
 USERS_A_READ = 2000
 SLACK_MS = 1000  # the store's time of a deletion is up to a second before the deletion
+User = TypeVar("User", str, int)  # an id, or a number that stands for it
 
 
 @dataclass(frozen=True)
-class Owners:
-    deleted_until: dict[str, int]  # the time up to which nothing of a user may be used
-    merges: dict[str, list[tuple[int, str]]]  # in order: the time up to which a user's events went to another
+class Owners(Generic[User]):
+    deleted_until: dict[User, int]  # the time up to which nothing of a user may be used
+    merges: dict[User, list[tuple[int, User]]]  # in order: the time up to which a user's events went to another
 
-    def owner(self, user_id: str, time_ms: int) -> str | None:
+    def owner(self, user_id: User, time_ms: int) -> User | None:
         """Who has what this user did at this time. None if it is deleted."""
-        merged_ms, followed = time_ms, set[tuple[int, str]]()
+        merged_ms, followed = time_ms, set[tuple[int, User]]()
         while time_ms > self.deleted_until.get(user_id, 0):
             later = (merge for merge in self.merges.get(user_id, ()) if merge[0] >= merged_ms and merge not in followed)
             if not (merge := next(later, None)):
@@ -30,7 +32,7 @@ class Owners:
         return None
 
 
-def read_owners(journal: Path, settings: StoreSettings) -> Owners:
+def read_owners(journal: Path, settings: StoreSettings) -> Owners[str]:
     """The store knows what happened on other replicas. The journal knows its own, even if the wrong store is named."""
     users: set[str] = set()
     deletions: Deletions = {}

@@ -22,6 +22,7 @@ from marsrank.journal.format import (
     SUFFIX,
     DeletedRecord,
     EventsRecord,
+    GapRecord,
     MergedRecord,
     ScoredHead,
     ScoredRecord,
@@ -44,7 +45,7 @@ SLACK_MS = 1000
 ABANDONED_AFTER_S = 60.0
 
 log = logging.getLogger("marsrank")
-_decode_start = msgspec.msgpack.Decoder(ScoredHead | EventsRecord | MergedRecord | DeletedRecord).decode
+_decode_start = msgspec.msgpack.Decoder(ScoredHead | EventsRecord | MergedRecord | DeletedRecord | GapRecord).decode
 _decode_scored = msgspec.msgpack.Decoder(ScoredRecord).decode
 
 
@@ -136,8 +137,12 @@ class Eraser:
 
     def _rewrite(self, path: Path, header: bytes, file: BinaryIO) -> int:
         try:
-            with replacing(path) as partial, partial.open("wb") as out:
-                return out.write(header) + sum(out.write(kept) for _, kept in self._filtered(file))
+            with replacing(path) as partial:
+                with partial.open("wb") as out:
+                    size = out.write(header) + sum(out.write(kept) for _, kept in self._filtered(file))
+                written_ns = os.fstat(file.fileno()).st_mtime_ns  # rotation takes it for the time of the last record
+                os.utime(partial, ns=(written_ns, written_ns))
+            return size
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
@@ -159,7 +164,7 @@ class Eraser:
         record = _decode_start(body)
         if isinstance(record, DeletedRecord):
             self._note(record.user_hash, record.at_ms - SLACK_MS)
-        elif not self._deleted:
+        elif not self._deleted or isinstance(record, GapRecord):
             pass
         elif isinstance(record, EventsRecord):
             until = {user_id: self._until_ms(user_id) for user_id in {event.user_id for event in record.events}}

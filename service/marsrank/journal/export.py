@@ -4,8 +4,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from marsrank.journal.calibration import VersionCalibration, calibration_by_version
 from marsrank.journal.deletions import read_owners
-from marsrank.journal.results import VersionResult, results_by_version
 from marsrank.journal.tables import load_tables
 from marsrank.logs.sql import Database, connect, identifier, scalar
 from marsrank.logs.writing import output_format, write_rows
@@ -47,7 +47,7 @@ CREATE VIEW joined AS FROM cited UNION ALL BY NAME FROM uncited;
 class Exported:
     rows: int
     unmatched: int
-    versions: list[VersionResult]
+    versions: list[VersionCalibration]
 
 
 def export_log(journal: Path, settings: StoreSettings, out: Path, negative_actions: frozenset[str]) -> Exported:
@@ -59,7 +59,7 @@ def export_log(journal: Path, settings: StoreSettings, out: Path, negative_actio
         _make_log(db)
         rows = write_rows(db, "FROM log ORDER BY timestamp, user_id, item_id", out)
         unmatched = scalar(db, "SELECT count(request_id) FROM uncited")
-        return Exported(rows, unmatched, results_by_version(db))
+        return Exported(rows, unmatched, calibration_by_version(db))
 
 
 def _make_log(db: Database) -> None:

@@ -3,14 +3,13 @@
 A record is an array. Each format adds fields at the end, with defaults, so the same classes read all of them.
 """
 
-import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
 from marsrank.errors import MarsrankError
@@ -24,6 +23,7 @@ SUFFIX = ".journal"
 LENGTH_BYTES = 4
 
 PackedArray = tuple[str, tuple[int, ...], bytes]  # dtype, shape, data
+Decoded = TypeVar("Decoded")
 
 
 class ScoredHead(Struct, tag="scored", array_like=True):
@@ -56,6 +56,32 @@ class ScoredRecord(ScoredHead):
     arm: str | None = None
     plain: PlainList | None = None  # the list that stood in for the model's
     assignments: tuple[Assignment, ...] = ()  # the tests that this answer put its user in
+    is_degraded: bool = False
+
+
+class ScoredOutline(ScoredHead, gc=False):
+    """A ScoredRecord whose large fields are passed over. It has the same fields in the same order."""
+
+    t_now_ms: int
+    history: Raw
+    items: Raw
+    item_features: Raw
+    user_features: Raw
+    context: Raw
+    inputs: Raw
+    scores: Raw
+    kind: str = "score"
+    trace_id: Raw = Raw()
+    arrived_ms: int = 0
+    anchors: Raw = Raw()
+    skipped: Raw = Raw()
+    replayed: Raw = Raw()
+    explored: Raw = Raw()
+    shelf: str | None = None
+    arm: str | None = None
+    plain: Raw = Raw()
+    assignments: tuple[Assignment, ...] = ()
+    is_degraded: bool = False
 
 
 class PostedEvent(NamedTuple):
@@ -87,6 +113,14 @@ class DeletedRecord(Struct, tag="deleted", array_like=True):
     at_ms: int
 
 
+class GapRecord(Struct, tag="gap", array_like=True):
+    """Records of this time are missing."""
+
+    since_ms: int
+    until_ms: int
+    dropped: int = 0  # how many the writer dropped; 0 if whole files were removed
+
+
 Record = ScoredRecord | EventsRecord | MergedRecord | DeletedRecord
 
 
@@ -98,7 +132,7 @@ def unpack_array(packed: PackedArray) -> NDArray[Any]:
     return np.frombuffer(packed[2], packed[0]).reshape(packed[1])
 
 
-def frame(record: Record) -> bytes:
+def frame(record: Record | GapRecord) -> bytes:
     body = msgspec.msgpack.encode(record)
     return len(body).to_bytes(LENGTH_BYTES) + body
 
@@ -123,17 +157,21 @@ def read_bodies(file: BinaryIO) -> Iterator[bytes]:
 
 
 def read_journal(folder: Path) -> Iterator[Record]:
+    records = read_records(folder, msgspec.msgpack.Decoder(Record | GapRecord).decode)
+    return (record for record in records if not isinstance(record, GapRecord))
+
+
+def read_records(folder: Path, decode: Callable[[bytes], Decoded]) -> Iterator[Decoded]:
     if not (paths := journal_files(folder)):
         raise MarsrankError(f"{folder} holds no journal; `marsrank serve --journal {folder}` writes one")
-    decoder = msgspec.msgpack.Decoder(Record)
     for path in paths:
         try:
-            file = io.BytesIO(path.read_bytes())
+            file = path.open("rb", buffering=2**20)
         except FileNotFoundError:
             continue  # the service has just rotated it away
-        read_header(file, path)
-        for body in read_bodies(file):
+        with file:
+            read_header(file, path)
             try:
-                yield decoder.decode(body)
+                yield from map(decode, read_bodies(file))
             except msgspec.DecodeError as error:
                 raise MarsrankError(f"{path} is damaged before byte {file.tell():,}: {error}") from None

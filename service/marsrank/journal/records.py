@@ -45,6 +45,7 @@ def scored_record(
         plain=query.plain,
         # Nobody sees a shadow's answer, and without the store a user's arm is not known.
         assignments=() if is_shadow or query.degraded else query.assignments,
+        is_degraded=query.degraded,
     )
 
 

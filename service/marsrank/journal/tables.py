@@ -45,7 +45,9 @@ DELETE FROM events WHERE NOT is_posted AND (user_id, time_ms, item_id, action) I
 )"""
 
 
-def load_tables(db: Database, scratch: Path, journal: Path, owners: Owners, negative_actions: frozenset[str]) -> None:
+def load_tables(
+    db: Database, scratch: Path, journal: Path, owners: Owners[str], negative_actions: frozenset[str]
+) -> None:
     """`events` has what was posted and the histories that were served. `scored` has the candidates that events cite."""
     with ExitStack() as stack:
         files = {table: stack.enter_context((scratch / f"{table}.jsonl").open("wb")) for table in COLUMNS}
@@ -58,7 +60,7 @@ def load_tables(db: Database, scratch: Path, journal: Path, owners: Owners, nega
     mark_rejections(db, negative_actions)
 
 
-def _rows(journal: Path, owners: Owners) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _rows(journal: Path, owners: Owners[str]) -> Iterator[tuple[str, tuple[Any, ...]]]:
     cited: dict[str, set[str]] = {}
     for record in read_journal(journal):
         for event in record.events if isinstance(record, EventsRecord) else ():
@@ -73,7 +75,7 @@ def _rows(journal: Path, owners: Owners) -> Iterator[tuple[str, tuple[Any, ...]]
 
 
 def _served_rows(
-    record: ScoredRecord, asked_for: str, cited: set[str], owners: Owners
+    record: ScoredRecord, asked_for: str, cited: set[str], owners: Owners[str]
 ) -> Iterator[tuple[str, tuple[Any, ...]]]:
     if not (user_id := owners.owner(asked_for, record.t_now_ms)):
         return

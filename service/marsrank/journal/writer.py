@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from marsrank.errors import MarsrankError
+from marsrank.events import now_ms
 from marsrank.journal.erasure import Eraser
-from marsrank.journal.format import HEADER, SUFFIX, Record, frame, journal_files
+from marsrank.journal.format import HEADER, SUFFIX, GapRecord, Record, frame, journal_files
 
 # A record that waits keeps its batch's arrays in memory.
 WRITE_EVERY_S = 0.01
@@ -47,6 +48,8 @@ class Journal:
         self._path: Path | None = None
         self._size = self._added = self._taken = 0
         self._failing = self._closing = self._has_dropped = False
+        self._gap: GapRecord | None = None  # what was dropped since the last write
+        self._gap_lock = threading.Lock()
         self._wake = threading.Event()
         self._flushes: deque[Future[None]] = deque()
         self._thread = threading.Thread(target=self._keep_writing, name="journal", daemon=True)
@@ -59,6 +62,7 @@ class Journal:
             self._waiting.append((self._added, build, arguments))
         else:
             self._has_dropped = True
+            self._widen_gap(GapRecord(now_ms(), now_ms(), 1))
             self._on_dropped(1)
 
     def count_body(self, size: int) -> None:
@@ -102,26 +106,41 @@ class Journal:
                     size += len(frames[-1])
                 except Exception as error:  # one bad record must not end the thread
                     self._drop(1, error)
+            if not size:
+                continue
+            with self._gap_lock:
+                gap, self._gap = self._gap, None
             try:
-                if size:
-                    self._write(b"".join(frames))
-                    self._failing = False
+                self._write(b"".join([frame(gap), *frames] if gap else frames))
+                self._failing = False
             except (OSError, MarsrankError) as error:
                 # The file may now end in part of a record, so nothing more goes into it.
                 self._path = None
+                if gap:
+                    self._widen_gap(gap)
                 self._drop(sum(map(bool, frames)), error)
 
     def _drop(self, records: int, error: Exception) -> None:
         if not self._failing:
             log.error("the journal drops records: %s", error)
         self._failing = self._has_dropped = True
+        self._widen_gap(GapRecord(now_ms(), now_ms(), records))
         self._loop.call_soon_threadsafe(self._on_dropped, records)
+
+    def _widen_gap(self, gap: GapRecord) -> None:
+        with self._gap_lock:
+            if old := self._gap:
+                since_ms, until_ms = min(old.since_ms, gap.since_ms), max(old.until_ms, gap.until_ms)
+                gap = GapRecord(since_ms, until_ms, old.dropped + gap.dropped)
+            self._gap = gap
 
     def _write(self, frames: bytes) -> None:
         if self._path and self._size <= self._max_bytes / FILES_IN_LIMIT and self._append(self._path, frames):
             return
-        make_journal_folder(self._folder)  # a cleaner may have removed it
-        self._make_room()
+        cleaned_ms = 0 if self._folder.is_dir() else now_ms()  # a cleaner may have removed it
+        make_journal_folder(self._folder)
+        if removed_until_ms := max(cleaned_ms, self._make_room()):
+            frames = frame(GapRecord(0, removed_until_ms)) + frames
         self._path = self._folder / f"{time.time_ns()}-{os.getpid()}{SUFFIX}"
         with self._path.open("xb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
@@ -136,12 +155,15 @@ class Journal:
                 return True
         return False
 
-    def _make_room(self) -> None:
-        """Deletes the oldest files, of any worker, and what a full disk left empty."""
-        kept = 2 * self._max_bytes / FILES_IN_LIMIT
+    def _make_room(self) -> int:
+        """Deletes the oldest files, of any worker, and what a full disk left empty. Returns the time of the newest
+        record that went, or 0."""
+        kept, until_ms = 2 * self._max_bytes / FILES_IN_LIMIT, 0
         for path in reversed(journal_files(self._folder)):
             with suppress(FileNotFoundError):
-                size = path.stat().st_size
-                kept += size
-                if kept > self._max_bytes or (self._failing and not size):
+                status = path.stat()
+                kept += status.st_size
+                if kept > self._max_bytes or (self._failing and not status.st_size):
                     path.unlink()
+                    until_ms = max(until_ms, status.st_mtime_ns // 1_000_000 if status.st_size else 0)
+        return until_ms

@@ -1,0 +1,1 @@
+"""`marsrank results`: which arm of a test earns more."""
