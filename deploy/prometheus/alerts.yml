@@ -32,6 +32,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A new version failed its checks, and the old one still serves. GET /v1/model has the cause.
+      - alert: MarsrankShelvesRefused
+        expr: max(marsrank_shelves_refused) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: shelves.toml was refused, and the old shelves still serve. GET /v1/model has the line at fault.
       - alert: MarsrankJournalDropping
         expr: sum(rate(marsrank_journal_dropped_total[5m])) > 0
         for: 10m

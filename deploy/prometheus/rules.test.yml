@@ -49,6 +49,7 @@ tests:
       - {series: 'marsrank_responses_total{status="422"}', values: 0+50x60}
       - {series: 'marsrank_responses_total{status="503"}', values: 0x20 0+5x40}
       - {series: marsrank_model_refused, values: 0x20 1x40}
+      - {series: marsrank_shelves_refused, values: 0x20 1x40}
       - {series: marsrank_journal_dropped_total, values: 0x20 0+1x40}
       - {series: marsrank_journal_erasure_failures_total, values: 0x20 0+1x40}
       - {series: 'marsrank_model_digest_info{instance="a",version="v1",digest="x"}', values: 1x60}
@@ -68,6 +69,7 @@ tests:
           - {labels: '{alertname="MarsrankDegraded"}', value: 1}
           - {labels: '{alertname="MarsrankErrors"}', value: 1}
           - {labels: '{alertname="MarsrankVersionRefused"}', value: 1}
+          - {labels: '{alertname="MarsrankShelvesRefused"}', value: 1}
           - {labels: '{alertname="MarsrankJournalDropping"}', value: 1}
           - {labels: '{alertname="MarsrankErasureFailing"}', value: 1}
           - {labels: '{alertname="MarsrankVersionsDiffer"}', value: 1}

@@ -4,7 +4,8 @@ import dataclasses
 import os
 import threading
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from importlib.util import find_spec
 from itertools import islice, repeat
 from pathlib import Path
@@ -22,7 +23,7 @@ from marsrank.questions import Id, ListFields, Questions, to_json
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.history import History
-from marsrank.ranker.requests.messages import Kind, RankAnswer, ScoreAnswer, bad_request
+from marsrank.ranker.requests.messages import Kind, ListRequest, RankAnswer, ScoreAnswer, bad_request
 from marsrank.ranker.requests.query import MESSAGES, Query, decoder_of, set_history, to_query
 from marsrank.ranker.result import request_ids_for, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
@@ -31,6 +32,7 @@ from marsrank.versions.bundle import MANIFEST
 from marsrank.versions.copies import private_copy
 from marsrank.versions.loading import load_ranker
 from marsrank.versions.pointer import Versions
+from marsrank.versions.shelves import Shelves, read_shelves
 
 # The server's limits protect its other callers. Here the only limit is what a row number can hold.
 MOST_ENTRIES = 2**31 - 1
@@ -80,9 +82,12 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
         max_events: int,
         negative_actions: frozenset[str],
         store: StoreReader | None,
+        versions: Versions,
+        load: Callable[[Path], CoreRanker],
     ) -> None:
         self._ranker, self._timeline, self._max_events = ranker, timeline, max_events
         self._negative_actions, self._store = negative_actions, store
+        self._versions, self._load, self._of_arms = versions, load, {ranker.model.version: ranker}
         self._lock = threading.Lock()
 
     @classmethod
@@ -122,10 +127,19 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
                 replay.describe()
             else:
                 replay.advance()
-        with private_copy(folder) as copy:
-            return cls(
-                load_ranker(copy, catalog, dense_from), timeline, max_events, options.rejecting_actions(), _store
-            )
+
+        def load(path: Path) -> CoreRanker:
+            with private_copy(path) as copy:
+                return load_ranker(copy, catalog, dense_from)
+
+        return cls(
+            load(folder), timeline, max_events, options.rejecting_actions(), _store, Versions(Path(models)), load
+        )
+
+    @cached_property
+    def shelves(self) -> Shelves:
+        """The models folder's, as they were when first needed."""
+        return read_shelves(self._versions.folder, self._versions.names())
 
     @property
     def model_version(self) -> str:
@@ -159,24 +173,38 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
 
     def _query(
         self, kind: Kind, fields: Mapping[str, Any], at_ms: int, stored: tuple[History, int] | None = None
-    ) -> Query:
+    ) -> tuple[Query, CoreRanker]:
         # Through the JSON that a client would send, so that every value means what it means over HTTP.
         try:
             request = _DECODERS[kind](to_json(fields))
         except msgspec.ValidationError as error:
             raise bad_request(error) from None
-        query = to_query(request, at_ms, MOST_ENTRIES, MOST_ENTRIES, self._negative_actions)
+        limits = MOST_ENTRIES, MOST_ENTRIES, self._negative_actions
+        query = to_query(request, at_ms, *limits)
         if self._timeline and request.history is None and query.user_id is not None:
             user = bisect_left(self._timeline.user_ids, query.user_id)
             if self._timeline.user_ids[user : user + 1] == [query.user_id]:
                 history = self._timeline.history(user, None, self._max_events, with_earlier=kind != "score")
                 set_history(query, request, history.joined(*stored, self._max_events) if stored else history)
-        return query
-
-    def _answer(self, queries: list[Query]) -> list[Any]:
+        if not isinstance(request, ListRequest) or request.shelf is None:
+            return query, self._ranker
         with self._lock:
-            results = self._ranker.answer(queries)
-        return list(map(to_answer, results, request_ids_for(results), repeat(self.model_version)))
+            # All of the shelf's at once, so that a mailing's workers inherit them.
+            for arm in self.shelves.arms_of(request.shelf):
+                if arm.version and arm.version not in self._of_arms:
+                    self._of_arms[arm.version] = self._load(self._versions.path(arm.version))
+        placed, query = self.shelves.place(request, query, lambda filled: to_query(filled, at_ms, *limits))
+        return query, self._of_arms[placed.arm.version] if placed.arm.version else self._ranker
+
+    def _answer(self, asked: list[tuple[Query, CoreRanker]]) -> list[Any]:
+        answers: dict[int, Any] = {}
+        for ranker in {ranker for _, ranker in asked}:
+            places = [place for place, (_, own) in enumerate(asked) if own is ranker]
+            with self._lock:
+                results = ranker.answer([asked[place][0] for place in places])
+            own = map(to_answer, results, request_ids_for(results), repeat(ranker.model.version))
+            answers.update(zip(places, own, strict=True))
+        return [answers[place] for place in range(len(asked))]
 
 
 def _take_read_options(settings: dict[str, Any]) -> ReadOptions:

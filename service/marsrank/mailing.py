@@ -24,23 +24,28 @@ from marsrank.questions import ListFields
 
 USERS_A_TASK = 512
 ROWS = """
-SELECT user_id, generate_subscripts(ranked, 1)::INTEGER AS rank, unnest(ranked, recursive := true)
-FROM read_json({}, format = 'newline_delimited',
-    columns = {{user_id: 'VARCHAR', ranked: 'STRUCT(item_id VARCHAR, score FLOAT)[]'}})"""
+SELECT user_id, rank::INTEGER AS rank, item.item_id, item.score {more} FROM (
+    SELECT user_id, arm, unnest(range(1, len(ranked) + 1)) AS rank,
+        unnest(if(arm IS NOT NULL AND len(ranked) = 0, [NULL], ranked)) AS item
+    FROM read_json({path}, format = 'newline_delimited', columns = {{user_id: 'VARCHAR', arm: 'VARCHAR',
+        ranked: 'STRUCT(item_id VARCHAR, score FLOAT, because VARCHAR, attributes JSON)[]'}}))"""
 
 
 @dataclass(frozen=True)
 class Mailing:
     ranker: Ranker
     user_ids: Sequence[str]
-    top_k: int
+    top_k: int | None
     fields: ListFields
 
     def lines(self, start: int) -> bytes:
         """One task's lists, as JSON Lines."""
         user_ids = self.user_ids[start : start + USERS_A_TASK]
         answers = self.ranker.recommend_many(user_ids, self.top_k, **self.fields)
-        lists = [{"user_id": user_id, "ranked": one.ranked} for user_id, one in zip(user_ids, answers, strict=True)]
+        lists = [
+            {"user_id": user_id, "arm": one.arm, "ranked": one.ranked}
+            for user_id, one in zip(user_ids, answers, strict=True)
+        ]
         return msgspec.json.Encoder().encode_lines(lists)
 
 
@@ -60,12 +65,14 @@ def check_output(out: Path, *inputs: Path | None) -> None:
 def write_lists(
     ranker: Ranker,
     out: Path,
-    top_k: int,
+    top_k: int | None,
     fields: ListFields,
     workers: int | None = None,
     progress: Callable[[int], None] = lambda users: None,
 ) -> int:
-    """Writes `user_id`, `rank`, `item_id` and `score`, in order of user and rank. Returns the number of rows."""
+    """Writes `user_id`, `rank`, `item_id` and `score`, in order of user and rank, and `arm`, `because` and
+    `attributes` where the rules give them. A user of a test whose list is empty has one row with no item. Returns the
+    number of rows."""
     # All users are scored for one moment, however long the run takes.
     mailing = Mailing(ranker, ranker.user_ids, top_k, fields | {"at": fields.get("at") or now_ms()})
     if not mailing.user_ids:
@@ -82,7 +89,14 @@ def write_lists(
                 file.write(part)
                 progress(min(start + USERS_A_TASK, len(mailing.user_ids)))
         with connect(Path(scratch)) as db:
-            return write_rows(db, ROWS.format(literal(lists)), out)
+            return write_rows(db, ROWS.format(path=literal(lists), more=_more_columns(ranker, fields)), out)
+
+
+def _more_columns(ranker: Ranker, fields: ListFields) -> str:
+    arms = ranker.shelves.arms_of(shelf) if (shelf := fields.get("shelf")) else ()
+    asked = {name for given in (fields, *(arm.fields for arm in arms)) for name, value in given.items() if value}
+    columns = {"arm": len(arms) > 1, "item.because": "because" in asked, "item.attributes": "fields" in asked}
+    return "".join(f", {column}" for column, is_given in columns.items() if is_given)
 
 
 def _refuse_formulas_early(scratch: Path, user_ids: Sequence[str]) -> None:

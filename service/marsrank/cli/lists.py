@@ -18,32 +18,50 @@ from marsrank.ranker.routes import STORED_EVENTS
 
 
 def _rules(
+    shelf: Annotated[str | None, Option(metavar="NAME", help="Take the rules and the arms of this shelf.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="ID", help="Leave this item out. Repeatable.")] = None,
     exclude_seen: Annotated[
         str | None,
         Option(metavar="true|false|A,B", help="Leave out each user's items, or those with one of these actions."),
     ] = None,
+    only_seen: Annotated[
+        str | None, Option(metavar="true|A,B", help="List only each user's items, or those with one of these actions.")
+    ] = None,
     filter_: Annotated[str | None, Option("--filter", metavar="JSON", help='As in {"stock": {"gt": 0}}.')] = None,
     boost: Annotated[str | None, Option(metavar="JSON", help='As in [{"filter": {...}, "factor": 1.5}].')] = None,
     max_per_category: Annotated[int | None, Option(min=1, help="At most so many items of one category.")] = None,
+    max_per: Annotated[str | None, Option(metavar="JSON", help='As in {"brand": 2}.')] = None,
+    variety: Annotated[float | None, Option(min=0, max=1, help="How far an item sinks below those like it.")] = None,
+    fields: Annotated[str | None, Option(metavar="A,B", help="Attributes to write with each item.")] = None,
+    because: Annotated[bool | None, Option(help="Name the past item that put each item in the list.")] = None,
     fatigue: Annotated[bool | None, Option(help="Sink the items that a user was shown and passed over.")] = None,
     explore: Annotated[float | None, Option(min=0, max=1, help="The largest share of places for new items.")] = None,
     at: Annotated[str | None, Option(metavar="TIME", help="Score for this moment. Default now.")] = None,
 ) -> Given:
-    seen: bool | list[str] | None = None
-    if exclude_seen is not None:
-        actions = [action.strip() for action in exclude_seen.split(",")]
-        seen = {"true": True, "false": False}.get(exclude_seen.lower(), actions)
     return {
+        "shelf": shelf,
         "exclude": exclude,
-        "exclude_seen": seen,
+        "exclude_seen": _seen(exclude_seen),
+        "only_seen": _seen(only_seen),
         "filter": _json("--filter", filter_),
         "boost": _json("--boost", boost),
         "max_per_category": max_per_category,
+        "max_per": _json("--max-per", max_per),
+        "variety": variety,
+        "fields": _names(fields),
+        "because": because,
         "fatigue": fatigue,
         "explore": explore,
         "at": at,
     }
+
+
+def _names(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+def _seen(text: str | None) -> bool | list[str] | None:
+    return {"true": True, "false": False}.get((text or "").lower(), _names(text))
 
 
 def _json(flag: str, text: str | None) -> Any:
@@ -63,7 +81,9 @@ def recommend(
     items: Items = None,
     models: Models = DEFAULT_MODELS,
     version: Annotated[str, Option(help="A version, latest or active.")] = "active",
-    top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, help="Items for each user.")] = DEFAULT_TOP_K,
+    top_k: Annotated[
+        int | None, Option(min=1, max=MAX_TOP_K, help=f"Items for each user. Default {DEFAULT_TOP_K}.")
+    ] = None,
     max_events: Annotated[int, Option(min=1, help="The newest events of a user that a model reads.")] = STORED_EVENTS,
     store: Annotated[
         str | None, Option(metavar="URL", help="Also read this store: its items, and its users' newer rows.")

@@ -21,6 +21,26 @@ if TYPE_CHECKING:
 NoServe = Annotated[bool, Option("--no-serve", help="Stop after the import.")]
 DEMO_EPOCHS = 3
 DEMO_FEATURES = {"item": {"title": "text", "price": "numeric"}}
+DEMO_SHELVES = """\
+# The service follows this file, so edit it and ask again.
+[home]
+top_k = 10
+filter = { stock = { gt = 0 } }
+fields = ["title", "price"]
+
+[home.arms]
+bestsellers = { share = 0.2, ranker = "trending" }
+personal = { share = 0.8, variety = 0.3, because = true }
+
+[product]
+top_k = 6
+max_per_category = 3
+fields = ["title", "price"]
+
+[again]
+only_seen = true
+fields = ["title", "price"]
+"""
 
 
 @reads_log
@@ -57,6 +77,7 @@ def demo(
     """Generate a shop's log, train on it and serve it."""
     config = training_config({"path": None, "epochs": DEMO_EPOCHS, "features": DEMO_FEATURES}, ReadOptions())
     from marsrank.events import now_ms
+    from marsrank.versions.shelves import SHELVES
     from marsrank_train.generated.shop import Shop
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -72,9 +93,11 @@ def demo(
         f"Generated a shop's log in {folder}: {len(shop.events):,} events of users whose interests fade at three speeds"
     )
     _prepare(events, items, ReadOptions(), config, settings)
+    if not (shelves := settings.models / SHELVES).exists():
+        shelves.write_text(DEMO_SHELVES, encoding="utf-8")
     if not no_serve:
         key = ' -H "Authorization: Bearer $MARSRANK_API_KEY"' if settings.api_key else ""
-        body = '{"user_id": "u1", "top_k": 5, "filter": {"stock": {"gt": 0}}}'
+        body = '{"user_id": "u1", "shelf": "home"}'
         echo(f"\nTry:\n  curl {settings.url}/v1/recommend{key} -H 'Content-Type: application/json' -d '{body}'\n")
         _become_service(settings)
 

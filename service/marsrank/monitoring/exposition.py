@@ -21,7 +21,7 @@ MARS_HELP = {"lambda": "Decay rate k, per day; 0 is the fastest.", "alpha": "The
 
 @dataclass(frozen=True)
 class Watched:
-    role: str  # active, canary or shadow
+    role: str  # active, canary, shadow or arm
     monitor: VersionMonitor
     drift: DriftReport
 
@@ -31,6 +31,7 @@ class Page:
     monitor: Monitor
     versions: list[Watched]  # the active one first
     version_refused: bool
+    shelves_refused: bool
     store_reachable: bool
     store_empty: bool
 
@@ -52,6 +53,7 @@ class Page:
             digests.add_metric([one.monitor.version, one.monitor.digest], 1)
         yield from (info, digests)
         yield GaugeMetricFamily("marsrank_model_refused", "1 while a new version is refused.", self.version_refused)
+        yield GaugeMetricFamily("marsrank_shelves_refused", "1 while shelves.toml is refused.", self.shelves_refused)
         yield GaugeMetricFamily("marsrank_store_reachable", "1 while the store answers.", self.store_reachable)
         yield GaugeMetricFamily("marsrank_store_empty", "1 while it answers and holds no event.", self.store_empty)
 

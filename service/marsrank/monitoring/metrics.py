@@ -29,6 +29,8 @@ METRICS = {
     "events": Declaration("Events accepted over HTTP."),
     "listed_items": Declaration("Places in lists, by whether exploration gave them.", ("explored",)),
     "clicks": Declaration("Clicks that cite a list, by whether exploration had placed the item.", ("explored",)),
+    "shelf_requests": Declaration("Lists that were asked of a shelf.", ("shelf", "arm")),
+    "shelf_items": Declaration("Places in those lists.", ("shelf", "arm")),
     "graph_runs": Declaration("Runs of a model. Requests that are ready together share one."),
     "graph_cpu_seconds": Declaration("CPU time of those runs."),
     "store_errors": Declaration("Reads and writes that the store failed, or answered too late."),

@@ -54,6 +54,10 @@ class Monitor(SharedMetrics):
             if result.query.rules and not result.query.rules.probe:
                 self.count("listed_items", len(result.items) - len(result.explored), ("false",))
                 self.count("listed_items", len(result.explored), ("true",))
+                if result.query.shelf is not None:
+                    labels = result.query.shelf, result.query.arm or ""
+                    self.count("shelf_requests", 1, labels)
+                    self.count("shelf_items", len(result.items), labels)
         for route, latencies in by_route.items():
             self.observe("request_seconds", latencies, (version, route))
 

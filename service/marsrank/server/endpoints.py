@@ -18,6 +18,7 @@ from starlette.routing import Mount, Route
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
 from marsrank.ranker.requests.messages import BadRequestError
+from marsrank.ranker.requests.query import Query as RankerQuery
 from marsrank.ranker.requests.query import id_text
 from marsrank.server.errors import HTTPError
 from marsrank.server.ingest_schemas import Deleted, StoredItem
@@ -27,6 +28,8 @@ from marsrank.server.service import Service
 from marsrank.server.spec import complete_spec
 from marsrank.server.status_schemas import Drift, ModelInfo, VersionDrift
 from marsrank.server.user_schemas import StoredEvent, User
+from marsrank.versions.pointer import POINTER
+from marsrank.versions.shelves import SHELVES
 
 TRENDING_ITEMS = 30
 TRENDING_RATE = HALF_LIVES_DAYS.index(14)
@@ -44,7 +47,7 @@ async def get_user(user_id: str, service: Running) -> Response:
     """The stored events, oldest first. A user that the store does not know has none."""
     history = await service.store.history(id_text("user_id", user_id))
     events = [StoredEvent(item_id=item, timestamp=ms / 1000, action=act or None) for ms, item, act in history.events()]
-    route = service.versions.choose(user_id).ranker.route(history)
+    route = service.versions.choose(RankerQuery(user_id, [], 0, history=history)).ranker.route(history)
     return _json(User(user_id=user_id, history_length=len(history), route=route, events=events))
 
 
@@ -76,7 +79,9 @@ async def get_model(request: Request, service: Running) -> ModelInfo:
         canary=versions.canary.name if versions.canary else None,
         canary_share=versions.canary_share,
         shadow=versions.shadow.name if versions.shadow else None,
-        refused=versions.refusal,
+        refused=versions.refusals.get(POINTER),
+        shelves={shelf: [arm.name for arm in arms if arm.name] for shelf, arms in versions.shelves.arms.items()},
+        shelves_refused=versions.refusals.get(SHELVES),
         store_reachable=service.store.reachable and service.store.replica.is_loaded,
         read_only=request.state.read_only,
         calibrated=card.labelled,
@@ -96,7 +101,9 @@ async def get_model(request: Request, service: Running) -> ModelInfo:
 
 async def get_drift(
     service: Running,
-    version: Annotated[str | None, Query(description="A canary or a shadow, in place of the active version.")] = None,
+    version: Annotated[
+        str | None, Query(description="Another version that serves, in place of the active one.")
+    ] = None,
 ) -> Drift:
     """What has moved since training, and what to do about it."""
     watched = await service.watched()

@@ -207,7 +207,7 @@ def _events_record(
     given: list[NewEvent], events: list[Event], labels: list[int | None], trace_id: str | None, arrived_ms: int
 ) -> EventsRecord:
     posted = [
-        PostedEvent(str(one.user_id), *event, label, one.request_id, one.position)
+        PostedEvent(str(one.user_id), *event, label, one.request_id, one.position, one.value)
         for one, event, label in zip(given, events, labels, strict=True)
     ]
     return EventsRecord(posted, trace_id, arrived_ms)

@@ -24,7 +24,7 @@ from marsrank.events import DAY_MS, format_time, now_ms
 from marsrank.files import locked
 from marsrank.journal.writer import make_journal_folder
 from marsrank.server.app import App
-from marsrank.server.loaded_versions import verify_pointer
+from marsrank.server.loaded_versions import verify_folder
 from marsrank.server.protocol import MAX_CONNECTIONS, RESERVED_FILES, HttpProtocol
 from marsrank.server.service import Service
 from marsrank.server.settings import Settings
@@ -82,7 +82,7 @@ def bind(settings: Settings) -> socket.socket:
 
 def serve(settings: Settings) -> None:
     # Faults are found here, once, and not by each worker in a loop of restarts.
-    version = verify_pointer(settings.models)
+    version = verify_folder(settings.models)
     # A store that is down must not keep the fallback from serving. One that refuses us is a fault in the set-up.
     print(f"Store: {settings.check_store(may_be_down=True)} (namespace {settings.namespace})", flush=True)
     if settings.journal:

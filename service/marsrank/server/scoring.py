@@ -16,9 +16,10 @@ from marsrank.journal.writer import Journal
 from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.ranker import BATCH_USERS
 from marsrank.ranker.requests.history import History
-from marsrank.ranker.requests.messages import AnyRequest
+from marsrank.ranker.requests.messages import AnyRequest, ListRequest
 from marsrank.ranker.requests.query import set_history, to_query
 from marsrank.ranker.result import Result, request_ids_for, to_answer
+from marsrank.server.access import check_read_only
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher, Job
 from marsrank.server.loaded_versions import LoadedVersions, Serving
@@ -68,7 +69,7 @@ class Scorer:
         started_s, query = perf_counter(), to_query(request, arrived_ms, *self._limits)
         if query.kind != "score" and not self._store.replica.is_loaded:
             raise self._store.not_reached()  # nothing says yet which items are hidden or deleted
-        serving, units = self._versions.choose(query.user_id), work_of(query)
+        serving, units = self._versions.active, work_of(query)  # until the history is read
         if not self._arrived:
             self._loop.call_soon(self._read_histories)
         answer: asyncio.Future[bytes] = self._loop.create_future()
@@ -93,10 +94,10 @@ class Scorer:
                 ready.append(job)
         if stored:
             has_lists = any(job.query.rules for job in stored)
-            skips = has_lists or any(one and one.ranker.model.reads_skips for one in (self._versions.shadow, *stored))
+            skips = has_lists or self._versions.reads_skips
             self._store.read_histories(user_ids, skips, partial(self._take_histories, stored), has_lists)
         if ready:
-            self._batcher.add(ready)
+            self._submit(ready)
 
     def _take_histories(
         self, asked: list[Admitted], places: Sequence[int], found: Sequence[History | Exception]
@@ -108,7 +109,36 @@ class Scorer:
             else:
                 self._monitor.store_failed(history)
                 job.query.degraded = True  # with no history, so the fallback answers
-        self._batcher.add(jobs)
+        self._submit(jobs)
+
+    def _submit(self, jobs: list[Admitted]) -> None:
+        """Gives each job its arm and its version. They wait for the history, which has the user's split key."""
+        versions, ready = self._versions, []
+        for job in jobs:
+            serving = None
+            if (rules := job.query.rules) and rules.shelf is not None:
+                try:
+                    serving = self._place(job, rules)
+                except Exception as error:
+                    self.admission.release(1, job.units)
+                    _fail(job, error)
+                    continue
+            job.serving = serving or versions.choose(job.query)
+            job.ranker = job.serving.ranker
+            ready.append(job)
+        self._batcher.add(ready)
+
+    def _place(self, job: Admitted, request: ListRequest) -> Serving | None:
+        placed, job.query = self._versions.shelves.place(
+            request, job.query, lambda filled: to_query(filled, job.arrived_ms, *self._limits)
+        )
+        job.request, version = placed.request, placed.arm.version
+        if job.read_only:
+            check_read_only(job.request)
+        self.admission.release(1, job.units)
+        job.units = work_of(job.query)
+        self.admission.admit(job.units)
+        return self._versions.of_arms[version] if version else None
 
     def _finish(self, jobs: list[Admitted], results: list[Result]) -> None:
         serving, finished_s = jobs[0].serving, perf_counter()
@@ -117,7 +147,7 @@ class Scorer:
             is_stored = job.request.history is None
             try:
                 self._record(serving, job, result, request_id)
-                if shadow and is_stored and not job.request.probe and not job.query.degraded:
+                if shadow and is_stored and not job.request.probe and not (job.query.degraded or job.query.plain):
                     self._queue_shadow(job, request_id)
                 if job.read_only and is_stored:
                     result.unknown_events = []  # that key may not learn what is in a stored history

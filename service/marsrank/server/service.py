@@ -19,6 +19,8 @@ from marsrank.server.scoring import Scorer
 from marsrank.server.settings import Settings
 from marsrank.store.errors import StoreError
 from marsrank.versions.copies import SharedCopies
+from marsrank.versions.pointer import POINTER
+from marsrank.versions.shelves import SHELVES
 
 log = logging.getLogger("marsrank")
 
@@ -60,13 +62,16 @@ class Service:
         rule = Rule(
             settings.drift_window_s, settings.drift_min_samples, settings.drift_threshold, settings.drift_replays
         )
-        roles = {"active": versions.active, "canary": versions.canary, "shadow": versions.shadow}
-        return [Watched(role, one.monitor, drift_report(one.monitor, feed, rule)) for role, one in roles.items() if one]
+        roles = [("active", versions.active), ("canary", versions.canary), ("shadow", versions.shadow)]
+        named = {one.name for _, one in roles if one}
+        roles += [("arm", one) for name, one in sorted(versions.of_arms.items()) if name not in named]
+        return [Watched(role, one.monitor, drift_report(one.monitor, feed, rule)) for role, one in roles if one]
 
     async def metrics_page(self) -> Page:
         watched, reachable = await self.watched(), self.store.reachable
         is_empty = reachable and not self.store.catalog.trend.newest_ms
-        return Page(self.monitor, watched, self.versions.refusal is not None, reachable, is_empty)
+        refused = self.versions.refusals
+        return Page(self.monitor, watched, POINTER in refused, SHELVES in refused, reachable, is_empty)
 
     def _background_jobs(self) -> Iterator[Coroutine[None, None, None]]:
         yield from (self.store.follow(), self.versions.follow(), self.scorer.run_shadow(), self._keep_counting())

@@ -9,7 +9,7 @@ from marsrank.ranker.routes import Route
 from marsrank.versions.card import RouteCard, TierMetrics
 from marsrank.versions.quality import Quality
 
-Role = Literal["active", "canary", "shadow"]
+Role = Literal["active", "canary", "shadow", "arm"]
 
 
 class ModelInfo(BaseModel):
@@ -19,6 +19,8 @@ class ModelInfo(BaseModel):
     canary_share: float = Field(description="That share, from 0 to 1.")
     shadow: str | None = Field(description="The version that scores copies of requests and answers nobody.")
     refused: str | None = Field(description="Why the models folder's latest change has not been taken up.")
+    shelves: dict[str, list[str]] = Field(description="Each shelf, with the arms of its test if it has one.")
+    shelves_refused: str | None = Field(description="Why the latest `shelves.toml` has not been taken up.")
     store_reachable: bool = Field(description="Whether the store answered this worker's latest check.")
     read_only: bool = Field(description="Whether the key of this request is the read-only one.")
     calibrated: bool = Field(description="Whether a score is a click probability.")

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import accumulate
@@ -15,7 +15,7 @@ from marsrank.deletions import hash_user
 from marsrank.errors import MarsrankError
 from marsrank.ranker.lists.rules import check_rules
 from marsrank.ranker.requests.messages import BadRequestError, ListRequest, RecommendRequest, bad_request
-from marsrank.ranker.requests.query import Assignment, PlainList, Query, to_query
+from marsrank.ranker.requests.query import Assignment, PlainList, Query, set_history, to_query
 
 SHELVES = "shelves.toml"
 ACTIVE = "active"
@@ -23,6 +23,7 @@ MOST_SHELVES, MOST_ARMS, MOST_BYTES = 200, 20, 1 << 20
 _NAME = re.compile(r"[^\x00-\x1f\x7f]{1,64}")
 _OF_A_REQUEST = ("user_id", "history", "items", "shelf")
 _ADDED = ("exclude", "boost")
+_PLAIN: dict[str, PlainList] = {name: name for name in get_args(PlainList)}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Arm:
     ranker: str  # a version, ACTIVE or a PlainList
     fields: Mapping[str, Any]  # the shelf's and its own, but for the filters
     filters: tuple[Mapping[str, Any], ...]
+
+    @property
+    def version(self) -> str | None:
+        return None if self.ranker == ACTIVE or self.ranker in _PLAIN else self.ranker
 
     def fill(self, request: ListRequest) -> Any:
         """The request with the fields that it leaves out. Its `exclude` and `boost` are added to ours."""
@@ -52,12 +57,7 @@ class Placed(NamedTuple):
     def mark(self, query: Query) -> None:
         """Completes the query that was made of the request."""
         query.shelf, query.arm, query.shelf_filters = self.request.shelf, self.arm.name, self.arm.filters
-        query.assignments = self.assignments
-        query.plain = next((plain for plain in get_args(PlainList) if plain == self.arm.ranker), None)
-
-    @property
-    def version(self) -> str | None:
-        return None if self.arm.ranker in (ACTIVE, *get_args(PlainList)) else self.arm.ranker
+        query.assignments, query.plain = self.assignments, _PLAIN.get(self.arm.ranker)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Shelves:
 
     @property
     def versions(self) -> set[str]:
-        return {arm.ranker for arms in self.arms.values() for arm in arms} - {ACTIVE, *get_args(PlainList)}
+        return {arm.version for arms in self.arms.values() for arm in arms if arm.version}
 
     def arms_of(self, shelf: str) -> Sequence[Arm]:
         if shelf not in self.arms:
@@ -74,15 +74,22 @@ class Shelves:
             raise BadRequestError("shelf", f"{shelf!r} is no shelf; {known}")
         return self.arms[shelf]
 
-    def place(self, request: ListRequest, split_key: bytes | None) -> Placed:
-        """A request with no user gets the control, and takes no part in the test."""
-        shelf = request.shelf or ""
-        arms = self.arms_of(shelf)
-        if arms[0].name is None or split_key is None:
-            return Placed(arms[0].fill(request), arms[0], ())
-        assignment = assign(shelf, [arm.name or "" for arm in arms], [arm.share for arm in arms], split_key)
-        arm = arms[assignment.arms.index(assignment.arm)]
-        return Placed(arm.fill(request), arm, (assignment,))
+    def place(self, request: ListRequest, asked: Query, query_of: Callable[[Any], Query]) -> tuple[Placed, Query]:
+        """`asked` is the request's own query, with its history. A request with no user gets the control."""
+        shelf, split_key = request.shelf or "", split_key_of(asked)
+        arms, assignments = self.arms_of(shelf), list[Assignment]()
+        arm = arms[0]
+        if arm.name is not None and split_key is not None:
+            assignment = assign(shelf, [arm.name or "" for arm in arms], [arm.share for arm in arms], split_key)
+            arm = arms[assignment.arms.index(assignment.arm)]
+            # Without the store, the key is a guess.
+            assignments = [] if asked.degraded else [assignment]
+        placed = Placed(arm.fill(request), arm, tuple(assignments))
+        placed.mark(query := query_of(placed.request))
+        if request.history is None:
+            set_history(query, placed.request, asked.history)
+            query.degraded = asked.degraded
+        return placed, query
 
 
 def split_key_of(query: Query) -> bytes | None:
@@ -163,7 +170,7 @@ def _named_table(keys: list[str], table: object, what: str) -> dict[str, Any]:
 def _arm(
     keys: list[str], name: str | None, share: float, given: dict[str, Any], base: Arm, versions: Collection[str]
 ) -> Arm:
-    rankers = [ACTIVE, *get_args(PlainList), *versions]
+    rankers = [ACTIVE, *_PLAIN, *versions]
     if (ranker := given.pop("ranker", base.ranker)) not in rankers:
         raise _Fault([*keys, "ranker"], f"is {ranker!r}, and must be one of {', '.join(rankers)}")
     for key in given.keys() & set(_OF_A_REQUEST):

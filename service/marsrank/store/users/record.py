@@ -140,6 +140,7 @@ class Record(Struct, array_like=True, gc=False):
     moved_until_ms: int = 0
     packed_skips: Raw = _NOTHING  # a Track, decoded only when it is needed
     has_rejections: bool = False  # they are in the archive
+    split_key: bytes | None = None  # the hash of the visitor that this user was, which keeps them in their arms
 
     def has_skips(self) -> bool:
         return len(self.packed_skips) > len(_NOTHING)

@@ -18,6 +18,7 @@ from marsrank.store.users.reports import Citation, lesson_of, shown_clicks
 from marsrank.store.users.runs import insert
 
 _MOST_LESSONS_A_WRITE = 20
+_VISIT_MS, _ARMS_KEPT_FOR_MS = 3_600_000, 30 * 86_400_000
 
 
 class Posted(Struct, array_like=True, gc=False):
@@ -87,11 +88,17 @@ class UserState(Struct, gc=False):
         rejected = _after(self.archive.rejected(), until_ms)
         self.archive = Archive(Track.of(_after(self.archive.track.events(), until_ms)))
         self._set_rejected(rejected)
+        if not self.newest_ms():
+            record.split_key = None
         return until_ms
 
-    def take_over(self, source: "UserState", max_events: int) -> None:
+    def take_over(self, source: "UserState", source_hash: bytes, max_events: int) -> None:
         """Copies in another user's events and skips. They have been counted already."""
         record, skips = self.record, self.record.skips()
+        # An account that was in use before this visit has arms already, and the visitor goes back to them.
+        visit_ms = min([now_ms() - _VISIT_MS, *source._times_ms()])
+        if not record.split_key and not any(0 < visit_ms - ms <= _ARMS_KEPT_FOR_MS for ms in self._times_ms()):
+            record.split_key = source.record.split_key or source_hash
         for track, theirs in (record.events, source.record.events), (skips, source.record.skips()):
             track.replace(sorted({*track.events(), *_after(theirs.events(), record.deleted_until_ms)}))
             if theirs.trimmed_from_ms:
@@ -116,6 +123,9 @@ class UserState(Struct, gc=False):
     def newest_ms(self) -> int:
         tracks = self.record.events, self.record.skips(), self.archive.rejections or Track()
         return max(track.time_ms(-1) for track in tracks)
+
+    def _times_ms(self) -> list[int]:
+        return [row[0] for track in (self.record.events, self.record.skips()) for row in track.events()]
 
     def _add_reports(
         self, posted: Posted, events: Sequence[Event], skips: Sequence[Event], max_events: int

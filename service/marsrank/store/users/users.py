@@ -133,7 +133,7 @@ class UserRecords:
         """Moves a user's events to another, and returns their number. A crash never leaves them with neither."""
         [source] = await self.load([source_key])
         await self._note_merge(key, source_key, source.newest_ms())
-        await self._change(key, lambda state: state.take_over(source, self._max_events))
+        await self._change(key, lambda state: state.take_over(source, hash_in(source_key), self._max_events))
         await self._change(source_key, lambda state: state.give_up(source))
         return len(source.record.events)
 
@@ -227,11 +227,13 @@ class UserRecords:
 def _histories(stored: Sequence[bytes | None], archives: Sequence[bytes | None], skips: bool) -> list[History]:
     records = list(map(_record, stored))
     histories = histories_of([record.events for record in records])
+    for history, record in zip(histories, records, strict=True):
+        history.split_key = record.split_key
     if skips and (with_skips := [place for place, record in enumerate(records) if record.has_skips()]):
         for place, skipped in zip(with_skips, histories_of([records[at].skips() for at in with_skips]), strict=True):
             histories[place].skipped = skipped
-    for history, record, stored_archive in zip(histories, stored, archives, strict=False):
-        if record and stored_archive:
+    for history, stored_record, stored_archive in zip(histories, stored, archives, strict=False):
+        if stored_record and stored_archive:
             archive = Archive.unpack(stored_archive)
             history.earlier, history.rejected = histories_of([archive.track, archive.rejections or Track()])
     return histories
