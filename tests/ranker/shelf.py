@@ -40,7 +40,7 @@ class Shelf:
         query = Query(
             None, list(items), NOW_MS, features, history=History.of(events), kind=kind, top_k=top_k, rules=request
         )
-        return query, Rules(query, self.catalog, self.repeats)
+        return query, Rules(query, self.catalog, self.repeats, titles=self.lists.titles)
 
     def rank(self, items, **fields):
         """Candidates score in the order given."""

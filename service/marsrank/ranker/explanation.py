@@ -68,19 +68,30 @@ def explain_similar(answer: Callable[[Sequence[Query]], list[Result]], result: R
     ]
     lists = [dict(zip(one.items, one.scores.tolist(), strict=True)) for one in answer(alone)]
     reason = "items are scored by their links with the basket, and by title and category where it has few events"
+    explanation = _without_model(
+        result, reason + ("; those near the user's history gain" if query.history.items else "")
+    )
+    explanation["basket"] = [
+        {"item_id": item, "alone": [scores.get(candidate, 0.0) for candidate in top]}
+        for item, scores in zip(basket, lists, strict=True)
+    ]
+    return explanation
+
+
+def explain_plain(result: Result) -> Explanation:
+    return _without_model(result, f"the shelf's ranker is `{result.query.plain}`, so no model ran")
+
+
+def _without_model(result: Result, reason: str) -> Explanation:
     return {
         "route": result.route,
-        "reason": reason + ("; those near the user's history gain" if query.history.items else ""),
+        "reason": reason,
         "model": None,
         "lambda": None,
         "half_lives_days": None,
         "alpha": None,
-        "top_candidates": top,
+        "top_candidates": list(result.items[:TOP_CANDIDATES]),
         "events": [],
-        "basket": [
-            {"item_id": item, "alone": [scores.get(candidate, 0.0) for candidate in top]}
-            for item, scores in zip(basket, lists, strict=True)
-        ],
     }
 
 

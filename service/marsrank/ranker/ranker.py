@@ -1,7 +1,7 @@
 """The ranker: from queries to scores and lists. It is synchronous, does no I/O, and works on many queries at once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.errors import MarsrankError
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.explanation import explain, explain_similar
+from marsrank.ranker.explanation import explain, explain_plain, explain_similar
 from marsrank.ranker.ids import IdIndex, ids_at
+from marsrank.ranker.lists.reasons import reasons
 from marsrank.ranker.lists.rules import Rules
 from marsrank.ranker.lists.shortlist import Shortlister
 from marsrank.ranker.model.batch import Batch, pack
@@ -18,7 +19,7 @@ from marsrank.ranker.model.declared import Overrides, missing_features, override
 from marsrank.ranker.model.model import Model
 from marsrank.ranker.requests.explanation_schema import Explanation
 from marsrank.ranker.requests.history import History
-from marsrank.ranker.requests.messages import DEFAULT_TOP_K, Kind
+from marsrank.ranker.requests.messages import DEFAULT_TOP_K
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.result import Result, new_results, unknown_places
 from marsrank.ranker.routes import ROUTES, Route, route_for
@@ -30,6 +31,8 @@ MOST_PADDING = 100
 USUAL_SHORTLIST, SHORTLISTED_FOR_EACH = 400, 15
 # Items whose features and vectors are worked out in one step.
 ITEMS_A_STEP = 512
+
+Way = Callable[[Route, Batch], list[Result]]  # of answering a batch
 
 
 class CoreRanker:
@@ -49,9 +52,8 @@ class CoreRanker:
     def answer(self, queries: Sequence[Query]) -> list[Result]:
         """Takes any mix of kinds, routes and sizes. Each query gets what it would get alone."""
         results: list[Any] = [None] * len(queries)
-        for kind, route, places in self._batches(queries):
+        for answer, route, places in self._batches(queries):
             batch = self.pack([queries[place] for place in places])
-            answer = self._recommend if kind == "recommend" else self._similar if kind == "similar" else self._score
             for place, result in zip(places, answer(route, batch), strict=True):
                 if result.query.explain:
                     result.explanation = self._explain(result)
@@ -106,8 +108,7 @@ class CoreRanker:
         self._note_missing(results, batch, rows, overrides)
         for user, result in enumerate(results):
             if result.query.kind == "rank":
-                places = self._pick(result, self._rules(result.query), rows[user], scores.values[user])
-                result.items = ids_at(result.items, places)
+                self._pick(result, self._rules(result.query), rows[user], scores.values[user])
         return results
 
     def _recommend(self, route: Route, batch: Batch) -> list[Result]:
@@ -127,25 +128,43 @@ class CoreRanker:
         self._keep_best(results, rules, map(self._shortlister.similar, batch.queries, rules))
         return results
 
+    def _plain(self, route: Route, batch: Batch) -> list[Result]:
+        """No graph runs: a plain list takes the model's place."""
+        lists, results = self._shortlister, new_results(self.model, route, batch)
+        for result, rows in zip(results, batch.item_rows, strict=True):
+            query, rules = result.query, self._rules(result.query)
+            if query.plain == "caller":
+                result.items = result.scored_items = []
+            elif query.kind == "rank":
+                result.model_scores = lists.plain_lists.scores(query, rows := rows[: len(query.items)])
+                self._pick(result, rules, rows, result.model_scores)
+            else:
+                self._keep_best([result], [rules], [lists.plain(query, rules)])
+        return results
+
     def _keep_best(self, results: list[Result], rules: list[Rules], scored: Iterable[tuple[Ints, Floats]]) -> Ints:
         """Makes each result's list from scored rows of the catalogue. Returns the lists' rows, padded."""
-        ids = self.catalog.items.ids
         listed = np.zeros((len(results), max(result.query.top_k or DEFAULT_TOP_K for result in results)), np.int32)
         for result, own_rules, own_listed, (rows, scores) in zip(results, rules, listed, scored, strict=True):
             places = self._pick(result, own_rules, rows, scores)
-            own_listed[: len(places)] = best = rows[places]
-            result.items = result.scored_items = ids_at(ids, best)
-            result.places, result.model_scores = places, scores[places]
+            own_listed[: len(places)] = rows[places]
+            result.scored_items, result.places, result.model_scores = result.items, places, scores[places]
         for user, places in unknown_places(self.model, listed):
             results[user].unknown_candidates += ids_at(results[user].items, places)
         return listed
 
     def _rules(self, query: Query) -> Rules:
-        return Rules(query, self.catalog, self.model.repeats, self._shortlister.explorer)
+        return Rules(query, self.catalog, self.model.repeats, self._shortlister.explorer, self._shortlister.titles)
 
     def _pick(self, result: Result, rules: Rules, rows: Ints, scores: Floats) -> Ints:
-        """The places of the list's items among the candidates."""
-        places, result.scores, result.explored = rules.pick(rows, scores)
+        """Makes the result's list, and returns its items' places among the candidates."""
+        query, (places, result.scores, result.explored) = result.query, rules.pick(rows, scores)
+        listed = ids_at(query.items, places) if query.kind == "rank" else ids_at(self.catalog.items.ids, rows[places])
+        result.items = listed
+        if rules.request.fields:
+            result.attributes = rules.attributes(rows, places)
+        if rules.request.because:
+            result.because = reasons(query, listed, result.explored, self.catalog, self._shortlister.titles)
         result.is_rested = rules.rests and self.catalog.showings.newest_ms > 0
         result.warnings = rules.warnings or None
         return places
@@ -160,6 +179,8 @@ class CoreRanker:
                 result.missing_features = names
 
     def _explain(self, result: Result) -> Explanation:
+        if result.query.plain:
+            return explain_plain(result)
         if result.query.kind == "similar":
             return explain_similar(self.answer, result)
         return explain(self.model, self.pack, result)
@@ -173,11 +194,13 @@ class CoreRanker:
         if result.model_scores.shape != (len(query.items),) or not np.isfinite(result.model_scores).all():
             raise MarsrankError(f"{name} gives scores that are not numbers")
 
-    def _batches(self, queries: Sequence[Query], width: int = 0) -> Iterator[tuple[Kind, Route, list[int]]]:
-        """The places of queries that can share a run: those of one kind and route, and of like size."""
-        alike: dict[tuple[Kind, Route], list[int]] = defaultdict(list)
+    def _batches(self, queries: Sequence[Query], width: int = 0) -> Iterator[tuple[Way, Route, list[int]]]:
+        """The places of queries that can share a run: those answered in one way and by one route, and of like size."""
+        alike: dict[tuple[str, Route], list[int]] = defaultdict(list)
         for place, query in enumerate(queries):
-            alike["score" if query.kind == "rank" else query.kind, self.route(query.history)].append(place)
+            alike[
+                "plain" if query.plain else "score" if query.kind == "rank" else query.kind, self.route(query.history)
+            ].append(place)
         widths = [width] * len(queries) if width else list(map(candidates_of, queries))
         for (kind, route), places in alike.items():
             places.sort(key=widths.__getitem__, reverse=True)
@@ -187,8 +210,13 @@ class CoreRanker:
                 stop = min(len(places), start + max(1, min(BATCH_USERS, BATCH_ROWS // max(widest, 1))))
                 while widest - widths[places[stop - 1]] > MOST_PADDING:
                     stop -= 1
-                yield kind, route, places[start:stop]
+                yield self._way(kind), route, places[start:stop]
                 start = stop
+
+    def _way(self, kind: str) -> Way:
+        if kind == "score":
+            return self._score
+        return self._recommend if kind == "recommend" else self._similar if kind == "similar" else self._plain
 
     def _take_new_items(self) -> None:
         while self._ready < len(self.catalog.items.ids):

@@ -43,6 +43,8 @@ class Result(Struct, gc=False):
     explored: list[int] = []  # the places in the list that exploration gave
     is_rested: bool = False  # fatigue ordered the list, in a shop that reports what it shows
     warnings: list[str] | None = None
+    attributes: list[dict[str, Any]] | None = None  # of each item of the list, if `fields` asked
+    because: dict[int, str] | None = None  # by place in the list, if `because` asked
 
     @property
     def unknown_items(self) -> list[str]:
@@ -118,4 +120,8 @@ def to_answer(result: Result, request_id: str, version: str, as_json: bool = Fal
     ranked = list(map(Ranked, result.items, orjson.loads(text)))
     for place in result.explored:
         ranked[place].explored = True
+    for place, attributes in enumerate(result.attributes or ()):
+        ranked[place].attributes = attributes
+    for place, cause in result.because.items() if result.because else ():
+        ranked[place].because = cause
     return RankAnswer(ranked=ranked, shelf=query.shelf, arm=query.arm, warnings=result.warnings, **fields)

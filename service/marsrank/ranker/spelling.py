@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from marsrank.dates import parse_date
+
 CATEGORY = "category"
 TITLE = "title"
 CATEGORY_SEPARATOR = "|"
@@ -13,6 +15,12 @@ _BOOLEAN_NUMBERS = {"true": 1.0, "false": 0.0}
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+# How a date begins. Every attribute's text is tested, and to try all the formats on each would be slow.
+_DATE = re.compile(
+    rf"\d{{4}}(?:[-/.年]\d\d?[-/.月]\d|\d{{4}}t\d)|(?:[a-z]{{3,9}},? )?(?:\d\d?[- ]{_MONTH}|{_MONTH}[a-z]*\.? \d)",
+    re.IGNORECASE,
+)
 
 
 def feature_name(name: str) -> str:
@@ -43,6 +51,16 @@ def number_or_none(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
+
+
+def date_ms_or_none(value: object) -> float | None:
+    """A text that is a date, in unix milliseconds. It is in UTC if it names no zone."""
+    if not isinstance(value, str) or len(value) > 64 or not _DATE.match(value):
+        return None
+    try:
+        return round(parse_date(value).timestamp() * 1000)
+    except (ValueError, OverflowError):
+        return None
 
 
 def by_feature_name(record: Mapping[str, Any]) -> dict[str, Any]:

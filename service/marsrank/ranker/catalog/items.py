@@ -1,5 +1,6 @@
 """The items that a worker knows, and their attributes in columns. Independent of any model."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
@@ -12,7 +13,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Floats, Ints
-from marsrank.ranker.spelling import CATEGORY, feature_name, number_or_none, value_parts, value_text
+from marsrank.events import MILLISECONDS_FROM
+from marsrank.ranker.spelling import CATEGORY, date_ms_or_none, feature_name, number_or_none, value_parts, value_text
 
 AVAILABLE = "available"
 UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})
@@ -35,7 +37,7 @@ def with_room(table: NDArray[Any], rows: int) -> NDArray[Any]:
 
 
 class Column:
-    """One attribute. Each row has a code, and each code a value in three forms: JSON, a number, and keys."""
+    """One attribute. Each row has a code, and each code a value in four forms: JSON, a number, a date and keys."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -43,17 +45,43 @@ class Column:
         self.present = 0  # rows that have a value
         self.json: NDArray[Any] = np.array(["null", "null"], np.dtypes.StringDType())
         self.numbers: Floats = np.full(2, np.nan)  # NaN for a value that is no number
+        self.dates_ms: Floats = np.full(2, np.nan)  # NaN for a value that is no date
+        self.had_numbers = self.had_dates = False
         # The keys of code c are keys[key_starts[c] : key_starts[c + 1]]. A list has one for each of its values.
         self.key_starts: Ints = np.zeros(3, np.int32)
         self.keys: Ints = np.zeros(0, np.int64)
         self.size = self._size_in_use = 2
         self._shared = {"null": REMOVED}
+        self._median, self._written_since_median = math.nan, 0
+        # The moment that `steady_moment` gives, and the nearest times before and after it among the first codes.
+        self._steady_ms, self._before_ms, self._after_ms, self._steady_codes = 0, math.inf, -math.inf, 0
 
     def codes_of(self, rows: Ints) -> Ints:
         return self.codes.take(rows, mode="clip")
 
     def values(self, codes: Ints) -> list[Any]:
         return _from_json(self.json[codes].tolist())
+
+    def median(self) -> float:
+        """Of the rows' numbers, or NaN. It reads every row, so it waits until a thousandth of them have changed."""
+        if self._written_since_median > self.present // 1000:
+            numbers = self.numbers[self.codes]
+            numbers = numbers[~np.isnan(numbers)]
+            self._median = float(np.median(numbers / 2)) * 2 if len(numbers) else math.nan  # halves cannot overflow
+            self._written_since_median = 0
+        return self._median
+
+    def steady_moment(self, now_ms: int) -> int:
+        """A moment that compares with each of the column's times as this one does.
+
+        It stays the same until the clock passes one of them, so what a filter on "now" selects can be cached.
+        """
+        if self._steady_codes < self.size:
+            self._narrow()
+        if not self._before_ms < now_ms < self._after_ms:
+            self._steady_ms, self._before_ms, self._after_ms, self._steady_codes = now_ms, -math.inf, math.inf, 0
+            self._narrow()
+        return self._steady_ms
 
     def encode(self, texts: list[str]) -> Ints:
         """The codes of some JSON texts. They hold until the next `write`."""
@@ -79,11 +107,20 @@ class Column:
         if len(differ):
             self.codes = with_room(self.codes, int(rows[differ].max()) + 2)
             self.codes[rows[differ]] = codes[differ]
+            self._written_since_median += len(differ)
             self.present += int(np.count_nonzero(codes[differ] > REMOVED) - np.count_nonzero(old[differ] > REMOVED))
         # Compacting reads every row, so it waits until enough values have gathered to pay for that.
         if self.size > self._size_in_use * 3 // 2 + len(self.codes) // 8 + 1024:
             self._compact()
         return rows[differ]
+
+    def _narrow(self) -> None:
+        new = np.s_[self._steady_codes : self.size]
+        numbers = self.numbers[new].clip(-1e18, 1e18)
+        times_ms = np.fmax(self.dates_ms[new], np.where(numbers < MILLISECONDS_FROM, numbers * 1000, numbers))
+        self._before_ms = max(self._before_ms, times_ms.max(initial=-math.inf, where=times_ms <= self._steady_ms))
+        self._after_ms = min(self._after_ms, times_ms.min(initial=math.inf, where=times_ms >= self._steady_ms))
+        self._steady_codes = self.size
 
     def _append(self, texts: list[str]) -> None:
         values = _from_json(texts)
@@ -98,6 +135,10 @@ class Column:
         self.key_starts, self.keys = with_room(self.key_starts, stop + 1), with_room(self.keys, first_key + len(keys))
         self.json[start:stop] = texts
         self.numbers[start:stop] = np.array(list(map(number_or_none, values)), np.float64)
+        self.dates_ms = with_room(self.dates_ms, stop)
+        self.dates_ms[start:stop] = np.array(list(map(date_ms_or_none, values)), np.float64)
+        self.had_numbers = self.had_numbers or not np.isnan(self.numbers[start:stop]).all()
+        self.had_dates = self.had_dates or not np.isnan(self.dates_ms[start:stop]).all()
         self.key_starts[start + 1 : stop + 1] = first_key + np.cumsum(key_counts)
         self.keys[first_key : first_key + len(keys)] = keys
         self.size = stop
@@ -110,6 +151,7 @@ class Column:
         key_counts = np.diff(self.key_starts[: self.size + 1])
         self.codes = renumbered[self.codes]
         self.json, self.numbers = self.json[: self.size][in_use], self.numbers[: self.size][in_use]
+        self.dates_ms, self._steady_codes = self.dates_ms[: self.size][in_use], 0
         self.keys = self.keys[: self.key_starts[self.size]][np.repeat(in_use, key_counts)]
         self.key_starts = np.append(0, np.cumsum(key_counts[in_use])).astype(np.int32)
         self.size = self._size_in_use = len(self.json)

@@ -193,6 +193,16 @@ def link_at(table: LinkTable, row: int, link: Any) -> tuple[np.uint32, Any, Any,
 
 
 @inner_kernel
+def near_count(table: LinkTable, row: int, neighbour: int) -> np.float32:
+    """The count NEAR of one link, or 0."""
+    first = _bucket(table, neighbour)
+    for way in range(BUCKET):
+        if table.neighbours[np.uint32(row), first + np.uint64(way)] == neighbour:
+            return np.float32(table.counts[np.uint32(row), first + np.uint64(way), NEAR])
+    return np.float32(0)
+
+
+@inner_kernel
 def add_links(table: LinkTable, source: int, mix: tuple[Any, Any, Any], weight: Any, sums: LinkSums, found: int) -> int:
     """Adds weight · (mix · counts) of each link to its neighbour's sum. `found` counts `sums.rows`, and is given back.
 

@@ -9,8 +9,11 @@ from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
 from marsrank.ranker.catalog.links import KINDS, WIDEST, LinkSums, LinkTable, add_links, link_total, links_left
 from marsrank.ranker.kernels import inner_kernel, kernel
+from marsrank.ranker.lists.caps import Caps, within_caps
 from marsrank.ranker.lists.popular import DEPTH, Popular, Selection
-from marsrank.ranker.lists.rules import Rules, within_cap
+from marsrank.ranker.lists.rules import Rules
+
+Scored = tuple[Ints, Floats]  # rows, and their scores
 
 
 class LinkWeighting(NamedTuple):
@@ -57,25 +60,21 @@ class Candidates:
 
     def fill(self, selection: Selection, rules: Rules, top_k: int) -> None:
         """Adds popular rows until a list of `top_k` can be picked, or the selection has no more."""
-        cap = rules.cap
+        caps = rules.caps
         # A cap needs spare rows, since the best of a category may be another than its most popular.
-        if self._fillable(cap) >= (2 * top_k if cap else top_k):
+        if self._fillable(caps) >= (2 * top_k if caps else top_k):
             return
         mask = self._popular.mask(selection)
-        if cap is None:
-            leaders = self._popular.leaders(selection)
-            self.take(leaders.rows, top_k - self.count, mask)
-        else:
-            leaders = self._popular.leaders(selection, DEPTH, _round_up(cap + 2))
-            self.take(leaders.rows, top_k * 16, mask)
-        if self._fillable(cap) < top_k and not (leaders.complete and cap is None):
+        leaders = self._popular.leaders(selection, DEPTH, _widened(caps, 2))
+        self.take(leaders.rows, top_k * 16 if caps else top_k - self.count, mask)
+        if self._fillable(caps) < top_k and (caps or not leaders.complete):
             # Deep enough even if every excluded row is among the leaders.
             excluded = len(rules.excluded)
-            wider_cap = _round_up(cap + excluded) if cap else None
-            depth = _round_up(max(DEPTH, top_k * (wider_cap or 1) + excluded))
-            rows = self._popular.leaders(selection, depth, wider_cap).rows
+            wider = _widened(caps, excluded)
+            depth = _round_up(max(DEPTH, top_k * max((most for _, most in wider), default=1) + excluded))
+            rows = self._popular.leaders(selection, depth, wider).rows
             rows = rows[self._marks[rows] != self._mark]
-            self.take(rows[within_cap(self._catalog.items, rows, cap, len(rows))] if cap else rows, 2 * top_k, mask)
+            self.take(rows[within_caps(self._catalog.items, rows, caps, len(rows))] if caps else rows, 2 * top_k, mask)
 
     def linked(self, sources: Ints, weights: Floats, weighting: LinkWeighting) -> tuple[Ints, Floats]:
         """The rows that some weighted int32 rows link to, and the float32 sums of their links."""
@@ -90,8 +89,12 @@ class Candidates:
         self._sums[rows] = 0
         return found
 
-    def _fillable(self, cap: int | None) -> int:
-        return len(within_cap(self._catalog.items, self.rows, cap, self.count)) if cap else self.count
+    def _fillable(self, caps: Caps) -> int:
+        return len(within_caps(self._catalog.items, self.rows, caps, self.count)) if caps else self.count
+
+
+def _widened(caps: Caps, spare: int) -> Caps:
+    return tuple((name, _round_up(most + spare)) for name, most in caps)
 
 
 def _round_up(count: int) -> int:

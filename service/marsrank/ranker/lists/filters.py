@@ -1,23 +1,29 @@
 """Filters on items' attributes: reading one from a request, and testing rows against it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
+from marsrank.events import MILLISECONDS_FROM
 from marsrank.ranker.catalog.items import Column, ItemTable, key_of
 from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.requests.messages import MAX_VALUE_LENGTH, BadRequestError
-from marsrank.ranker.spelling import feature_name, number_or_none, value_text
+from marsrank.ranker.spelling import date_ms_or_none, feature_name, number_or_none, value_text
 
 MAX_CHOICES = 1000
 COMPARISONS = ("lt", "lte", "gt", "gte")
+NOW = "now"
+# What a range's bounds are. Those of times are in milliseconds.
+NUMBERS, TIMES, MOMENT = range(3)
+
+Clock = Callable[[str], int]  # gives "now" in milliseconds, for comparisons with an attribute
 
 
 class Condition(NamedTuple):
-    """An attribute's number lies in a range, or the attribute has one of some values."""
+    """An attribute's number or time lies in a range, or the attribute has one of some values."""
 
     name: str
     low: float = math.inf
@@ -25,12 +31,15 @@ class Condition(NamedTuple):
     keys: bytes = b""  # int64, sorted
     or_missing: bool = False
     negated: bool = False
+    bounds: int = NUMBERS
 
     def passes(self, column: Column, codes: Ints) -> Flags:
         if len(codes) > 2 * column.size:  # so each distinct value is tested once
             return self.passes(column, np.arange(column.size, dtype=np.int32)).take(codes)
-        values, keys = (column.numbers, column.key_starts, column.keys), np.frombuffer(self.keys, np.int64)
-        return _passes(*values, codes, self.low, self.high, keys, self.or_missing, self.negated)
+        if self.keys or self.or_missing or self.negated:
+            keys = np.frombuffer(self.keys, np.int64)
+            return _have_values(column.key_starts, column.keys, codes, keys, self.or_missing, self.negated)
+        return _are_in_range(column.numbers, column.dates_ms, codes, self.low, self.high, self.bounds != NUMBERS)
 
 
 class Filter(NamedTuple):
@@ -40,8 +49,8 @@ class Filter(NamedTuple):
     unless: tuple[Condition, ...] = ()  # an item that meets all of these is left out
 
     @classmethod
-    def parse(cls, field: str, given: Mapping[str, Any]) -> "Filter":
-        parts = [_conditions(f"{field}.{name}", feature_name(name), wanted) for name, wanted in given.items()]
+    def parse(cls, field: str, given: Mapping[str, Any], clock: Clock | None = None) -> "Filter":
+        parts = [_conditions(f"{field}.{name}", feature_name(name), wanted, clock) for name, wanted in given.items()]
         return cls(tuple(sorted([condition for part in parts for condition in part])))
 
     def within(self, other: "Filter") -> "Filter":
@@ -49,6 +58,22 @@ class Filter(NamedTuple):
 
     def without(self, other: "Filter") -> "Filter":
         return self._replace(unless=other.conditions)
+
+    def favoured_by(self, boost: "Filter", factor: float) -> "Filter":
+        """The items that a boost lifts above the others. A factor below 1 lifts those that it does not match."""
+        return self.within(boost) if factor >= 1 else self.without(boost)
+
+    def at_any_moment(self) -> "Filter":
+        """What stays the same as the clock moves."""
+        if not any(one.bounds == MOMENT for part in self for one in part):
+            return self
+        return Filter._make(
+            tuple(
+                one._replace(low=one.low > -math.inf, high=one.high < math.inf) if one.bounds == MOMENT else one
+                for one in part
+            )
+            for part in self
+        )
 
     def matches(self, items: ItemTable, rows: Ints) -> Flags:
         flags = np.ones(len(rows), bool)
@@ -66,25 +91,36 @@ class Filter(NamedTuple):
         return flags & ~Filter(self.unless).mask(items) if self.unless else flags
 
 
-def _conditions(field: str, name: str, wanted: object) -> list[Condition]:
+NO_FILTER = Filter()
+
+
+def _conditions(field: str, name: str, wanted: object, clock: Clock | None) -> list[Condition]:
     if not isinstance(wanted, Mapping):
         return [_one_of(field, name, wanted)]
     if not wanted:
         raise BadRequestError(field, f"is empty; give a value, a list, or some of {', '.join(COMPARISONS)} and not")
-    conditions, low, high = [], -math.inf, math.inf
+    conditions, ranges = [], dict[int, tuple[float, float]]()
     for operator, value in wanted.items():
         if operator == "not":
             conditions.append(_one_of(f"{field}.not", name, value)._replace(negated=True))
             continue
         if operator not in COMPARISONS:
             raise BadRequestError(f"{field}.{operator}", f"is no operator; use {', '.join(COMPARISONS)} or not")
-        if isinstance(value, str | bool) or (bound := number_or_none(value)) is None:
-            raise BadRequestError(f"{field}.{operator}", "must be a number")
+        if clock and isinstance(value, str) and value.lower() == NOW:
+            bounds, bound = MOMENT, number_or_none(clock(name))
+        elif isinstance(value, str | bool):
+            bounds, bound = TIMES, date_ms_or_none(value)
+        else:
+            bounds, bound = NUMBERS, number_or_none(value)
+        if bound is None:
+            raise BadRequestError(f"{field}.{operator}", f'must be a number, a date such as 2024-03-15, or "{NOW}"')
+        low, high = ranges.get(bounds, (-math.inf, math.inf))
         if operator.startswith("l"):
             high = min(high, bound if operator == "lte" else math.nextafter(bound, -math.inf))
         else:
             low = max(low, bound if operator == "gte" else math.nextafter(bound, math.inf))
-    return [*conditions, Condition(name, low, high)] if len(wanted) > len(conditions) else conditions
+        ranges[bounds] = float(low), float(high)
+    return [*conditions, *(Condition(name, *span, bounds=bounds) for bounds, span in ranges.items())]
 
 
 def _one_of(field: str, name: str, wanted: object) -> Condition:
@@ -109,20 +145,25 @@ def _spellings(field: str, value: object) -> list[str]:
 
 
 @kernel
-def _passes(
-    numbers: Floats,
-    key_starts: Ints,
-    keys: Ints,
-    codes: Ints,
-    low: float,
-    high: float,
-    wanted: Ints,
-    or_missing: bool,
-    negated: bool,
-) -> Flags:
+def _are_in_range(numbers: Floats, dates_ms: Floats, codes: Ints, low: float, high: float, are_times: bool) -> Flags:
+    """A number beside a time, on either side, is in unix seconds or milliseconds."""
+    flags = np.empty(len(codes), np.bool_)
+    low_unit = 1 if are_times or low >= MILLISECONDS_FROM else 1000
+    high_unit = 1 if are_times or high >= MILLISECONDS_FROM else 1000
+    for place, code in enumerate(codes):
+        number = numbers[code]
+        if np.isnan(number):
+            flags[place] = low <= dates_ms[code] / low_unit and dates_ms[code] / high_unit <= high
+        else:
+            flags[place] = low <= (number * 1000 if are_times and number < MILLISECONDS_FROM else number) <= high
+    return flags
+
+
+@kernel
+def _have_values(key_starts: Ints, keys: Ints, codes: Ints, wanted: Ints, or_missing: bool, negated: bool) -> Flags:
     flags = np.empty(len(codes), np.bool_)
     for place, code in enumerate(codes):
-        found = low <= numbers[code] <= high or (or_missing and key_starts[code] == key_starts[code + 1])
+        found = or_missing and key_starts[code] == key_starts[code + 1]
         for key in range(key_starts[code], key_starts[code + 1]):
             found |= place_among(wanted, keys[key]) >= 0
         flags[place] = found != negated

@@ -15,8 +15,8 @@ from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
 from marsrank.ranker.catalog.trend import Trend
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.lists.filters import Filter, place_among
-from marsrank.ranker.lists.rules import NO_FILTER, within_cap
+from marsrank.ranker.lists.caps import Caps, within_caps
+from marsrank.ranker.lists.filters import NO_FILTER, Filter, place_among
 from marsrank.ranker.spelling import CATEGORY
 
 DEPTH = 1024
@@ -76,7 +76,7 @@ class Selection:
     mask: Flags | None = None  # by catalogue row; see `Popular.mask`
     tested: int = 0  # rows, while it had no mask
     read_at: int = -1
-    leaders: dict[tuple[int, int | None], Leaders] = field(default_factory=dict)
+    leaders: dict[tuple[int, Caps], Leaders] = field(default_factory=dict)
 
 
 class Popular:
@@ -104,21 +104,22 @@ class Popular:
         size, read_at = self._size, self._changes.count
         rows: Ints = np.zeros(0, np.int32)
         for part in _steps(size):
-            rows, _ = self._most_popular(np.concatenate((rows, part)), self.select(NO_FILTER), DEEP, None)
+            rows, _ = self._most_popular(np.concatenate((rows, part)), self.select(NO_FILTER), DEEP, ())
             yield
         for depth in (DEEP, DEPTH):
-            selection.leaders[depth, None] = Leaders(rows[:depth], size <= depth, read_at, len(rows[:depth]))
+            selection.leaders[depth, ()] = Leaders(rows[:depth], size <= depth, read_at, len(rows[:depth]))
         yield from self._categories.build(self._changes.count, self.edits.count)
 
     def select(self, wanted: Filter) -> Selection:
         """The filter's selection, up to date. It holds until the catalogue next changes."""
         self._notice_growth()
-        selection = self._selections.get(wanted)
-        if selection is None:
-            selection = self._selections[wanted] = Selection(wanted)
+        key = wanted.at_any_moment() if wanted.conditions or wanted.unless else wanted
+        selection = self._selections.get(key)
+        if selection is None or selection.filter != wanted:
+            selection = self._selections[key] = Selection(wanted)
             while len(self._selections) > min(MOST_FILTERS, max(32, MASK_BYTES // self._size)):
                 self._selections.popitem(last=False)
-        self._selections.move_to_end(wanted)
+        self._selections.move_to_end(key)
         if wanted == NO_FILTER:
             selection.mask = self._items.listed
         elif selection.mask is not None and selection.read_at != self.edits.count:
@@ -142,21 +143,21 @@ class Popular:
             selection.mask = selection.filter.mask(self._items) & self._items.listed
         return selection.mask
 
-    def leaders(self, selection: Selection, depth: int = DEPTH, cap: int | None = None) -> Leaders:
-        """Up to `depth` of the selection's most popular rows, with at most `cap` of one category."""
-        leaders = selection.leaders.get((depth, cap))
+    def leaders(self, selection: Selection, depth: int = DEPTH, caps: Caps = ()) -> Leaders:
+        """Up to `depth` of the selection's most popular rows, within the caps."""
+        leaders = selection.leaders.get((depth, caps))
         if leaders and leaders.read_at == self._changes.count:
             return leaders
         changed = self._changes.since(leaders.read_at) if leaders else None
         if leaders and changed is not None:
             rows, is_whole = self._most_popular(
-                np.unique(np.concatenate((leaders.rows, changed))), selection, depth, cap
+                np.unique(np.concatenate((leaders.rows, changed))), selection, depth, caps
             )
             leaders.rows, leaders.complete = rows, leaders.complete and is_whole
         if not leaders or changed is None or (not leaders.complete and len(leaders.rows) < leaders.built_length // 2):
             if len(selection.leaders) >= MOST_LISTS_A_FILTER:
                 selection.leaders.popitem()
-            leaders = selection.leaders[depth, cap] = self._build(selection, depth, cap)
+            leaders = selection.leaders[depth, caps] = self._build(selection, depth, caps)
         leaders.read_at = self._changes.count
         return leaders
 
@@ -172,25 +173,25 @@ class Popular:
         trained_gain = PRIOR_EVENTS / (PRIOR_EVENTS + trend.totals[-1])
         return _popularity(rows, trend.counts, left, gains, self._trained, trained_gain, self._catalog.links.hashes)
 
-    def _build(self, selection: Selection, depth: int, cap: int | None) -> Leaders:
-        if selection.filter != NO_FILTER and (depth, cap) == (DEPTH, None) and self._size > DEEP:
+    def _build(self, selection: Selection, depth: int, caps: Caps) -> Leaders:
+        if selection.filter != NO_FILTER and (depth, caps) == (DEPTH, ()) and self._size > DEEP:
             deep = self.leaders(self.select(NO_FILTER), DEEP).rows
             enough = ENOUGH_FROM_DEEP if self._size > 4 * DEEP else depth
             for part in deep[: 2 * DEPTH], deep:
                 if len(rows := part[self.mask(selection, part)[part]][:depth]) >= enough:
                     return Leaders(rows, complete=False, built_length=len(rows))
         members = np.flatnonzero(self.mask(selection)[: self._size]).astype(np.int32)
-        rows, is_whole = self._most_popular(members, selection, depth, cap)
+        rows, is_whole = self._most_popular(members, selection, depth, caps)
         return Leaders(rows, is_whole, built_length=len(rows))
 
-    def _most_popular(self, rows: Ints, selection: Selection, depth: int, cap: int | None) -> tuple[Ints, bool]:
+    def _most_popular(self, rows: Ints, selection: Selection, depth: int, caps: Caps) -> tuple[Ints, bool]:
         rows = rows[self.mask(selection, rows)[rows]]
         count, costs = len(rows), -self.popularity(rows)
-        if cap is None and count > depth * 3 // 2:
+        if not caps and count > depth * 3 // 2:
             best = np.argpartition(costs, depth)[:depth]
             rows, costs = rows[best], costs[best]
         rows = rows[np.argsort(costs)]
-        rows = rows[within_cap(self._items, rows, cap, depth)] if cap else rows[:depth].copy()
+        rows = rows[within_caps(self._items, rows, caps, depth)] if caps else rows[:depth].copy()
         return rows, len(rows) == count
 
     def _tested(self, selection: Selection, mask: Flags, rows: Ints) -> Flags:

@@ -1,30 +1,31 @@
-"""The rules of a list: what may be in it, what rises or sinks, and how much of one category. All lists use these."""
+"""The rules of a list: what may be in it, what rises or sinks, and in which order they apply. All lists use these."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from marsrank.arrays import Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import action_name
-from marsrank.ranker.catalog.catalog import MOST_ACTIONS, Catalog
+from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
 from marsrank.ranker.catalog.showings import places_of
 from marsrank.ranker.ids import ids_at
-from marsrank.ranker.kernels import kernel
-from marsrank.ranker.key_sets import new_set, slot_in
+from marsrank.ranker.lists.boosts import NO_BOOSTS, Boosts
+from marsrank.ranker.lists.caps import caps_of, within_caps
 from marsrank.ranker.lists.exploration import Explorer
-from marsrank.ranker.lists.filters import Filter
+from marsrank.ranker.lists.filters import NO_FILTER, Clock, Filter
+from marsrank.ranker.lists.idle_rules import idle_rules
+from marsrank.ranker.lists.ordering import best_places
+from marsrank.ranker.lists.titles import Titles
+from marsrank.ranker.lists.variety import MOST_CANDIDATES, varied
+from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import DEFAULT_EXPLORE, DEFAULT_TOP_K, BadRequestError, ListRequest
 from marsrank.ranker.requests.query import Query
-from marsrank.ranker.spelling import CATEGORY, feature_name
+from marsrank.ranker.spelling import CATEGORY, TITLE, feature_name
 
-NO_FILTER = Filter()
 _NO_RULES = ListRequest()
 _NO_ROWS: Ints = np.zeros(0, np.int32)
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
-
-Records = Sequence[Mapping[str, Any]]
 
 
 class Picked(NamedTuple):
@@ -36,36 +37,49 @@ class Picked(NamedTuple):
 class Rules:
     """One request's rules. Making them checks them, and raises BadRequestError with the field at fault."""
 
-    def __init__(self, query: Query, catalog: Catalog, repeats: bool, explorer: Explorer | None = None) -> None:
+    def __init__(
+        self,
+        query: Query,
+        catalog: Catalog,
+        repeats: bool,
+        explorer: Explorer | None = None,
+        titles: Titles | None = None,
+    ) -> None:
         """`repeats` says that the training log had repeats, so that seen items stay in by default."""
-        request = query.rules or _NO_RULES
-        self._query, self._catalog, self._items, self._explorer = query, catalog, catalog.items, explorer
-        self.warnings: list[str] = []
-        items, cap, top_k = catalog.items, request.max_per_category, query.top_k or len(query.items) or DEFAULT_TOP_K
-        self.cap = cap if cap and cap < top_k else None
-        is_recommended = query.kind == "recommend"
-        self.rests = is_recommended if request.fatigue is None else request.fatigue
-        share = DEFAULT_EXPLORE * is_recommended if request.explore is None else request.explore
-        self.explored_places = explorer.places(query, share, top_k) if explorer else 0
-        self.filter, self.boosts = _parse(query)
-        if self.filter.conditions or request.boost:
-            _check_names(query, items, query.item_features if query.kind == "rank" else None)
+        request = self.request = query.rules or _NO_RULES
+        self._query, self._catalog, self._items = query, catalog, catalog.items
+        self._explorer, self._titles = explorer, titles
+        items, top_k = catalog.items, query.top_k or len(query.items) or DEFAULT_TOP_K
+        self.filter, self.boosts = _parse(query, self._now_ms)
+        self.warnings = idle_rules(query, request, catalog)
+        self.caps = caps_of(request, top_k)
+        learns = query.kind == "recommend" and not query.plain
+        self.rests = learns if request.fatigue is None else request.fatigue
+        share = DEFAULT_EXPLORE * learns if request.explore is None else request.explore
+        self.explored_places = explorer.places(query, share, top_k) if explorer and not request.only_seen else 0
 
         seen = request.exclude_seen
         if seen is None:
-            seen = query.kind != "rank" and not repeats
+            seen = query.kind != "rank" and not (repeats or request.only_seen or query.plain == "buy_again")
         self.leaves_seen_out = seen is True
         ids = list(map(str, request.exclude or ()))
-        if seen is True:
-            ids += query.history.whole().items
-        elif seen:
-            ids += self._seen_with(seen)
+        if seen:
+            ids += _seen(query.history, seen)
         if query.kind != "rank":
             ids += query.history.rejected_items()
         if query.kind == "similar":
             ids += query.items
-        self.excluded_ids = ids
+        self._excluded_ids = ids
         self.excluded: Ints = items.find(ids).astype(np.int32) if ids and query.kind != "rank" else _NO_ROWS
+        self._only_ids = _seen(query.history, request.only_seen)[::-1] if request.only_seen else None
+        # With `only_seen`, all the rows that the list may hold, newest first and with repeats.
+        self.only: Ints | None = None if self._only_ids is None else items.find(self._only_ids).astype(np.int32)
+
+    @property
+    def reorders(self) -> bool:
+        """Whether the list may be other than the candidates with the best scores."""
+        is_tired = self.rests and self._query.history.skipped
+        return bool(self.request.boost or self.caps or self.request.variety or is_tired)
 
     def pick(self, rows: Ints, scores: Floats) -> Picked:
         """Makes the list of scored candidates.
@@ -76,16 +90,7 @@ class Rules:
         items, described = self._items, rows
         if self._query.kind == "rank":
             items, described = self._with_own_values(rows)
-            allowed = items.available.take(described, mode="clip") | (described < 0)
-            if len(self._items.tombstones) and len(unknown := np.flatnonzero(rows < 0)):
-                allowed[unknown] &= ~self._items.have_tombstones(ids_at(self._query.items, unknown))
-            if self.filter.conditions:
-                allowed &= self.filter.matches(items, described)
-            if self.excluded_ids:
-                is_excluded = set(self.excluded_ids).__contains__
-                ids = self._query.items
-                allowed[: len(ids)] &= ~np.fromiter(map(is_excluded, ids), bool, len(ids))
-            rows = rows * allowed
+            rows = rows * self._allowed(items, described, rows)
         factors, tried = self._factors(items, described, rows), _NO_ROWS
         top_k = min(self._query.top_k or len(rows), len(rows))
         if self._explorer and self.explored_places:
@@ -95,14 +100,50 @@ class Rules:
         elif factors is not None:
             scores = np.minimum(scores * factors, _LARGEST_SCORE)
         scores = np.ascontiguousarray(scores, np.float32)
-        order = _sort_keys(scores)
-        order.sort()
-        places = _first_of_each(order, rows, len(rows) if self.cap else top_k)
-        if self.cap:
-            places = places[within_cap(items, described[places], self.cap, top_k)]
+        variety = self.request.variety
+        places = best_places(rows, scores, len(rows) if self.caps or variety else top_k)
+        scores = scores[places]
+        if variety and self._titles:
+            best = places[:MOST_CANDIDATES]
+            words = self._titles.words_of(rows[best], self._own_values(TITLE, best))
+            is_explored = np.isin(best, tried) if len(tried) else np.zeros(len(best), bool)
+            order, scores = varied(items, described[best], words, scores, is_explored, self.caps, variety, top_k)
+            places = places[order]
+        if self.caps or variety:
+            kept = within_caps(items, described[places], self.caps, top_k) if self.caps else np.s_[:top_k]
+            places, scores = places[kept], scores[kept]
         wanted = set(tried.tolist())
         explored = [at for at, place in enumerate(places.tolist()) if place in wanted] if wanted else []
-        return Picked(places, scores[places], explored)
+        return Picked(places, scores, explored)
+
+    def attributes(self, rows: Ints, places: Ints) -> list[dict[str, Any]]:
+        """What `fields` asks for, of the candidates at some places, under the names that it gives."""
+        records: list[dict[str, Any]] = [{} for _ in places]
+        for name in self.request.fields or ():
+            own = self._own_values(feature_name(name), places)
+            for at, stored in enumerate(self._items.column(name, rows[places])):
+                if (value := own.get(at, stored)) is not None:
+                    records[at][name] = value
+        return records
+
+    def _now_ms(self, name: str) -> int:
+        """Values that came with the candidates are not in the column, so `rank` takes the moment as it is."""
+        now_ms, column = self._query.t_now_ms, self._items.columns.get(name)
+        return column.steady_moment(now_ms) if column and self._query.kind != "rank" else now_ms
+
+    def _allowed(self, items: ItemTable, described: Ints, rows: Ints) -> Flags:
+        """Which of the candidates that were sent may be in the list."""
+        ids = self._query.items
+        allowed: Flags = items.available.take(described, mode="clip") | (described < 0)
+        if len(self._items.tombstones) and len(unknown := np.flatnonzero(rows < 0)):
+            allowed[unknown] &= ~self._items.have_tombstones(ids_at(ids, unknown))
+        if self.filter.conditions:
+            allowed &= self.filter.matches(items, described)
+        if self._excluded_ids:
+            allowed[: len(ids)] &= ~np.fromiter(map(set(self._excluded_ids).__contains__, ids), bool, len(ids))
+        if self._only_ids is not None:
+            allowed[: len(ids)] &= np.fromiter(map(set(self._only_ids).__contains__, ids), bool, len(ids))
+        return allowed
 
     def _factors(self, items: ItemTable, described: Ints, rows: Ints) -> Floats | None:
         """What boosts and fatigue multiply the scores by, if anything."""
@@ -113,29 +154,25 @@ class Rules:
             since = history[int(history.times_ms.searchsorted(skipped.times_ms[0])) :]
             events = find(since.items).astype(np.int32), since.times_ms
             factors = self._catalog.fatigue.factors(np.asarray(rows, np.int32), passes, events, self._query.t_now_ms)
-        for boost, factor in self.boosts:
-            factors = np.ones(len(rows)) if factors is None else factors
-            factors[boost.matches(items, described)] *= factor
+        if self.request.boost:
+            boosted = self.boosts.factors(self._items, items, described)
+            factors = boosted if factors is None else factors * boosted
         return factors
 
-    def _seen_with(self, actions: list[str]) -> list[str]:
-        history, known = self._query.history.whole(), self._catalog.actions
-        names = {action: action_name(action) for action in set(history.actions)}
-        wanted = set(map(action_name, actions))
-        for action in dict.fromkeys(actions) if len(known) < MOST_ACTIONS else ():
-            if action and action_name(action) not in known and action_name(action) not in names.values():
-                others = f"; events have had {', '.join(sorted(known)[:20])}" if known else ""
-                self.warnings.append(f"exclude_seen: no event has had the action {action!r}{others}")
-        return [item for item, action in zip(history.items, history.actions, strict=True) if names[action] in wanted]
+    def _own_values(self, name: str, places: Ints) -> dict[int, Any]:
+        """Of the candidates at some places, those that were sent with this attribute."""
+        if self._query.kind != "rank" or not (records := self._query.item_features):
+            return {}
+        sent = (records[place].get(name) for place in places.tolist())
+        return {at: value for at, value in enumerate(sent) if value is not None}
 
     def _with_own_values(self, rows: Ints) -> tuple[ItemTable, Ints]:
         """A table, and the candidates' rows in it, in which values sent with a candidate replace the stored ones."""
         records = self._query.item_features
         if not records:
             return self._items, rows
-        filters = (self.filter, *(boost for boost, _ in self.boosts))
-        names = {condition.name for one in filters for condition in one.conditions} | {AVAILABLE}
-        names |= {CATEGORY} if self.cap else set()
+        names = {condition.name for condition in self.filter.conditions} | self.boosts.names() | {AVAILABLE}
+        names |= {name for name, _ in self.caps} | ({CATEGORY} if self.request.variety else set())
         if all(map(names.isdisjoint, records)):
             return self._items, rows
         stored = rows[: len(records)]
@@ -149,88 +186,25 @@ class Rules:
         return table, own_rows
 
 
-def within_cap(items: ItemTable, rows: Ints, cap: int, count: int) -> Ints:
-    """The places of the first `count` rows that keep every category within the cap. No category means no cap."""
-    column = items.column_or_empty(CATEGORY)
-    return _within_cap(column.codes_of(rows), column.key_starts, column.keys, min(cap, len(rows)), count)
-
-
 def check_rules(query: Query) -> None:
     """Raises BadRequestError for rules that are wrong whatever the catalogue holds."""
-    _parse(query)
+    _parse(query, lambda _: query.t_now_ms)
 
 
-def _parse(query: Query) -> tuple[Filter, list[tuple[Filter, float]]]:
+def _parse(query: Query, clock: Clock) -> tuple[Filter, Boosts]:
     request, wanted = query.rules or _NO_RULES, NO_FILTER
+    if request.only_seen and request.exclude_seen is True:
+        raise BadRequestError("only_seen", "leaves no item beside `exclude_seen: true`; give that actions, or false")
     for given in filter(None, (*query.shelf_filters, request.filter)):
-        wanted = wanted.within(Filter.parse("filter", given))
-    boosts = [
-        (Filter.parse(f"boost[{index}].filter", boost.filter or {}), boost.factor or 1.0)
-        for index, boost in enumerate(request.boost or ())
-    ]
-    return wanted, boosts
+        wanted = wanted.within(Filter.parse("filter", given, clock))
+    return wanted, Boosts.parse(request.boost, clock) if request.boost else NO_BOOSTS
 
 
-def _check_names(query: Query, items: ItemTable, item_features: Records | None) -> None:
-    request = query.rules or _NO_RULES
-    names = [name for given in (*query.shelf_filters, request.filter or ()) for name in given]
-    filters = {f"boost[{index}].filter": boost.filter for index, boost in enumerate(request.boost or ())}
-    for field, given in ({"filter": dict.fromkeys(names)} | filters).items():
-        for name in given or ():
-            key = feature_name(name)
-            if not (items.column_or_empty(key).present or any(key in record for record in item_features or ())):
-                known = sorted(name for name, column in items.columns.items() if column.present)
-                advice = (
-                    f"items have {', '.join(known[:30])}" if known else "post or import the items' attributes first"
-                )
-                raise BadRequestError(f"{field}.{name}", f"no item has this attribute; {advice}")
-
-
-@kernel
-def _sort_keys(scores: Floats) -> Ints:
-    """Integers that sort as the scores do from high to low, with the place in their low half."""
-    bits, keys = scores.view(np.int32), np.empty(len(scores), np.int64)
-    for place in range(len(scores)):
-        rising = np.int64(bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF))
-        keys[place] = (~rising << 32) | place
-    return keys
-
-
-@kernel
-def _first_of_each(order: Ints, rows: Ints, count: int) -> Ints:
-    places, listed, found = np.empty(count, np.int64), new_set(count), 0
-    for key in order:
-        if found == count:
-            break
-        place = key & 0xFFFFFFFF
-        row = int(rows[place])
-        slot = slot_in(listed, row)
-        if row != 0 and listed[slot] == 0:
-            listed[slot], places[found] = row, place
-            found += 1
-    return places[:found]
-
-
-@kernel
-def _within_cap(codes: Ints, key_starts: Ints, keys: Ints, cap: int, count: int) -> Ints:
-    most_keys = 1
-    for code in codes:
-        most_keys = max(most_keys, key_starts[code + 1] - key_starts[code])
-    count = min(count, len(codes))
-    # Only the categories of items that are kept enter the set.
-    categories = new_set(min(count * most_keys, len(keys)))
-    places, held, found = np.empty(count, np.int64), np.zeros(len(categories), np.int32), 0
-    for place, code in enumerate(codes):
-        if found == count:
-            break
-        has_room = True
-        for key in range(key_starts[code], key_starts[code + 1]):
-            has_room &= held[slot_in(categories, keys[key])] < cap
-        if has_room:
-            for key in range(key_starts[code], key_starts[code + 1]):
-                slot = slot_in(categories, keys[key])
-                categories[slot] = keys[key]
-                held[slot] += 1
-            places[found] = place
-            found += 1
-    return places[:found]
+def _seen(history: History, actions: bool | list[str]) -> list[str]:
+    """The items of all the user's events, or of those with one of some actions, oldest first."""
+    whole = history.whole()
+    if isinstance(actions, bool):
+        return whole.items
+    wanted = set(map(action_name, actions))
+    spellings = {action for action in set(whole.actions) if action_name(action) in wanted}
+    return [item for item, action in zip(whole.items, whole.actions, strict=True) if action in spellings]

@@ -9,12 +9,14 @@ from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import ItemTable
 from marsrank.ranker.kernels import kernel
-from marsrank.ranker.lists.candidates import Candidates, LinkWeighting
+from marsrank.ranker.lists.candidates import Candidates, LinkWeighting, Scored
 from marsrank.ranker.lists.exploration import PROVEN, SAMPLED, Explorer
-from marsrank.ranker.lists.filters import Filter
-from marsrank.ranker.lists.popular import Popular, Selection
-from marsrank.ranker.lists.rules import NO_FILTER, Rules, within_cap
-from marsrank.ranker.lists.similar import Scored, Similar
+from marsrank.ranker.lists.filters import NO_FILTER, Filter
+from marsrank.ranker.lists.plain import PlainLists
+from marsrank.ranker.lists.popular import DEEP, Popular, Selection
+from marsrank.ranker.lists.reasons import reasons
+from marsrank.ranker.lists.rules import Rules
+from marsrank.ranker.lists.similar import FILLER_SCORE, Similar
 from marsrank.ranker.lists.titles import Titles
 from marsrank.ranker.model.model import Model, UserStates
 from marsrank.ranker.model.neighbours import EXACT_UP_TO, SEARCH_BREADTH, CompactVectors, matches
@@ -28,6 +30,7 @@ OWN, STRONG_LINKS, CLOSE_LINKS, SECOND_HOP, POPULAR, OF_CATEGORY, NEIGHBOURS, NE
 QUOTAS_SERVE = 25
 POPULAR_WITHOUT_LINKS = 200
 BOOSTED_SHARE = 0.3  # of the quotas, again, for each boost
+BY_ATTRIBUTE = 60  # more from each of its sources, for boosts by an attribute
 WHOLE_UP_TO = 400  # a selection of this size is scored whole
 
 LINKS = LinkWeighting(np.array([1.0, 2.0, 0.5]), prior=1.0, power=0.5)
@@ -58,8 +61,9 @@ class Shortlister:
         self._catalog, self._model, self.explorer = catalog, model, Explorer(catalog, model)
         self._popular = Popular(catalog, model.trained_shares)
         self._candidates = Candidates(catalog, self._popular)
-        self._titles = Titles(catalog.items)
-        self._similar = Similar(catalog, self._popular, self._candidates, self._titles)
+        self.titles = Titles(catalog.items)
+        self._similar = Similar(catalog, self._popular, self._candidates, self.titles)
+        self.plain_lists = PlainLists(catalog)
         self._all_rows = np.arange(EXACT_UP_TO + 1, dtype=np.int32)
         self._compact: CompactVectors | None = None
         self._compact_at_edit = -1
@@ -76,24 +80,32 @@ class Shortlister:
         rows, scores = self._similar.scored(query, rules)
         if not rules.explored_places:
             return rows, scores
-        self._candidates.start(np.concatenate((rules.excluded, rows)))
-        self._take_newcomers(query, self._popular.select(rules.filter))
-        new, likeness = self._similar.barely_scored(query, self._candidates.rows.copy())
+        new, likeness = self._similar.barely_scored(query, self._newcomers_beside(rows, query, rules))
         return np.concatenate((rows, new)), np.concatenate((scores, likeness))
+
+    def plain(self, query: Query, rules: Rules) -> Scored:
+        rows, scores = self.plain_lists.scored(query, rules)
+        if not rules.explored_places:
+            return rows, scores
+        new = self._newcomers_beside(rows, query, rules)
+        return np.concatenate((rows, new)), np.concatenate((scores, np.full(len(new), FILLER_SCORE**2, np.float32)))
 
     def warm_up(self) -> Iterator[None]:
         """Makes the lists and compiles the kernels that a first request would wait for, in short steps."""
         items = self._catalog.items
-        yield from self._titles.build()
+        yield from self.titles.build()
         yield from self._popular.warm_up()
         history = History.of((0, item, "") for item in items.ids[1:3])
         history.skipped = history[:]
-        query = Query(None, [""], 0, history=history, kind="similar", top_k=1, rules=ListRequest(fatigue=True))
-        rules = Rules(query, self._catalog, repeats=True)
+        request = ListRequest(fatigue=True, variety=1, max_per_category=1)
+        query = Query(None, [""], 0, history=history, kind="similar", top_k=2, rules=request)
+        rules = Rules(query, self._catalog, repeats=True, titles=self.titles)
         rules.pick(*self.similar(query, rules))
         yield
-        empty, some = ItemTable(), Filter.parse("", {CATEGORY: ""})
-        within_cap(empty, np.flatnonzero(some.mask(empty)), 1, 1)
+        reasons(query, [""], [], self._catalog, self.titles)
+        self.plain_lists.warm_up()
+        yield
+        Filter.parse("", {CATEGORY: {"not": "", "gt": 0}}).mask(ItemTable())
         rows = self._all_rows[:1]
         self._popular.of_categories(rows, CATEGORIES)
         _closeness(rows, _link_weights(np.zeros(1, np.float32)), self._catalog.trend.counts)
@@ -105,23 +117,33 @@ class Shortlister:
 
     def close(self) -> None:
         self._popular.close()
-        self._titles.close()
+        self.titles.close()
+        self.plain_lists.close()
 
     def _for_user(self, users: UserStates, user: int, query: Query, rules: Rules) -> Ints:
         top_k, candidates = query.top_k or DEFAULT_TOP_K, self._candidates
         selection = self._popular.select(rules.filter)
         candidates.start(rules.excluded)
-        if not self._take_whole(selection, max(WHOLE_UP_TO, top_k)):
+        if rules.only is not None:
+            candidates.take(rules.only, len(rules.only), self._popular.mask(selection, rules.only))
+        elif not self._take_whole(selection, max(WHOLE_UP_TO, top_k)):
             scale = max(1, top_k / QUOTAS_SERVE)
             sources = self._sources(users, user, query, rules, scale)
             self._gather(sources, selection, scale)
-            for boost, factor in rules.boosts:
-                favoured = self._popular.select(_favoured(rules.filter, boost, factor))
+            for boost, factor in rules.boosts.by_filter:
+                favoured = self._popular.select(rules.filter.favoured_by(boost, factor))
                 self._gather(sources, favoured, scale * BOOSTED_SHARE)
+            if rules.boosts.by_attribute:
+                self._gather_boosted(sources, selection, rules, scale)
             candidates.fill(selection, rules, top_k)
             if rules.explored_places:
                 self._take_newcomers(query, selection)
         return candidates.rows.copy()
+
+    def _newcomers_beside(self, rows: Ints, query: Query, rules: Rules) -> Ints:
+        self._candidates.start(np.concatenate((rules.excluded, rows)))
+        self._take_newcomers(query, self._popular.select(rules.filter))
+        return self._candidates.rows.copy()
 
     def _take_newcomers(self, query: Query, selection: Selection) -> None:
         offered = self.explorer.offered(query)
@@ -185,6 +207,18 @@ class Shortlister:
             candidates.take_best(newest, self._matches(newest, sources.interest), round(2 * NEWEST * scale), mask)
         candidates.take(newest, round(NEWEST * scale), mask)
 
+    def _gather_boosted(self, sources: UserSources, selection: Selection, rules: Rules, scale: float) -> None:
+        """Draws on the links and the popular items again, as a boost by an attribute reorders them."""
+        items, popular = self._catalog.items, self._popular
+        deep = popular.leaders(popular.select(NO_FILTER), DEEP).rows
+        offers = [(sources.linked, sources.closeness), (deep, popular.popularity(deep))]
+        if selection.filter != NO_FILTER:
+            offers.append((leaders := popular.leaders(selection).rows, popular.popularity(leaders)))
+        for rows, scores in offers:
+            boosted = scores * rules.boosts.attribute_factors(items, items, rows)
+            boosted = (boosted / boosted.max(initial=1e-300)).astype(np.float32)
+            self._candidates.take_best(rows, boosted, round(BY_ATTRIBUTE * scale), popular.mask(selection, rows))
+
     def _matches_of_all(self, interest: Floats, size: int) -> Floats:
         edits = self._popular.edits
         self._compact = self._compact or CompactVectors(len(interest))
@@ -198,11 +232,6 @@ class Shortlister:
 
     def _matches(self, rows: Ints, interest: Floats) -> Floats:
         return matches(cast(Floats, self._model.item_vectors), rows, interest)
-
-
-def _favoured(wanted: Filter, boost: Filter, factor: float) -> Filter:
-    """The items that a boost lifts above the others. A factor below 1 lifts those that it does not match."""
-    return wanted.within(boost) if factor >= 1 else wanted.without(boost)
 
 
 @kernel

@@ -5,7 +5,7 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import SHARPNESS
-from marsrank.ranker.lists.candidates import Candidates, LinkWeighting
+from marsrank.ranker.lists.candidates import Candidates, LinkWeighting, Scored
 from marsrank.ranker.lists.filters import MAX_CHOICES, Filter
 from marsrank.ranker.lists.popular import Popular, Selection
 from marsrank.ranker.lists.rules import Rules
@@ -29,8 +29,6 @@ MOST_DESCRIBED_ITEMS = 4
 TITLE_SHARE = 0.7
 # Popular items fill what is left of a list, with scores below all others.
 FILLER_SCORE = 1e-9
-
-Scored = tuple[Ints, Floats]
 
 
 class Similar:
@@ -62,9 +60,12 @@ class Similar:
 
         candidates, scores = self._candidates, scores.astype(np.float32)
         candidates.start(rules.excluded)
-        count = len(rows) if rules.boosts or rules.cap or (rules.rests and query.history.skipped) else top_k
-        candidates.take_best(rows, scores, count, self._popular.mask(selection, rows))
-        candidates.fill(selection, rules, top_k)
+        if rules.only is not None:
+            candidates.take(rules.only, len(rules.only), self._popular.mask(selection, rules.only))
+        else:
+            count = len(rows) if rules.reorders else top_k
+            candidates.take_best(rows, scores, count, self._popular.mask(selection, rows))
+            candidates.fill(selection, rules, top_k)
         chosen = candidates.rows.copy()
         filler = FILLER_SCORE * self._popular.popularity(chosen)
         return chosen, (candidates.values_at(chosen, rows, scores) + filler).astype(np.float32)

@@ -20,7 +20,7 @@ MAX_EXCLUDED = 10_000
 MAX_CONDITIONS = 32
 MAX_ACTIONS = 64
 MAX_BOOSTS = 20
-MAX_POWER = 4
+MAX_FACTOR, MAX_POWER = 1e12, 4
 MAX_CAPS = 8
 MAX_FIELDS = 32
 MAX_EVENT_VALUE = 1e15
@@ -116,7 +116,9 @@ class Boost(Message, omit_defaults=True):
     """Either a `filter` and a `factor`, or `by` and a `power`."""
 
     filter: Annotated[Filter | None, Meta(description="The items to boost, written like `filter`.")] = None
-    factor: Annotated[Annotated[float, Meta(gt=0, le=1e12)] | None, Meta(description="Multiplies their scores.")] = None
+    factor: Annotated[
+        Annotated[float, Meta(gt=0, le=MAX_FACTOR)] | None, Meta(description="Multiplies their scores.")
+    ] = None
     by: Annotated[
         Text | None,
         Meta(description="A numeric attribute that multiplies the score. An item that lacks it counts as the median."),

@@ -1,0 +1,82 @@
+"""Finds the rules that can do nothing with what the catalogue holds. A filter on an unknown attribute is an error, and
+each of the others gets a sentence in `warnings`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from marsrank.events import action_name
+from marsrank.ranker.catalog.catalog import MOST_ACTIONS, Catalog
+from marsrank.ranker.catalog.items import ItemTable
+from marsrank.ranker.lists.filters import COMPARISONS
+from marsrank.ranker.requests.messages import BadRequestError, ListRequest
+from marsrank.ranker.requests.query import Query
+from marsrank.ranker.spelling import CATEGORY, TITLE, feature_name, number_or_none
+
+
+def idle_rules(query: Query, request: ListRequest, catalog: Catalog) -> list[str]:
+    found: list[str] = []
+    capped = request.max_per or request.max_per_category
+    if query.shelf_filters or request.filter or request.boost or capped or request.variety or request.fields:
+        found += _on_attributes(query, request, _Attributes(catalog.items, query))
+    for field, actions in ("exclude_seen", request.exclude_seen), ("only_seen", request.only_seen):
+        if isinstance(actions, list):
+            found += _on_actions(field, actions, query, catalog.actions)
+    if query.plain and not catalog.trend.newest_ms:
+        found.append(f"{query.plain}: no events have been counted, so this list has nothing to go by")
+    return found
+
+
+class _Attributes:
+    """Those of the catalogue, and those that were sent with the candidates."""
+
+    def __init__(self, items: ItemTable, query: Query) -> None:
+        self._items = items
+        self._sent: Sequence[Mapping[str, Any]] = (query.item_features or ()) if query.kind == "rank" else ()
+
+    def has(self, name: str) -> bool:
+        key = feature_name(name)
+        return bool(self._items.column_or_empty(key).present) or any(key in record for record in self._sent)
+
+    def has_numbers(self, name: str) -> bool:
+        key = feature_name(name)
+        column = self._items.column_or_empty(key)
+        sent = (number_or_none(record.get(key)) is not None for record in self._sent)
+        return bool(column.present and column.had_numbers) or any(sent)
+
+    def can_be_compared(self, name: str) -> bool:
+        column = self._items.column_or_empty(key := feature_name(name))
+        return column.had_numbers or column.had_dates or any(key in record for record in self._sent)
+
+    def advice(self) -> str:
+        known = sorted(name for name, column in self._items.columns.items() if column.present)
+        return f"items have {', '.join(known[:30])}" if known else "post or import the items' attributes first"
+
+
+def _on_attributes(query: Query, request: ListRequest, known: _Attributes) -> Iterator[str]:
+    filters = [("filter", given) for given in (*query.shelf_filters, request.filter)]
+    filters += [(f"boost[{index}].filter", boost.filter) for index, boost in enumerate(request.boost or ())]
+    for field, given in filters:
+        for name, wanted in (given or {}).items():
+            if not known.has(name):
+                raise BadRequestError(f"{field}.{name}", f"no item has this attribute; {known.advice()}")
+            if isinstance(wanted, dict) and wanted.keys() & COMPARISONS and not known.can_be_compared(name):
+                yield f"{field}: no item's {name!r} is a number or a time, so none passes"
+    for index, boost in enumerate(request.boost or ()):
+        if boost.by and not known.has_numbers(boost.by):
+            yield f"boost[{index}]: no item has a number for {boost.by!r}; {known.advice()}"
+    if request.max_per_category and not known.has(CATEGORY):
+        yield f"max_per_category: no item has a category; {known.advice()}"
+    for field, names in ("max_per", request.max_per), ("fields", request.fields):
+        for name in dict.fromkeys(names or ()):
+            if not known.has(name):
+                yield f"{field}: no item has the attribute {name!r}; {known.advice()}"
+    if request.variety and not (known.has(TITLE) or known.has(CATEGORY)):
+        yield f"variety: no item has a title or a category; {known.advice()}"
+
+
+def _on_actions(field: str, actions: list[str], query: Query, known: set[str]) -> Iterator[str]:
+    for action in dict.fromkeys(actions) if len(known) < MOST_ACTIONS else ():
+        name = action_name(action)
+        if action and name not in known and name not in map(action_name, set(query.history.whole().actions)):
+            others = f"; events have had {', '.join(sorted(known)[:20])}" if known else ""
+            yield f"{field}: no event has had the action {action!r}{others}"
