@@ -22,6 +22,7 @@ from marsrank.ranker.result import Result, request_ids_for, to_answer
 from marsrank.server.access import check_read_only
 from marsrank.server.admission import AdmissionControl, work_of
 from marsrank.server.batching import Batcher, Job
+from marsrank.server.errors import HTTPError
 from marsrank.server.loaded_versions import LoadedVersions, Serving
 from marsrank.server.settings import Settings
 from marsrank.store.store import Store
@@ -135,6 +136,8 @@ class Scorer:
         job.request, version = placed.request, placed.arm.version
         if job.read_only:
             check_read_only(job.request)
+            if job.query.plain == "buy_again" and request.history is None:
+                raise HTTPError(403, "lists the user's stored events, which a read-only key may not see", "shelf")
         self.admission.release(1, job.units)
         job.units = work_of(job.query)
         self.admission.admit(job.units)
