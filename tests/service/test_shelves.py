@@ -157,8 +157,8 @@ def test_a_user_keeps_their_arm_and_their_canary_after_logging_in(shelved):
                 service.request("POST", f"/v1/users/{account}/merge", {"from": visitor})
 
         visitors, phones, tablets, accounts, regulars = ([f"{kind}{n}" for n in range(20)] for kind in "vptar")
-        service.post_events(event(user, "i1", time.time() - 5) for user in visitors[:10] + accounts[5:15])
-        service.post_events(event(user, "i1", time.time() - 3 * DAY) for user in regulars)
+        service.post_events(event(user, "i1", 5) for user in visitors[:10] + accounts[5:15])
+        service.post_events(event(user, "i1", 3 * DAY) for user in regulars)
         as_visitors, own, as_regulars = arms(visitors), arms(accounts), arms(regulars)
         merge(accounts, visitors)
         assert arms(accounts) == as_visitors != own
