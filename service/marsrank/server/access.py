@@ -6,12 +6,12 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from marsrank.ranker.requests.messages import ListRequest, RankRequest, Request
+from marsrank.ranker.requests.query import MESSAGES
 from marsrank.server.errors import HTTPError
-from marsrank.server.posts import SCORING_PATHS
 from marsrank.server.settings import Settings
 
 # Histories are personal, so a read-only key cannot list them.
-READ_ONLY_PATHS = (*SCORING_PATHS, "/v1/model", "/v1/drift")
+READ_ONLY_PATHS = (*(f"/v1/{kind}" for kind in MESSAGES), "/v1/model", "/v1/drift")
 
 
 class Guard:
