@@ -214,5 +214,7 @@ def _take_read_options(settings: dict[str, Any]) -> ReadOptions:
         if (value := settings.pop(field.name, None)) is not None:
             if field.default == ():
                 value = tuple(map(str.strip, value.split(",") if isinstance(value, str) else value))
+            elif field.default_factory is dict and not isinstance(value, Mapping):
+                raise MarsrankError(f"`{field.name}` must map our names to the log's, as in {{'item_id': 'sku'}}")
             given[field.name] = value
     return ReadOptions(**given)

@@ -181,6 +181,8 @@ def test_a_bad_argument_is_the_same_error(ways, kind, fields, field):
 def test_a_mistaken_keyword_or_folder_is_named(ways, tmp_path):
     with pytest.raises(marsrank.MarsrankError, match="'colum' is no option"):
         marsrank.Ranker.load(ways.folder / "models", colum={})
+    with pytest.raises(marsrank.MarsrankError, match="`column` must map"):
+        marsrank.Ranker.load(ways.folder / "models", column=["item_id=sku"])
     with pytest.raises(marsrank.MarsrankError, match="holds no model"):
         marsrank.Ranker.load(tmp_path)
     with pytest.raises(marsrank.MarsrankError, match="epocs"):

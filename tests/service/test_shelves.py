@@ -42,7 +42,6 @@ ranker = "buy_again"
 [reasons]
 because = true
 """
-USERS = [f"u{number}" for number in range(60)]
 
 
 @pytest.fixture
@@ -96,7 +95,7 @@ def test_splits_are_fair_and_independent_and_a_growing_arm_keeps_its_users():
 
 
 def test_a_shelf_gives_defaults_and_every_interface_the_same_arms(shelved, shop, tmp_path):
-    now = int(time.time())
+    now, users = int(time.time()), sorted({row["user_id"] for row in shop.log.events})[:60]
     with RunningService(**shelved) as service:
         cheap = {"filter": {"price": {"lt": 20}}, "at": now}
         first = service.recommend(shelf="plain", **cheap)
@@ -108,7 +107,7 @@ def test_a_shelf_gives_defaults_and_every_interface_the_same_arms(shelved, shop,
         unknown = service.request("POST", "/v1/recommend", {"user_id": "u1", "shelf": "hom"}, 422)
         assert unknown["field"] == "shelf" and "home" in unknown["detail"]
 
-        answers = {user: service.recommend(user, shelf="home", at=now) for user in USERS}
+        answers = {user: service.recommend(user, shelf="home", at=now) for user in users}
         kinds = {(one["arm"], one["model_version"], len(one["ranked"])) for one in answers.values()}
         assert kinds == {("old", "v1", 0), ("next", "v2", 3), (ODD, "v1", 5)}
         for arm, count in Counter(one["arm"] for one in answers.values()).items():
@@ -117,7 +116,7 @@ def test_a_shelf_gives_defaults_and_every_interface_the_same_arms(shelved, shop,
         assert service.get("/v1/model")["shelves"]["home"] == ["old", "next", ODD]
 
     served = {user: (one["arm"], ids(one)) for user, one in answers.items()}
-    local = Ranker.load(shelved["models"], shop.events, shop.items).recommend_many(USERS, shelf="home", at=now)
+    local = Ranker.load(shelved["models"], shop.events, shop.items).recommend_many(users, shelf="home", at=now)
     assert [(one.arm, [item.item_id for item in one.ranked]) for one in local] == list(served.values())
     out = tmp_path / "lists.csv"
     words = ["--items", shop.items, "--models", shelved["models"], "--shelf", "home", "--at", now, "--out", out]

@@ -64,7 +64,6 @@ POSTS = {
     "/v1/items": PostEndpoint(ItemsRequest, Accepted, _set_items, Decoder(ItemsRequest).decode, scores=False),
     MERGE_PATH: PostEndpoint(MergeRequest, Merged, _merge_user, Decoder(MergeRequest).decode, scores=False),
 }
-SCORING_PATHS = [path for path, post in POSTS.items() if post.scores]
 
 
 def post_path_of(path: str) -> str | None:

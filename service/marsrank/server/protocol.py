@@ -12,7 +12,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from marsrank.server.app import App, trace_of
 from marsrank.server.errors import Headers, HTTPError, past_capacity
-from marsrank.server.posts import SCORING_PATHS
+from marsrank.server.posts import POSTS
 
 MAX_HEAD_BYTES = 32 * 1024
 MAX_PIPELINED = 1000
@@ -27,7 +27,7 @@ SLOWEST_BODY_BYTES_PER_S = 8192
 IDLE_TIMEOUT_S = 650.0
 CHECK_EVERY_S = 4.0
 
-_SCORING_URLS = frozenset(path.encode() for path in SCORING_PATHS)
+_SCORING_URLS = frozenset(path.encode() for path, post in POSTS.items() if post.scores)
 
 
 class HttpProtocol(HttpToolsProtocol):
