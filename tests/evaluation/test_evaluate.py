@@ -12,9 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from marsrank.cli.evaluation import evaluate as evaluate_command
 from marsrank.errors import MarsrankError
 from marsrank.evaluation.measuring import measure
-from marsrank.evaluation.saved import evaluate_saved
+from marsrank.evaluation.saved import evaluate_saved, read_for
 from marsrank.logs.options import ReadOptions
 from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
@@ -25,6 +26,7 @@ from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
 from marsrank_train.generated.shop import GeneratedLog
 from tests.evaluation.logs import timeline_of, write
+from tests.logs.reading import run
 from tests.running import environment, marsrank
 from tests.shops import DAY, END, generate, publish
 
@@ -34,7 +36,8 @@ RELEASED = Path(__file__).parents[1] / "formats" / "format-1" / "models"
 def split_at_the_end(folder, **knobs):
     """v1 is the poor model that the first release left, and v2 has learned from this log. Both end at END."""
     log = generate(until=END + 30 * DAY, days=120, **knobs)
-    log = GeneratedLog([row | {"hour": 9} for row in log.events], log.items)
+    prices = {item["item_id"]: float(item["price"]) for item in log.items}
+    log = GeneratedLog([row | {"hour": 9, "value": prices[row["item_id"]]} for row in log.events], log.items)
     older = GeneratedLog([row for row in log.events if row["timestamp"] <= END], log.items)
     publish(older, models := shutil.copytree(RELEASED, folder / "models"), epochs=2, validation_share=0.2)
     events, items = log.write(folder)
@@ -54,7 +57,7 @@ def evaluate(shop, *versions, paths=None):
 
 def test_the_figure_is_that_of_asking_the_ranker_while_events_arrive_one_by_one(choices):
     events, start_ms = choices.log.events, choices.log.events[-300]["timestamp"] * 1000
-    catalog, stored, gains = Catalog(), defaultdict(list), []
+    catalog, stored, gains, earned = Catalog(), defaultdict(list), [], []
     catalog.add(ids := [item["item_id"] for item in choices.log.items])
     catalog.items.merge(ids, [{"category": item["category"]} for item in choices.log.items])
     ranker, rules = load_ranker(choices.models / "v2", catalog), RecommendRequest(exclude_seen=False)
@@ -65,12 +68,14 @@ def test_the_figure_is_that_of_asking_the_ranker_while_events_arrive_one_by_one(
             [result] = ranker.answer([Query(None, [], at_ms, history=history, kind="recommend", top_k=10, rules=rules)])
             chosen = event["item_id"]
             gains.append(1 / math.log2(2 + result.items.index(chosen)) if chosen in result.items else 0)
+            earned.append(event["value"] * (chosen in result.items))
         for event in together:
             own, new = stored[event["user_id"]], (at_ms, event["item_id"], "")
             catalog.count(Activity.of_users([(History.of(own), [new])]))
             own.append(new)
     overall = measure([choices.models / "v2"], timeline_of(events, choices.log.items), start_ms).quality().top[0]
     assert overall.requests == len(gains) and overall.model.ndcg == pytest.approx(sum(gains) / len(gains), abs=0.002)
+    assert overall.model.value == pytest.approx(fmean(earned), rel=0.05)
 
 
 def test_evaluate_measures_only_newer_rows_and_says_what_they_mean(choices):
@@ -79,6 +84,73 @@ def test_evaluate_measures_only_newer_rows_and_says_what_they_mean(choices):
     assert re.search(r"group +model +lead +trending +neighbours +buy again", printed)
     assert all(f"The {route} route" in printed for route in ("cold", "sparse", "dense")) and "first times" in printed
     assert "v2 beats v1: NDCG@10" in printed and read_card(choices.models / "v2").quality.refusal is None
+
+
+SHELVES = """
+[home]
+fatigue = true
+explore = 1
+
+[home.arms]
+"[b]old" = { share = 0.2, ranker = "caller" }
+same = { share = 0.2 }
+first = { share = 0.1, ranker = "v1" }
+bestsellers = { share = 0.1, ranker = "trending" }
+dearer = { share = 0.1, boost = [{ by = "price", power = 2 }] }
+mixed = { share = 0.1, max_per_category = 1 }
+short = { share = 0.1, top_k = 1 }
+none = { share = 0.1, filter = { price = { lt = 0 } } }
+
+[shoes]
+top_k = 50
+filter = { category = "shoes" }
+exclude_seen = ["wish"]
+
+[stocked]
+filter = { warehouse = "north" }
+
+[theirs]
+ranker = "caller"
+"""
+
+
+@pytest.fixture
+def shelved(choices, tmp_path):
+    """Options for the shop with shelves, and with few rows to measure."""
+    (choices.models / "shelves.toml").write_text(SHELVES)
+    events = write(tmp_path / "events.csv", choices.older.events + choices.later[:400])
+    return events, "--items", choices.paths[1], "--models", choices.models, "--version", "v2"
+
+
+def test_each_arm_of_a_shelf_is_measured_beside_no_rules(shelved):
+    found = json.loads(run(evaluate_command, *shelved, "--against", "v1", "--shelf", "home", "--json").stdout)
+    base, arms = found["shelf"]["no_rules"], {arm["arm"]: arm for arm in found["shelf"]["arms"]}
+    of = {name: arm["quality"] for name, arm in arms.items()}
+    assert base == of["same"] == found["quality"]["top"][0]["model"] and arms["same"]["ranker"] == "v2"
+    assert of["[b]old"] is None
+    assert of["first"]["ndcg"] == pytest.approx(found["comparison"]["rows"][0]["against"])
+    assert 0 < of["bestsellers"]["coverage"] < base["coverage"]
+    assert of["dearer"]["value"] / of["dearer"]["hit_rate"] > base["value"] / base["hit_rate"]
+    assert arms["dearer"]["value_lead"]["mean"] == pytest.approx(of["dearer"]["value"] - base["value"])
+    assert of["mixed"]["variety"] > base["variety"]
+    assert 0 < of["short"]["ndcg"] == of["short"]["hit_rate"] < base["hit_rate"]
+    assert of["none"] == {"ndcg": 0, "hit_rate": 0, "coverage": 0, "value": 0, "variety": None}
+
+
+def test_a_shelf_is_printed_with_its_warnings_or_refused_with_the_cause(shelved):
+    printed = run(evaluate_command, *shelved, "--shelf", "shoes").stdout
+    assert re.search(r"arm +NDCG@10 +hit rate +coverage +value +variety.*no rules \(v2\)", printed, re.DOTALL)
+    assert re.search(r"shoes \(v2\) +0\.\d+ +0\.\d+ +[\d.]+% +[\d.]+ +0\.0%", printed)
+    assert printed.count("Warning: exclude_seen: no event has had the action 'wish'") == 1
+    for shelf, cause in [("hom", "there are: home,"), ("stocked", "from --items"), ("theirs", "cannot measure")]:
+        assert cause in str(run(evaluate_command, *shelved, "--shelf", shelf).exception)
+
+
+def test_a_cards_positive_action_is_no_rejection(choices, tmp_path):
+    card = read_card(choices.models / "v2")
+    card.config["positive_actions"] = ["return"]
+    events = write(tmp_path / "events.csv", [choices.later[0] | {"action": "return"}])
+    assert read_for([card], events, None, ReadOptions(), print).targets.tolist() == [True]
 
 
 def test_a_log_with_no_newer_rows_is_refused_and_one_with_no_older_rows_is_warned_of(choices, tmp_path):

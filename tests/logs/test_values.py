@@ -23,6 +23,7 @@ def test_amounts_are_read_and_words_for_nothing_are_empty(read):
         ("1.234,50\N{NO-BREAK SPACE}€", "has a decimal comma", 1234.5),
         ("$1,234,567.50", "has a currency", 1234567.5),
         ("EUR 7", "has a currency", 7),
+        ("about 5", "is not a number", None),
         ("red", "is not a number", None),
         ("true", "is not a number", None),
         ("inf", "is not a number", None),

@@ -22,6 +22,9 @@ def evaluate(
     models: Models = DEFAULT_MODELS,
     version: Annotated[str, Option(help="A version, latest or active.")] = "active",
     against: Annotated[str | None, Option(metavar="VERSION", help="Compare with this one, on the same rows.")] = None,
+    shelf: Annotated[
+        str | None, Option(metavar="NAME", help="Also measure this shelf of shelves.toml, and each of its arms.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
     fail_if_worse: Annotated[
         bool, Option("--fail-if-worse", help="Exit with 1 if it is clearly worse than --against, or else a plain list.")
@@ -31,13 +34,15 @@ def evaluate(
 
     Older rows give the histories, the trend and the links, so include them.
     """
+    from marsrank.evaluation.arms import arms_to_replay
     from marsrank.evaluation.saved import evaluate_saved
-    from marsrank.evaluation.tables import comparison_table
+    from marsrank.evaluation.tables import comparison_table, shelf_tables
     from marsrank.events import format_time
     from marsrank.versions.pointer import Versions
 
     folders = [Versions(models).path(name) for name in (version, against) if name is not None]
-    found = evaluate_saved(folders, events, items, options, partial(echo, err=as_json))
+    arms = [] if shelf is None else arms_to_replay(Versions(models), shelf, folders[0])
+    found = evaluate_saved(folders, events, items, options, partial(echo, err=as_json), arms)
     if as_json:
         echo(found.model_dump_json(indent=1))
     else:
@@ -47,6 +52,11 @@ def evaluate(
             echo()
             print_tables([comparison_table(found.comparison, found.version, found.against)])
             echo(found.comparison.text)
+        if found.shelf:
+            echo()
+            print_tables(shelf_tables(found.shelf, found.version))
+            for warning in dict.fromkeys(warning for arm in found.shelf.arms for warning in arm.warnings):
+                echo(f"Warning: {warning}")
     if fail_if_worse and found.worse:
         raise Exit(1)
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from marsrank.evaluation.arms import ReplayedArm
 from marsrank.evaluation.clicks import ClickRequests, ClickResults
 from marsrank.evaluation.metrics import paired
 from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import Routing, Sample, later_events
 from marsrank.evaluation.timeline import Timeline
-from marsrank.evaluation.top import TopRequests, TopResults
+from marsrank.evaluation.top import ArmLists, TopRequests, TopResults
 from marsrank.evaluation.verdicts import PairedResult, judge
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.ranker import CoreRanker
@@ -76,7 +77,13 @@ class Measurement:
         return Comparison(measure=measure, status=overall.status, text=overall.sentence(version), rows=rows)
 
 
-def measure(folders: Sequence[Path], timeline: Timeline, start_ms: int, requests: int = REQUESTS) -> Measurement:
+def measure(
+    folders: Sequence[Path],
+    timeline: Timeline,
+    start_ms: int,
+    requests: int = REQUESTS,
+    arms: Sequence[ReplayedArm] = (),
+) -> Measurement:
     """Measures versions on a sample of the rows from `start_ms` on. Each answer knows only what came before its row."""
     cards, catalog = [read_card(folder) for folder in folders], Catalog()
     routing = Routing(cards[0].dense_from, cards[0].config.get("stored_events", STORED_EVENTS))
@@ -89,7 +96,11 @@ def measure(folders: Sequence[Path], timeline: Timeline, start_ms: int, requests
     clicks = ClickRequests(timeline, shown, rankers, start_ms, routing) if shown else None
     size = requests // 2 if clicks and clicks.due else requests
     sample = Sample.draw(timeline, timeline.events, later_events(timeline, start_ms), size, routing)
-    top = TopRequests(replay, rankers, sample, routing)
+    loaded = dict(zip(folders, rankers, strict=True))
+    loaded |= {folder: load_ranker(folder, catalog) for folder in {arm.folder for arm in arms} - set(loaded)}
+    top = TopRequests(
+        replay, rankers, sample, routing, [ArmLists(arm, loaded[arm.folder], len(sample)) for arm in arms]
+    )
     for at_ms in sorted({*top.due, *(clicks.due if clicks else ())}):
         replay.advance(at_ms)
         top.ask(at_ms)

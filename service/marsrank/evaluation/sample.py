@@ -77,11 +77,11 @@ def tier_group(tier: str) -> str:
     return f"{tier} events"
 
 
-def query_at(timeline: Timeline, table: TimelineRows, row: int, routing: Routing) -> Query:
-    """What a caller would have sent at the moment of a row, less the candidates."""
+def query_at(timeline: Timeline, table: TimelineRows, row: int, routing: Routing, whole: bool = False) -> Query:
+    """What a caller would have sent at the moment of a row, less the candidates. Rules may need the `whole` past."""
     user, at_ms, values = table.user.item(row), table.time_ms.item(row), table.record(row) or None
     # A version takes the names that it declares from each record, and passes over the rest.
-    history = timeline.history(user, at_ms, routing.stored_events, with_earlier=not timeline.repeats)
+    history = timeline.history(user, at_ms, routing.stored_events, with_earlier=whole or not timeline.repeats)
     return Query(None, [], at_ms, user_features=values, context=values, history=history)
 
 

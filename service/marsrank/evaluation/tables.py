@@ -3,10 +3,24 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from marsrank.versions.quality import ALL, NDCG, ClickQuality, ClickRow, Comparison, Quality, TopQuality, TopRow
+from marsrank.versions.quality import (
+    ALL,
+    NDCG,
+    ClickQuality,
+    ClickRow,
+    Comparison,
+    Quality,
+    ShelfQuality,
+    TopQuality,
+    TopRow,
+)
 
 LABELLED_ROWS, BESIDE_LISTS = "Labelled rows", f"{NDCG} beside the plain lists"
 INTERVALS = "A lead above zero is better, and ± is its paired 95% interval."
+MEANINGS = {
+    "value": "Value is what the hits earned, divided by all rows.",
+    "variety": "Variety is the share of a list's pairs of items with no category and no title phrase in common.",
+}
 
 
 class TextTable(NamedTuple):
@@ -39,16 +53,48 @@ def comparison_table(comparison: Comparison, version: str, against: str) -> Text
     return TextTable(title, f"On the same rows. {INTERVALS}", ["group", "rows", version, against, "lead"], rows)
 
 
+def shelf_tables(shelf: ShelfQuality, version: str) -> list[TextTable]:
+    base = _top_cells(shelf.no_rules)
+    figures, leads = [[f"no rules ({version})", *base.values()]], []
+    for arm in shelf.arms:
+        name = f"{arm.arm or shelf.name} ({arm.ranker})"
+        own = _top_cells(arm.quality) if arm.quality else {}
+        figures.append([name, *(own.get(title, "-") for title in base)])
+        if arm.ndcg_lead:
+            leads.append([name, str(arm.ndcg_lead), *([str(arm.value_lead)] if arm.value_lead else [])])
+    note = f"On the same {shelf.requests:,} rows, with no fatigue and no exploration."
+    if any(arm.quality is None for arm in shelf.arms):
+        note += " The caller's own list cannot be measured."
+    header = ["arm", NDCG, *(["value"] if "value" in base else [])]
+    return [
+        TextTable(f"The shelf {shelf.name}", note, ["arm", *base], figures),
+        TextTable("Its lead over no rules", INTERVALS, header, leads),
+    ]
+
+
+def _top_cells(quality: TopQuality) -> dict[str, str]:
+    """Only the figures that the log allows."""
+    cells = {NDCG: figure(quality.ndcg), "hit rate": figure(quality.hit_rate), "coverage": f"{quality.coverage:.1%}"}
+    if quality.value is not None:
+        cells["value"] = figure(quality.value)
+    if quality.variety is not None:
+        cells["variety"] = f"{quality.variety:.1%}"
+    return cells
+
+
 def _top_tables(rows: list[TopRow]) -> Iterator[TextTable]:
     def cells(name: str, row: TopRow, quality: TopQuality) -> list[str]:
-        return [name, f"{row.requests:,}", figure(quality.ndcg), figure(quality.hit_rate), f"{quality.coverage:.1%}"]
+        own = _top_cells(quality)
+        return [name, f"{row.requests:,}", *(own.get(title, "-") for title in titles)]
 
     if not rows:
         return
+    titles = list(_top_cells(rows[0].model))
     yield TextTable(
         "The ten best of the whole catalogue",
-        "Each row of the log asks for a list just before its user chose. Coverage is the share of items in any list.",
-        ["group", "rows", NDCG, "hit rate", "coverage"],
+        "Each row of the log asks for a list just before its user chose. Coverage is the share of items in any list."
+        + "".join(f" {text}" for title, text in MEANINGS.items() if title in titles),
+        ["group", "rows", *titles],
         [cells(row.group, row, row.model) for row in rows]
         + [cells(f"{name} list, {ALL}", rows[0], quality) for name, quality in rows[0].lists.items()],
     )

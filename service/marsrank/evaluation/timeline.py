@@ -10,7 +10,7 @@ import orjson
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from marsrank.arrays import Flags, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, LATEST_MS, REJECTED, UNKNOWN_PLACE, place_text
 from marsrank.logs.sql import identifier, literal
 from marsrank.ranker.kernels import kernel
@@ -90,6 +90,7 @@ class Timeline:
     action_names: list[str]
     events: TimelineRows  # what enters histories, ordered by user, time, item and action
     action: Ints
+    value: Floats | None  # what each event earned, or 0; None if no event has a value
     targets: Flags  # the events whose action is one to predict
     impressions: Impressions | None  # None when no row has label 0, like `skips`
     skips: Skips | None
@@ -179,9 +180,11 @@ def load_timeline(
 
     columns = "".join(f", min({identifier('f:' + name)}) AS f{index}" for index, name in enumerate(features))
     coded = "events JOIN user_codes u ON u.id = user_id JOIN item_codes i ON i.id = item_id"
+    has_values = db.sql("SELECT 1 FROM events WHERE value NOTNULL AND coalesce(label, 1) = 1 LIMIT 1").fetchall()
+    value = ", coalesce(max(value), 0)::FLOAT AS value" if has_values else ""
     events = _fetch(
         db,
-        f"""SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, a.code AS action {columns}
+        f"""SELECT u.code AS user, timestamp_ms AS time_ms, i.code AS item, a.code AS action {columns} {value}
         FROM {coded} JOIN action_codes a ON a.id = action WHERE coalesce(label, 1) = 1
         GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4""",
     )
@@ -232,6 +235,7 @@ def load_timeline(
         action_names=action_names,
         events=_rows(events, features),
         action=action,
+        value=events.get("value"),
         targets=is_positive[action],
         impressions=impressions,
         skips=skips,

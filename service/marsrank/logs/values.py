@@ -11,7 +11,7 @@ from marsrank.logs.summary import Fault, listed, pasteable
 from marsrank.ranker.requests.messages import MAX_EVENT_VALUE
 
 _IN_RANGE = f"BETWEEN 0 AND {MAX_EVENT_VALUE:g}"
-_SIGNS = r"[\pL\p{Sc}\pZ]"  # letters, currency signs and spaces
+_CURRENCY = r"\pZ*\pL{0,3}\p{Sc}?\pZ*"  # such as $, R$, kr or EUR, or none
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ _SPELLINGS = (
         "ltrim({0}::VARCHAR, ' -')",
     ),
     _Spelling(
-        rf"-?{_SIGNS}*-?\d[\d.\pZ]*,(\d\d?|\d{{4,}}){_SIGNS}*",
+        rf"-?{_CURRENCY}-?\d[\d.\pZ]*,(\d\d?|\d{{4,}}){_CURRENCY}",
         "has a decimal comma",
         "read it",
         "replace(regexp_replace({0}::VARCHAR, '[^0-9,-]', '', 'g'), ',', '.')",
     ),
     _Spelling(
-        rf"-?{_SIGNS}*-?\d+([,\pZ]\d{{3}})*(\.\d+)?{_SIGNS}*",
+        rf"-?{_CURRENCY}-?\d+([,\pZ]\d{{3}})*(\.\d+)?{_CURRENCY}",
         "has a currency or a mark between thousands",
         "if a point is its decimal mark, read it",
         r"regexp_replace({0}::VARCHAR, '[^0-9.,-]|,([0-9]{{3}})', '\1', 'g')",

@@ -36,6 +36,14 @@ class TopQuality(BaseModel):
     )
     hit_rate: float = Field(description="The share of lists that held the chosen item.")
     coverage: float = Field(description="The share of the catalogue that was in some list.")
+    value: float | None = Field(
+        default=None, description="What the hits earned, divided by all rows. Null if the log has no values."
+    )
+    variety: float | None = Field(
+        default=None,
+        description="The share of pairs of items in a list that have no category and no two-word phrase of their "
+        "titles in common. Null if items have neither.",
+    )
 
 
 class TopRow(BaseModel):
@@ -104,3 +112,19 @@ class Comparison(BaseModel):
     status: Status
     text: str
     rows: list[ComparisonRow]  # ALL comes first
+
+
+class ArmQuality(BaseModel):
+    arm: str | None  # None on a shelf with no test
+    ranker: str  # a version, a plain list or `caller`
+    quality: TopQuality | None = None  # None for `caller`, like the leads
+    ndcg_lead: Difference | None = None  # over the lists with no rules
+    value_lead: Difference | None = None
+    warnings: list[str] = []
+
+
+class ShelfQuality(BaseModel):
+    name: str
+    requests: int
+    no_rules: TopQuality
+    arms: list[ArmQuality]
