@@ -17,6 +17,18 @@ from tests.shops import DAY, event
 
 KEY, READ_KEY = "open sesame", "scores only"
 MARKUP = "<img src=x onerror=alert(1)>"
+SHELVES = f"""
+[home]
+top_k = 4
+
+[home.arms]
+old = {{ share = 0.3, ranker = "caller" }}
+"{MARKUP}" = {{ share = 0.4, filter = {{ category = "shoes" }} }}
+bestsellers = {{ share = 0.3, ranker = "trending" }}
+
+["{MARKUP}{"  x" * 8}"]
+exclude_seen = ["{MARKUP}?"]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +57,17 @@ def serve(site):
 
     yield change
     change()
+
+
+@pytest.fixture
+def shelves(site):
+    """Gives the service SHELVES for one test."""
+    path = site.versions.folder / "shelves.toml"
+    path.write_text(SHELVES)
+    site.service.wait_for(shelves={"home": ["old", MARKUP, "bestsellers"], MARKUP + "  x" * 8: []})
+    yield path
+    path.unlink()
+    site.service.wait_for(shelves={}, shelves_refused=None)
 
 
 @pytest.fixture
@@ -226,6 +249,64 @@ def test_only_ids_wrap(console, service, width):
     assert len(counts) >= 12 and set(counts) == {1}
     too_wide = "nodes => nodes.filter(node => node.scrollWidth > node.clientWidth).map(node => node.id)"
     assert console.locator("html, .panel, .scroll").evaluate_all(too_wide) == []
+
+
+def test_a_shelf_shows_each_users_arm_and_asks_only_probes(shelves, console, service):
+    sent = []
+    console.on("request", lambda request: request.method == "POST" and sent.append(request.post_data_json))
+    answers = {f"u{n}": service.recommend(f"u{n}", shelf="home", probe=True) for n in range(40)}
+    user_in = {answer["arm"]: user for user, answer in answers.items()}
+    console.select_option("#shelf", "home")
+
+    fill(console, user=user_in["old"])
+    expect(console.locator("#list .shelf")).to_have_text("Shelf home, arm old (the control of 3).")
+    expect(console.locator("#list")).to_contain_text("your own system shows a list in its place")
+    assert listed(console) == []
+    for arm in ("bestsellers", MARKUP):
+        fill(console, user=user_in[arm])
+        expect(console.locator("#list .shelf")).to_have_text(f"Shelf home, arm {arm} (one of 3).")
+        assert listed(console) == ids(answers[user_in[arm]]) and len(listed(console)) == 4
+        assert "full key" not in console.inner_text("#why")
+    console.locator("#list .item").first.click()
+    expect(console.locator("#similar .shelf")).to_contain_text(MARKUP)
+    expect(console.locator("#similar tbody tr")).to_have_count(4)
+    fill(console, history="i7, 1")
+    expect(console.locator("#list .shelf")).to_contain_text("A request with no user id always gets the control.")
+    assert console.locator("img").count() == 0
+    assert sent and all(request["probe"] for request in sent)
+
+
+def test_the_page_follows_the_shelves_file_and_shows_warnings_as_text(shelves, console):
+    console.set_viewport_size({"width": 360, "height": 800})
+    console.select_option("#shelf", index=2)
+    expect(console.locator("#list .shelf")).to_contain_text(MARKUP)
+    expect(console.locator("#list .warning")).to_contain_text(f"no event has had the action '{MARKUP}?'")
+    shelves.write_text(f'["{MARKUP}"]\ntop_k = 0')
+    expect(console.locator("#versions")).to_contain_text(re.compile("the shelves were refused: .*line 2.*onerror"))
+    assert console.input_value("#shelf").startswith(MARKUP) and console.locator("img").count() == 0
+    assert console.locator("html").evaluate("page => page.scrollWidth <= page.clientWidth")
+    shelves.write_text("")
+    expect(console.locator("#shelf")).to_be_hidden()
+    expect(console.locator("#list .shelf")).to_have_count(0)
+    expect(console.locator("#list tbody tr")).to_have_count(10)
+
+
+def test_reasons_and_explored_items_are_marked(console, service, shop):
+    answers = ((f"u{n}", service.recommend(f"u{n}", because=True, probe=True)["ranked"]) for n in range(200))
+    user, ranked = next(one for one in answers if any("because" in row for row in one[1]))
+    fill(console, user=user)
+    titles = {item["item_id"]: item["title"] for item in shop.log.items}
+    reasons = [f"because of {titles[row['because']]}" for row in ranked if "because" in row]
+    expect(console.locator("#list .because")).to_have_text(reasons)
+
+    def explore_the_third(route):
+        answer = route.fetch().json()
+        answer["ranked"][2]["explored"] = True
+        route.fulfill(json=answer)
+
+    console.route("**/v1/recommend", explore_the_third)
+    console.click("#request button")
+    expect(console.locator("#list tr:has(.explored) .item")).to_have_text([titles[ranked[2]["item_id"]]])
 
 
 def test_a_wrong_key_gets_a_message_beside_the_field(page, service):

@@ -3,7 +3,7 @@ import { headerValue, send } from "../http.js";
 import { sentence } from "./format.js";
 
 // The inputs of the form that a request's fields come from.
-const INPUTS = { user_id: "user", items: "candidates", history: "history", filter: "filter" };
+const INPUTS = { user_id: "user", items: "candidates", history: "history", filter: "filter", shelf: "shelf" };
 
 /** `input` is the id of the input at fault, if there is one. */
 export class Problem extends Error {
@@ -21,7 +21,7 @@ export const hasKey = () => acceptedKey !== "";
 /** `options` may have a `signal`, and a `key` to try. */
 export const get = (path, options = {}) => call(path, options);
 
-/** The console's requests are probes, which stay out of drift and the journal. */
+/** The console's requests are probes, which stay out of drift and the journal, and so out of a test's results. */
 export const ask = (endpoint, request, signal) =>
   call(endpoint, { method: "POST", body: JSON.stringify({ ...request, probe: true }), signal });
 
@@ -46,6 +46,8 @@ function inPlainWords(status, { detail, field }, input) {
   if (status !== 400 && status !== 422) return sentence(cause);
   const attribute = field?.match(/^filter\.(.+)/)?.[1];
   if (attribute) return `The filter cannot use “${attribute}”. ${sentence(cause)}`;
+  if (input === "shelf") return sentence(cause);
+  if (/^(boost|max_per|fields|only_seen)/.test(field)) return `The shelf's “${field}” cannot be used. ${sentence(cause)}`;
   if (cause.startsWith("holds ")) return `The ${input} field ${cause}.`;
   return `The service cannot read the ${input ? `${input} field` : "request"}. It may be too long.`;
 }

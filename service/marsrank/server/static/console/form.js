@@ -1,6 +1,6 @@
 // Reads the request that the form describes.
 import { Problem } from "./api.js";
-import { byId } from "./dom.js";
+import { byId, element } from "./dom.js";
 import { DAY_S } from "./format.js";
 
 const MAX_ID_LENGTH = 256;
@@ -23,7 +23,20 @@ export const composesHistory = () => linesOf("history").length > 0;
 /** The fields of a request to `recommend`, or to `rank` if it has `items`. */
 export function readRequest() {
   const items = linesOf("candidates").map((line) => checkedId(line, "candidates"));
-  return { ...(composesHistory() ? readHistory() : readUser()), ...readFilter(), ...(items.length && { items }) };
+  return { ...readWho(), ...readShelf(), ...readFilter(), ...(items.length && { items }) };
+}
+
+export const readWho = () => (composesHistory() ? readHistory() : readUser());
+export const readShelf = () => (byId("shelf").value ? { shelf: byId("shelf").value } : {});
+
+/** Keeps the choice, unless that shelf is gone. */
+export function offerShelves(names) {
+  const [select, values] = [byId("shelf"), ["", ...names]];
+  if (JSON.stringify([...select.options].map((option) => option.value)) === JSON.stringify(values)) return;
+  const chosen = select.value;
+  select.replaceChildren(...values.map((value) => element("option", { value }, value || "(none)")));
+  select.value = names.includes(chosen) ? chosen : "";
+  byId("shelf-field").hidden = names.length === 0;
 }
 
 function readUser() {

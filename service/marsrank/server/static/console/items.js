@@ -21,7 +21,7 @@ export class ItemLabels {
   }
 
   /** A button that asks for similar items. Below it stands `detail`, or else the item's attributes. */
-  label(id, detail) {
+  label(id, detail, { explored, because } = {}) {
     const button = element("button", { className: "link item", value: id, title: `Items similar to ${id}` });
     const below = element("small");
     this.#follow(id, (item) => {
@@ -29,7 +29,15 @@ export class ItemLabels {
       const parts = present([titleOf(item) && id, ...(detail ?? attributesOf(item))]);
       below.replaceChildren(...parts.map((text) => element("span", { className: "part" }, text)));
     });
-    return element("div", {}, button, this.unknown.has(id) && element("span", { className: "tag" }, "unknown"), below);
+    return element(
+      "div",
+      {},
+      button,
+      this.unknown.has(id) && element("span", { className: "tag" }, "unknown"),
+      explored && element("span", { className: "tag explored" }, "explored"),
+      below,
+      because && element("small", { className: "because" }, "because of ", this.name(because)),
+    );
   }
 
   name(id) {

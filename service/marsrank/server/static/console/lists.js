@@ -2,38 +2,56 @@
 import { element, heading, paragraph, table } from "./dom.js";
 import { count, score, sentence } from "./format.js";
 
+export const MOST_SHOWN = 100;
 const UNKNOWN_NAMED = 5;
+const ANYONE = "no user in particular";
 
 /** `today` is the same request's answer for this moment, if `answer` is for `days` from now. */
 export function userList({ request, answer, today, days, model }, labels) {
-  const who = request.history ? "the composed history" : element("bdi", {}, request.user_id);
   const compared = days > 0 && isComparable(answer, today);
   return [
-    heading(request.items ? "Ranking for " : "Recommendations for ", who, days > 0 && ` in ${count(days, "day")}`),
+    heading(request.items ? "Ranking for " : "Recommendations for ", who(request), days > 0 && ` in ${count(days, "day")}`),
+    ...shelfNotes(request, answer, model),
     paragraph("soft source", source(answer, model)),
     answer.degraded && paragraph("warning", "The store cannot be reached, so this is the list for a new user."),
     unknownNote(answer.unknown_items),
     rankedTable(answer, labels, compared && today, request.filter),
-    request.items?.length > request.top_k &&
-      answer.ranked.length === request.top_k &&
-      paragraph("soft", `These are the best ${request.top_k} of ${count(request.items.length, "candidate")}.`),
+    request.items?.length > MOST_SHOWN &&
+      answer.ranked.length === MOST_SHOWN &&
+      paragraph("soft", `These are the best ${MOST_SHOWN} of ${count(request.items.length, "candidate")}.`),
+    answer.ranked.length > MOST_SHOWN &&
+      paragraph("soft", `These are the first ${MOST_SHOWN} of ${count(answer.ranked.length, "item")}.`),
     answer.ranked.length > 0 && paragraph("soft", "Click an item to see similar ones."),
     answer.model_version === model.model_version && element("small", {}, model.score_meaning),
   ];
 }
 
-export function similarList(id, answer, labels, filter) {
+export function similarList({ request, answer, model }, labels) {
   return [
     element("button", { className: "link close" }, "Close"),
-    heading("Similar to ", labels.name(id)),
-    paragraph("soft", `Answered by ${answer.model_version}, for no user in particular.`),
-    rankedTable(answer, labels, null, filter),
+    heading("Similar to ", labels.name(request.items[0])),
+    ...shelfNotes(request, answer, model),
+    paragraph("soft", `Answered by ${answer.model_version}, for `, request.shelf ? who(request) : ANYONE, "."),
+    rankedTable(answer, labels, null, request.filter),
+  ];
+}
+
+const who = (request) => (request.history ? "the composed history" : element("bdi", {}, request.user_id));
+
+function shelfNotes(request, { shelf, arm, warnings = [] }, model) {
+  const arms = Object.hasOwn(model.shelves, shelf) ? model.shelves[shelf] : [];
+  const role = arm === arms[0] ? `the control of ${arms.length}` : `one of ${arms.length}`;
+  const ofTest = arm ? [", arm ", element("b", {}, arm), ` (${role})`] : [];
+  const withNoUser = arm && !request.user_id && " A request with no user id always gets the control.";
+  return [
+    shelf && paragraph("shelf", "Shelf ", element("b", {}, shelf), ...ofTest, ".", withNoUser),
+    ...warnings.map((text) => paragraph("warning", text)),
   ];
 }
 
 // If anything but the clock changed between the two answers, arrows would blame the clock for it.
 function isComparable(answer, today) {
-  return ["model_version", "degraded", "history_length"].every((field) => answer[field] === today[field]);
+  return ["model_version", "arm", "degraded", "history_length"].every((field) => answer[field] === today[field]);
 }
 
 function source({ model_version: version, route, history_length: events, explanation, degraded }, model) {
@@ -53,17 +71,23 @@ function unknownNote(ids) {
   return paragraph("warning", `Training never saw ${named}${more}. Such an item is new, or its id is mistyped.`);
 }
 
-function rankedTable({ ranked }, labels, today, filter) {
-  if (!ranked.length) return paragraph("warning", filter ? "No item passes the filter." : "There is no item to list.");
+function whyEmpty(shelf, filter) {
+  if (!shelf) return filter ? "No item passes the filter." : "There is no item to list.";
+  const ofCaller = "With the ranker “caller” it always is: your own system shows a list in its place.";
+  return `The list is empty. ${ofCaller} With any other ranker, no item passes the rules.`;
+}
+
+function rankedTable({ ranked, shelf }, labels, today, filter) {
+  if (!ranked.length) return paragraph("warning", whyEmpty(shelf, filter));
   const before = today && today.ranked.map((row) => row.item_id);
   return table(
     [
       { title: "#", cell: (_, place) => String(place + 1) },
-      { title: "item", wraps: true, cell: (row) => labels.label(row.item_id) },
+      { title: "item", wraps: true, cell: (row) => labels.label(row.item_id, null, row) },
       { title: "score", cell: (row) => score(row.score), share: (row) => row.score / ranked[0].score },
       before && { title: "against today", cell: (row, place) => move(before.indexOf(row.item_id), place) },
     ],
-    ranked,
+    ranked.slice(0, MOST_SHOWN),
   );
 }
 

@@ -1,23 +1,21 @@
 // The console: asks the service again whenever the form or the service's state changes.
 import { ask, get } from "./api.js";
 import { byId, heading, paragraph, replaceIfChanged } from "./dom.js";
-import { composesHistory, daysAhead, readFilter, readRequest } from "./form.js";
+import { composesHistory, daysAhead, offerShelves, readFilter, readRequest, readShelf, readWho } from "./form.js";
 import { DAY_S } from "./format.js";
 import { ItemLabels } from "./items.js";
 import { askForKey, needsKey, whenKeyWorks } from "./key.js";
-import { similarList, userList } from "./lists.js";
+import { MOST_SHOWN, similarList, userList } from "./lists.js";
 import { Loader } from "./loader.js";
 import { drift, readDrift, versionsLine } from "./status.js";
 import { why } from "./why.js";
 
-const RECOMMENDED = 10;
-const RANKED = 100;
 const SIMILAR = 5;
 const POLL_MS = 3000;
 const TYPING_PAUSE_MS = 300;
 const SLIDING_PAUSE_MS = 50;
 // The fields of /v1/model that make the lists on show out of date when they change.
-const SERVING = ["model_version", "model_digest", "canary", "canary_share", "store_reachable", "read_only"];
+const SERVING = ["model_version", "model_digest", "canary", "canary_share", "store_reachable", "read_only", "shelves"];
 
 const listLoader = new Loader([
   { node: byId("list"), title: "Recommendations" },
@@ -38,7 +36,9 @@ async function loadList(signal) {
 
   const days = daysAhead();
   const endpoint = fields.items ? "rank" : "recommend";
-  const request = { ...fields, top_k: fields.items ? RANKED : RECOMMENDED };
+  // A `top_k` would replace the shelf's own.
+  const request = { ...fields, ...(fields.items && !fields.shelf && { top_k: MOST_SHOWN }) };
+  if (!model.read_only) request.because = true;
   const today = await ask(endpoint, { ...request, explain: explain && !days }, signal);
   const answer = days ? await ask(endpoint, { ...request, explain, at: today.t_now + days * DAY_S }, signal) : today;
   const labels = new ItemLabels(answer, !model.read_only, signal);
@@ -46,12 +46,11 @@ async function loadList(signal) {
 }
 
 async function loadSimilar(signal) {
-  const [id, rules] = [similarTo, readFilter()];
-  const [model, answer] = await Promise.all([
-    get("model", { signal }),
-    ask("similar", { items: [id], top_k: SIMILAR, ...rules }, signal),
-  ]);
-  return [similarList(id, answer, new ItemLabels(answer, !model.read_only, signal), rules.filter)];
+  const [id, shelf] = [similarTo, readShelf()];
+  // The user decides the arm.
+  const request = { items: [id], ...readFilter(), ...(shelf.shelf ? { ...shelf, ...readWho() } : { top_k: SIMILAR }) };
+  const [model, answer] = await Promise.all([get("model", { signal }), ask("similar", request, signal)]);
+  return [similarList({ request, answer, model }, new ItemLabels(answer, !model.read_only, signal))];
 }
 
 async function showLists() {
@@ -75,6 +74,7 @@ async function showStatus() {
     const [model, reports] = await Promise.all([get("model"), readDrift()]);
     const opened = [...byId("drift").querySelectorAll("details[open]")].map((details) => details.dataset.version);
     byId("versions").textContent = versionsLine(model);
+    offerShelves(Object.keys(model.shelves));
     replaceIfChanged(byId("drift"), drift(reports, opened));
     const before = serving;
     serving = JSON.stringify(SERVING.map((field) => model[field]));

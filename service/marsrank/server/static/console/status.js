@@ -35,6 +35,7 @@ export function versionsLine(model) {
     model.canary && `canary ${model.canary} serves ${percent(model.canary_share)} of users`,
     model.shadow && `${model.shadow} is the shadow`,
     model.refused && `a change was refused: ${model.refused}`,
+    model.shelves_refused && `the shelves were refused: ${model.shelves_refused}`,
     model.read_only && "read-only key",
   ]
     .filter(Boolean)
