@@ -260,13 +260,13 @@ def test_a_shelf_shows_each_users_arm_and_asks_only_probes(shelves, console, ser
 
     fill(console, user=user_in["old"])
     expect(console.locator("#list .shelf")).to_have_text("Shelf home, arm old (the control of 3).")
-    expect(console.locator("#list")).to_contain_text("your own system shows a list in its place")
+    expect(console.locator("#list")).to_contain_text("The list is empty, because your own system shows a list")
     assert listed(console) == []
     for arm in ("bestsellers", MARKUP):
         fill(console, user=user_in[arm])
         expect(console.locator("#list .shelf")).to_have_text(f"Shelf home, arm {arm} (one of 3).")
         assert listed(console) == ids(answers[user_in[arm]]) and len(listed(console)) == 4
-        assert "full key" not in console.inner_text("#why")
+        assert ("no model" in console.inner_text("#why")) == (arm == "bestsellers")
     console.locator("#list .item").first.click()
     expect(console.locator("#similar .shelf")).to_contain_text(MARKUP)
     expect(console.locator("#similar tbody tr")).to_have_count(4)

@@ -42,10 +42,9 @@ class ReplayedArm:
 
 def arms_to_replay(versions: Versions, shelf: str, measured: Path) -> list[ReplayedArm]:
     """The version that is measured stands in for the active one."""
-    names = versions.names()
     arms = [
-        ReplayedArm(shelf, arm, versions.path(arm.ranker) if arm.ranker in names else measured)
-        for arm in read_shelves(versions.folder, names).arms_of(shelf)
+        ReplayedArm(shelf, arm, versions.path(arm.version) if arm.version else measured)
+        for arm in read_shelves(versions.folder, versions.names()).arms_of(shelf)
     ]
     if not any(arm.is_measurable for arm in arms):
         raise MarsrankError(f"the shelf {shelf!r} shows only the caller's own list, which a replay cannot measure")

@@ -54,7 +54,10 @@ function isComparable(answer, today) {
   return ["model_version", "arm", "degraded", "history_length"].every((field) => answer[field] === today[field]);
 }
 
-function source({ model_version: version, route, history_length: events, explanation, degraded }, model) {
+function source({ model_version: version, route, history_length: events, explanation, degraded, shelf }, model) {
+  if (explanation && !explanation.model) return sentence(explanation.reason.replace(/`(\w+)`/, "“$1”"));
+  // With no explanation, nothing tells a shelf's plain list from a model's.
+  if (shelf && !explanation) return `Answered by ${version}. The user has ${count(events, "event")}.`;
   const scoredBy = `Scored by ${version}${version === model.canary ? ", the canary," : ""} on the ${route} route`;
   if (degraded) return `${scoredBy}.`;
   if (!explanation) return `${scoredBy}. The user has ${count(events, "event")}.`;
@@ -71,14 +74,17 @@ function unknownNote(ids) {
   return paragraph("warning", `Training never saw ${named}${more}. Such an item is new, or its id is mistyped.`);
 }
 
-function whyEmpty(shelf, filter) {
+function whyEmpty({ shelf, explanation }, filter) {
   if (!shelf) return filter ? "No item passes the filter." : "There is no item to list.";
-  const ofCaller = "With the ranker “caller” it always is: your own system shows a list in its place.";
-  return `The list is empty. ${ofCaller} With any other ranker, no item passes the rules.`;
+  const ofCaller = "your own system shows a list in its place, and reports it under this answer's request id.";
+  if (!explanation) return `Either no item passes the shelf's rules, or its ranker is “caller”: then ${ofCaller}`;
+  const isCallers = explanation.reason.includes("`caller`");
+  return isCallers ? `The list is empty, because ${ofCaller}` : "No item passes the shelf's rules.";
 }
 
-function rankedTable({ ranked, shelf }, labels, today, filter) {
-  if (!ranked.length) return paragraph("warning", whyEmpty(shelf, filter));
+function rankedTable(answer, labels, today, filter) {
+  const { ranked } = answer;
+  if (!ranked.length) return paragraph("warning", whyEmpty(answer, filter));
   const before = today && today.ranked.map((row) => row.item_id);
   return table(
     [

@@ -4,7 +4,7 @@ import { element, heading, paragraph, table } from "./dom.js";
 import { DAY_S, duration, score } from "./format.js";
 
 export function why(answer, model, labels) {
-  const missing = nothingToExplain(answer, model);
+  const missing = nothingToExplain(answer);
   if (missing) return [heading("Why"), paragraph("soft", missing)];
   // Older events have no time weight.
   const explanation = { ...answer.explanation, events: answer.explanation.events.slice(0, model.model_events) };
@@ -19,12 +19,12 @@ export function why(answer, model, labels) {
   ];
 }
 
-function nothingToExplain({ explanation, degraded, ranked }, model) {
+function nothingToExplain({ explanation, degraded, ranked }) {
   if (!ranked.length) return "The list is empty.";
-  if (!explanation && model.read_only) {
+  if (!explanation) {
     return "“Why” needs the full key, since it lists the user's events. So do titles, reasons and the slider.";
   }
-  if (!explanation) return "This is a plain list, which no model has scored.";
+  if (!explanation.model) return "This is a plain list, which no model has scored.";
   if (degraded) return "The user's events cannot be read while the store is down.";
   return explanation.events.length ? null : "The user has no events, so this is the list for any new user.";
 }
