@@ -291,12 +291,28 @@ def test_the_page_follows_the_shelves_file_and_shows_warnings_as_text(shelves, c
     expect(console.locator("#list tbody tr")).to_have_count(10)
 
 
+def test_the_read_only_key_gets_a_shelf_unless_it_lists_a_history(shelves, page, service):
+    shelves.write_text("[top]\ntop_k = 3\n[again]\nonly_seen = true")
+    page.goto(service.url)
+    enter_key(page, READ_KEY)
+    page.select_option("#shelf", "top")
+    expect(page.locator("#list tbody tr")).to_have_count(3)
+    page.select_option("#shelf", "again")
+    expect(page.locator("#list .error")).to_contain_text("This shelf's “only_seen” lists the user's stored events")
+
+
 def test_reasons_and_explored_items_are_marked(console, service, shop):
+    def reason(row):
+        return "the user has had it" if row["because"] == row["item_id"] else f"of {titles[row['because']]}"
+
+    def has_both_kinds(ranked):
+        return {row["because"] == row["item_id"] for row in ranked if "because" in row} == {True, False}
+
     answers = ((f"u{n}", service.recommend(f"u{n}", because=True, probe=True)["ranked"]) for n in range(200))
-    user, ranked = next(one for one in answers if any("because" in row for row in one[1]))
+    user, ranked = next(one for one in answers if has_both_kinds(one[1]))
     fill(console, user=user)
     titles = {item["item_id"]: item["title"] for item in shop.log.items}
-    reasons = [f"because of {titles[row['because']]}" for row in ranked if "because" in row]
+    reasons = [f"because {reason(row)}" for row in ranked if "because" in row]
     expect(console.locator("#list .because")).to_have_text(reasons)
 
     def explore_the_third(route):

@@ -43,11 +43,12 @@ function inPlainWords(status, { detail, field }, input) {
   if (status === 401) return "Enter the service's API key above.";
   if (status === 413) return "The request is too large for the service. Shorten the candidates or the history.";
   if (field === "Host") return "The service has no key, and does not answer to this host name. See --allowed-hosts.";
+  if (status === 403 && ["only_seen", "because"].includes(field)) return `This shelf's “${field}” ${cause}.`;
   if (status !== 400 && status !== 422) return sentence(cause);
   const attribute = field?.match(/^filter\.(.+)/)?.[1];
   if (attribute) return `The filter cannot use “${attribute}”. ${sentence(cause)}`;
   if (input === "shelf") return sentence(cause);
-  if (/^(boost|max_per|fields|only_seen)/.test(field)) return `The shelf's “${field}” cannot be used. ${sentence(cause)}`;
+  if (/^(boost|max_per|fields)/.test(field)) return `This shelf's “${field}” cannot be used. ${sentence(cause)}`;
   if (cause.startsWith("holds ")) return `The ${input} field ${cause}.`;
   return `The service cannot read the ${input ? `${input} field` : "request"}. It may be too long.`;
 }

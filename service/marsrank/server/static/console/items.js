@@ -36,8 +36,12 @@ export class ItemLabels {
       this.unknown.has(id) && element("span", { className: "tag" }, "unknown"),
       explored && element("span", { className: "tag explored" }, "explored"),
       below,
-      because && element("small", { className: "because" }, "because of ", this.name(because)),
+      because && element("small", { className: "because" }, ...this.#reason(id, because)),
     );
+  }
+
+  #reason(id, because) {
+    return because === id ? ["because the user has had it"] : ["because of ", this.name(because)];
   }
 
   name(id) {

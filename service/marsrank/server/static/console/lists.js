@@ -9,8 +9,10 @@ const ANYONE = "no user in particular";
 /** `today` is the same request's answer for this moment, if `answer` is for `days` from now. */
 export function userList({ request, answer, today, days, model }, labels) {
   const compared = days > 0 && isComparable(answer, today);
+  const title = request.items ? "Ranking for " : "Recommendations for ";
+  const isModels = answer.explanation ? Boolean(answer.explanation.model) : !answer.shelf;
   return [
-    heading(request.items ? "Ranking for " : "Recommendations for ", who(request), days > 0 && ` in ${count(days, "day")}`),
+    heading(title, who(request), days > 0 && ` in ${count(days, "day")}`),
     ...shelfNotes(request, answer, model),
     paragraph("soft source", source(answer, model)),
     answer.degraded && paragraph("warning", "The store cannot be reached, so this is the list for a new user."),
@@ -22,7 +24,7 @@ export function userList({ request, answer, today, days, model }, labels) {
     answer.ranked.length > MOST_SHOWN &&
       paragraph("soft", `These are the first ${MOST_SHOWN} of ${count(answer.ranked.length, "item")}.`),
     answer.ranked.length > 0 && paragraph("soft", "Click an item to see similar ones."),
-    answer.model_version === model.model_version && element("small", {}, model.score_meaning),
+    isModels && answer.model_version === model.model_version && element("small", {}, model.score_meaning),
   ];
 }
 
