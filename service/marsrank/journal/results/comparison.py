@@ -17,6 +17,7 @@ from marsrank.journal.results.verdict import Measure, Verdict, judge
 LOOKS = 14  # the points of a lead's course
 # A test may have begun in removed files if its first list follows them within so many of its usual pauses.
 PAUSES = 20
+FEW_ROWS = 20  # so few may all be clicks, even where showings are reported
 MANY_MOVED = 0.02
 
 
@@ -70,7 +71,7 @@ def _compare(traffic: Traffic, test: TestKey, since_ms: int, with_course: bool) 
         np.bincount(split.arms, one, len(names)) for one in (None, outcomes.shown, outcomes.clicks, outcomes.value)
     )
     # Where only clicks are reported, every click rate would be 1.
-    has_rates = bool((shown > clicks).any() and ((shown > clicks) | (shown == 0)).all())
+    has_rates = bool(cohort.passed_over.any() and ((cohort.passed_over > 0) | (shown < FEW_ROWS)).all())
     by_clicks: Measure = "click_rate" if has_rates else "clicks_per_user"
     measure: Measure = "value_per_user" if outcomes.value.any() or outcomes.purchases.any() else by_clicks
     silent = [name for name, count, rows in zip(names, users, shown, strict=True) if count and not rows and shown.any()]

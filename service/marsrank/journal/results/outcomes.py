@@ -40,7 +40,7 @@ class Cohort:
         for place, one in own.items():
             if one.shares in shares:
                 arm_of[place], phase_of[place] = names.index(one.arm), shares.index(one.shares)
-        first = firsts([lists["user"]], lists["time_ms"])
+        first = firsts(lists["user"], lists["time_ms"])
         users, assigned, self._first_ms = (lists[column][first] for column in ("user", "assignment", "time_ms"))
         self._arms, self._phases, self._shares = arm_of[assigned], phase_of[assigned], np.array(shares)
 
@@ -50,6 +50,9 @@ class Cohort:
         rows, found = _find(lists["request"][by_request], traffic.reports["request"])
         self._reporters = user_of_list[by_request[found]]
         self._report_ms, self._is_click = traffic.reports["time_ms"][rows], traffic.reports["label"][rows] == 1
+
+        passers = self._reporters[traffic.reports["label"][rows] == 0]
+        self.passed_over = np.bincount(self._arms[passers], minlength=len(names))  # showings, by arm
 
         rows, found = _find(users, traffic.payments["user"])
         times_ms = traffic.payments["time_ms"][rows]

@@ -111,31 +111,32 @@ class _Reader:
             for test in list(self._lists)
         }
         reports, self._reports = np.frombuffer(self._reports, REPORTS), array("q")
-        reports = _once(reports, [reports["showing"]], -reports["label"])
+        reports = reports[firsts(reports["showing"], -reports["label"])]
         payments = np.empty(len(self._values), PAYMENTS)
         payments.view(np.int64).reshape(-1, 5)[:, :4] = np.frombuffer(self._payments, np.int64).reshape(-1, 4)
         payments["value"], self._payments = self._values, array("q")
         # A copy that arrived after a merge must follow its original, and another may be sent under the account.
-        payments = _owned(
-            _once(payments, [payments["user"], payments["event"]], payments["time_ms"]), "owned_ms", owners
-        )
-        payments = _once(payments, [payments["user"], payments["event"]], payments["time_ms"])
+        payments = _once(_owned(_once(payments), "owned_ms", owners))
         untested_ms = {shelf: np.frombuffer(times, np.int64) for shelf, times in self._untested_ms.items()}
         lists = {test: rows for test, rows in lists.items() if len(rows)}
         return Traffic(list(self._assignments), lists, untested_ms, reports, payments, self.gaps)
 
 
-def firsts(keys: list[NDArray[np.int64]], order: NDArray[np.int64]) -> NDArray[np.intp]:
-    """The place of the row that is first by `order` among those with the same keys. They are sorted by the last key."""
-    places = np.lexsort([order, *keys])
-    is_first = np.arange(len(places)) == 0
-    for key in keys:
-        is_first[1:] |= np.diff(key[places]) != 0
-    return np.compress(is_first, places)
+def firsts(keys: NDArray[np.int64], order: NDArray[np.int64]) -> NDArray[np.intp]:
+    """For each key, from the lowest up, the place of its row that is first by `order`."""
+    places = np.argsort(keys)  # several times quicker than sorting by both
+    starts = _changes(keys[places]).nonzero()[0]
+    order = order[places]
+    places = places[order == np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(keys)))]
+    return np.compress(_changes(keys[places]), places)
 
 
-def _once(rows: Records, keys: list[NDArray[np.int64]], order: NDArray[np.int64]) -> Records:
-    return rows[firsts(keys, order)]
+def _changes(keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return np.not_equal(keys, np.append(~keys[:1], keys[:-1]))
+
+
+def _once(payments: Records) -> Records:
+    return payments[firsts(payments["user"] ^ payments["event"], payments["time_ms"])]
 
 
 def _owned(rows: Records, time_column: str, owners: Owners[int]) -> Records:
