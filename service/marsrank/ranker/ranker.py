@@ -134,7 +134,8 @@ class CoreRanker:
         for result, rows in zip(results, batch.item_rows, strict=True):
             query, rules = result.query, self._rules(result.query)
             if query.plain == "caller":
-                result.items = result.scored_items = []
+                sent = query.items if query.kind == "rank" else []
+                result.items, result.scored_items, result.model_scores = [], sent, np.zeros(len(sent), np.float32)
             elif query.kind == "rank":
                 result.model_scores = lists.plain_lists.scores(query, rows := rows[: len(query.items)])
                 self._pick(result, rules, rows, result.model_scores)
