@@ -34,11 +34,13 @@ class Shelf:
         events = [[(self._clock_ms, item, "") for item in basket] for basket in baskets]
         self.catalog.count(Activity.of_users((History.of([]), one) for one in events))
 
-    def ask(self, kind, items=(), past=(), top_k=None, features=None, **rules):
+    def ask(self, kind, items=(), past=(), top_k=None, features=None, plain=None, earlier=(), at_ms=NOW_MS, **rules):
         events = [(NOW_MS + at, *(one if isinstance(one, tuple) else (one, ""))) for at, one in enumerate(past)]
         request = msgspec.convert(rules, ListRequest)
+        history = History.of(events)
+        history.earlier = History.of((1 + at, *one) for at, one in enumerate(earlier))
         query = Query(
-            None, list(items), NOW_MS, features, history=History.of(events), kind=kind, top_k=top_k, rules=request
+            None, list(items), at_ms, features, history=history, kind=kind, top_k=top_k, rules=request, plain=plain
         )
         return query, Rules(query, self.catalog, self.repeats, titles=self.lists.titles)
 
@@ -70,6 +72,11 @@ class Shelf:
     def similar(self, *items, top_k=10, **fields):
         query, rules = self.ask("similar", items, top_k=top_k, **fields)
         rows, scores = self.lists.similar(query, rules)
+        return self.ids(rows[rules.pick(rows, scores)[0]])
+
+    def plain(self, name, kind="recommend", top_k=10, **fields):
+        query, rules = self.ask(kind, top_k=top_k, plain=name, **fields)
+        rows, scores = self.lists.plain(query, rules)
         return self.ids(rows[rules.pick(rows, scores)[0]])
 
     def ids(self, rows):

@@ -3,6 +3,7 @@ import json
 import re
 import shlex
 import shutil
+from collections import Counter
 from pathlib import Path
 
 from tests.running import RunningService, marsrank
@@ -26,8 +27,10 @@ def test_the_pages_requests_give_what_it_says(shop, own):
             if words[0] == "curl"
         ]
         lists = [{one["item_id"]: one["score"] for one in answer["ranked"]} for answer in answers if "ranked" in answer]
-        home, product, new_product, basket, search, without_hidden = lists
-        scores = {item: service.score("u1", [item], at=answers[0]["t_now"])["scores"][0] for item in [*home, *search]}
+        home, product, new_product, basket, search, again, varied, dear, without_hidden = lists
+        scores = {
+            item: service.score("u1", [item], at=answers[0]["t_now"])["scores"][0] for item in home | search | dear
+        }
         hidden = service.get("/v1/items/i15")
 
     assert len({items[item]["category"] for item in home}) == 5
@@ -40,6 +43,18 @@ def test_the_pages_requests_give_what_it_says(shop, own):
     boosts = {item: 1.5 if items[item]["brand"] == "cedar" else 1 for item in ("i3", "i15", "i39", "i51", "i63")}
     assert {item: round(score / scores[item], 1) for item, score in search.items()} == boosts
     assert 1.5 in boosts.values()
+    assert again and again.keys() <= had
+    assert len(varied) == 6 and max(Counter(items[item]["brand"] for item in varied).values()) <= 2
+    [described] = [answer["ranked"] for answer in answers if "attributes" in answer.get("ranked", [{}])[0]]
+    assert all(one["attributes"].keys() == {"title", "price"} for one in described)
+    assert all(one["attributes"]["title"] == items[one["item_id"]]["title"] for one in described)
+    assert {one["because"] for one in described if "because" in one} <= had and any(
+        "because" in one for one in described
+    )
+    assert len(dear) == 5
+    assert all(
+        abs(score / scores[item] / float(items[item]["price"]) ** 0.5 - 1) < 1e-3 for item, score in dear.items()
+    )
     assert list(without_hidden) == ["i3"]
     assert hidden["features"]["title"] == items["i15"]["title"]
 

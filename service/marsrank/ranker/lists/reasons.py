@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marsrank.arrays import Floats, Ints
+from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import NEAR, LinkTable, link_total, links_left, near_count
 from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS, RATES_PER_MS
@@ -30,20 +30,26 @@ def reasons(query: Query, listed: list[str], explored: list[int], catalog: Catal
     else:
         had = set((history.whole() if query.rules and query.rules.only_seen else history).items)
         past = [] if query.plain == "buy_again" else history.items[-MODEL_EVENTS:]
-        if rejected := set(history.rejected_items()):
-            had, past = had - rejected, [item for item in past if item not in rejected]
+        # Lines such as postage have strong links, and a shop that keeps them out of its lists wants them in no reason.
+        if unfit := {*history.rejected_items(), *map(str, (query.rules and query.rules.exclude) or ())}:
+            had, past = had - unfit, [item for item in past if item not in unfit]
     found = {place: item for place, item in enumerate(listed) if item in had}
     if past and (places := [place for place in range(len(listed)) if place not in found and place not in explored]):
         rows, trend = catalog.items.find([*map(listed.__getitem__, places), *past]), catalog.trend
         counts = trend.counts, trend.totals, trend.reference_ms, trend.newest_ms
-        causes = _causes(catalog.links.table, counts, titles.words_of(rows), rows, len(places))
+        causes = _causes(catalog.links.table, counts, titles.words_of(rows), catalog.items.available, rows, len(places))
         found |= {place: past[cause] for place, cause in zip(places, causes.tolist(), strict=True) if cause >= 0}
     return found
 
 
 @kernel
 def _causes(
-    table: LinkTable, trend: tuple[Floats, Floats, int, int], words: TitleWords, rows: Ints, listed: int
+    table: LinkTable,
+    trend: tuple[Floats, Floats, int, int],
+    words: TitleWords,
+    available: Flags,
+    rows: Ints,
+    listed: int,
 ) -> Ints:
     """`rows` has the listed items, and then the past ones, oldest first. Gives each one's cause among those, or -1."""
     counts, totals, reference_ms, now_ms = trend
@@ -55,6 +61,8 @@ def _causes(
         # An event's links are divided by the root of their number, and an item's total tells that root.
         spread = max(total / (2 * events), 1.0)
         for back in range(len(rows) - 1, listed - 1, -1):
+            if not available[rows[back]]:
+                continue
             link, near = 0.0, near_count(table, row, rows[back]) * fading
             if near * spread >= LEAST_TOGETHER:
                 theirs = max(counts[rows[back], _RATE] * left, 1.0)
