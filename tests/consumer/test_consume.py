@@ -95,7 +95,7 @@ def test_events_items_and_bad_messages(kafka, redis, tmp_path):
     assert [line["offset"] for line in rejected] == list(range(len(bad)))
     assert all(words in line["cause"] for words, line in zip(bad.values(), rejected, strict=True)), rejected
     assert rejected[0]["value"] == "{cut"
-    assert posted[-1] == ("u", NOW * 1000, "b", "", 0, "r", 3)
+    assert posted[-1] == ("u", NOW * 1000, "b", "", 0, "r", 3, None)
 
     async def stored():
         async with PlainStore(redis.url, deadline_ms=10_000) as store:

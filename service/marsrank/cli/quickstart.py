@@ -57,9 +57,10 @@ def run(
     models: Annotated[Path, Option("--models", "--out", envvar="MARSRANK_MODELS")] = DEFAULT_MODELS,
 ) -> None:
     """Train on a log, import it and serve the new version, with a journal in ./journal."""
-    negative_actions = ",".join(sorted(options.rejecting_actions()))
-    settings = _settings(Path("journal"), models=models, negative_actions=negative_actions, **store_options, **serving)
     config = training_config(training, options)
+    predicted = options.positive_actions or tuple(config.positive_actions)
+    negative_actions = ",".join(sorted(replace(options, positive_actions=predicted).rejecting_actions()))
+    settings = _settings(Path("journal"), models=models, negative_actions=negative_actions, **store_options, **serving)
     max_events = settings.max_events if "max_events" in settings.chosen(**store_options) else None
     config = config.changed(stored_events=max_events, dense_from=settings.dense_from)
     _prepare(events, items, options, config, settings)
@@ -118,11 +119,10 @@ def _prepare(
 ) -> None:
     from marsrank.cli.importing import import_log
     from marsrank.cli.models import promote
-    from marsrank.logs.reader import open_log
     from marsrank.versions.pointer import Versions
-    from marsrank_train.pipeline import timeline_of
+    from marsrank_train.pipeline import open_for_training, timeline_of
 
-    with open_log(events, items, options, config.features.kinds) as log:
+    with open_for_training(events, items, options, config) as log:
         version = train_version(lambda: timeline_of(log, config), config, settings.models)
         if version is None:
             sys.exit()
