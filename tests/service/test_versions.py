@@ -193,8 +193,9 @@ def test_a_newer_format_and_an_empty_folder_are_refused(own, tmp_path):
     assert "holds no model" in marsrank("serve", "--models", tmp_path / "none", succeeds=False)
 
 
-def test_a_canary_takes_a_sticky_share_and_a_shadow_answers_nobody(own):
-    with RunningService(**own) as service:
+def test_a_canary_takes_a_sticky_share_and_a_shadow_answers_nobody(own, tmp_path):
+    with RunningService(**own, journal=tmp_path / "journal") as service:
+        service.score("before the canary")
         marsrank("models", "canary", "v2", "--share", "0.25", **own)
         service.wait_for(canary="v2")
         first, second = ([service.score(f"u{n}")["model_version"] for n in range(300)] for _ in range(2))
@@ -207,6 +208,8 @@ def test_a_canary_takes_a_sticky_share_and_a_shadow_answers_nobody(own):
         assert {service.score(f"u{n}")["model_version"] for n in range(40)} == {"v1"}
         wait_until(lambda: service.metric("marsrank_shadow_scored_total") == 40, "the shadow's scores")
         assert service.metric("marsrank_model_info", version="v2", role="shadow") == 1
+    arms = json.loads(marsrank("results", "--journal", tmp_path / "journal", "--json"))["arms"]
+    assert [(one["arm"], one["users"]) for one in arms] == [(name, first.count(name)) for name in ("v1", "v2")]
 
 
 def test_stored_histories_mean_the_same_items_after_retraining_with_new_ones(own, shop, tmp_path):
