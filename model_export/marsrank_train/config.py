@@ -58,6 +58,7 @@ class TrainConfig(ConfigSection):
 
     actions: list[str] = []
     positive_actions: list[str] = []
+    objective: Literal["auto", "choices", "clicks"] = "auto"
     features: FeaturesConfig = FeaturesConfig()
 
     embedding_width: int = Field(32, ge=2)

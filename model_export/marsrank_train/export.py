@@ -85,7 +85,7 @@ class HeadGraph(Served):
     def __init__(self, network: SequenceNetwork | None, fitted: Fitted) -> None:
         super().__init__(network, fitted.head)
         self.backbone = network.backbone if network and network.backbone.attends else None
-        self.head, self.calibrator = fitted
+        self.head, self.calibrator = fitted.head, fitted.calibrator
 
     def outputs(self, inputs: Tensors) -> Tensors:
         signals, outputs = inputs["signals"], {}

@@ -98,7 +98,7 @@ def write_version(folder: Path, run: TrainingRun, routes: Mapping[Route, Fitted]
     export_graphs(folder, run.spec, model.items, networks, routes)
     _write_items(folder, run, is_final)
     card = ModelCard(
-        labelled=run.dataset.featuriser.reads_skips,
+        labelled=all(fitted.gives_click_rates for fitted in routes.values()),
         events=len(timeline.events),
         trained_until_ms=timeline.newest_ms if is_final else run.validation_ms - 1,
         dense_from=run.config.dense_from,

@@ -12,7 +12,7 @@ from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import FOLLOWS, FRESH, NEAR, links_left
 from marsrank.ranker.catalog.trend import RATES
 from marsrank.ranker.model.declared import Overrides
-from marsrank.ranker.model.features import Feature, FeatureGroup
+from marsrank.ranker.model.features import Encoded, Feature, FeatureGroup
 from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.model.signal_table import SIGNALS, Family, default_signals
 from marsrank.ranker.model.signals.inputs import Past
@@ -59,7 +59,7 @@ def signals_of(shop, listed, reads_skips=False):
         action_worth=[0.1, 0.7],
     )
     blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
-    return Signals(featuriser, shop.catalog, *blank, lambda: shop.tokens)
+    return Signals(featuriser, shop.catalog, *blank, lambda: Encoded(shop.tokens, None))
 
 
 def filled(signals, past, rows, overrides=None):

@@ -157,3 +157,20 @@ def test_a_few_labelled_rows_do_not_spoil_what_the_others_teach(rows, is_calibra
         lists.append([np.log(scores(ranker, [f"i{n}" for n in range(60)], [f"i{n}"])) for n in range(12)])
     assert read_card(tmp_path / "mixed").labelled == is_calibrated
     assert np.mean([np.corrcoef(*pair)[0, 1] for pair in zip(*lists, strict=True)]) > 0.8
+
+
+def test_reported_showings_leave_the_order_to_the_choices_and_only_calibrate_it(tmp_path):
+    plain, random = generate(users=1500), np.random.default_rng(0)
+    # A shelf has shown the same few items to a few users, who liked the last of them best.
+    shown = random.integers(8, size=3000)
+    reported = [row | {"user_id": f"u{n % 100}"} for n, row in enumerate(impressions(shown, shown / 40, random))]
+    found = {}
+    for name, events in (("plain", plain.events), ("mixed", plain.events + reported)):
+        (tmp_path / name).mkdir()
+        ranker = live_ranker(GeneratedLog(events, plain.items), tmp_path / name, epochs=3)
+        found[name] = np.array([scores(ranker, [f"i{n}" for n in range(240)], [f"i{n}"]) for n in range(8, 68)])
+    card = read_card(tmp_path / "mixed")
+    assert card.labelled and not card.featuriser.reads_skips
+    listed = {name: len(np.unique(np.argsort(-own)[:, :10])) for name, own in found.items()}
+    assert listed["mixed"] > 0.7 * listed["plain"]
+    assert np.mean([np.corrcoef(*np.log(pair))[0, 1] for pair in zip(*found.values(), strict=True)]) > 0.8

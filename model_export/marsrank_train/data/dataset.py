@@ -12,7 +12,7 @@ from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.model import Inputs
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank_train.config import TrainConfig
-from marsrank_train.data.fitting import fit_featuriser, tables_of
+from marsrank_train.data.fitting import fit_featuriser, has_enough_labels, tables_of
 
 SAMPLED_HISTORIES = 4000
 
@@ -37,7 +37,7 @@ class Dataset:
     def __init__(self, timeline: Timeline, config: TrainConfig) -> None:
         self.timeline, self.featuriser, events = timeline, fit_featuriser(timeline, config), timeline.events
         self._action_index = np.array([self.featuriser.action_index.get(n, 0) for n in timeline.action_names], np.int32)
-        self.item_features = self._item_features()
+        self.item_features, self.has_enough_labels = self._item_features(), has_enough_labels(timeline)
         # When each item was first chosen, by row.
         self.first_ms = np.full(len(timeline.item_ids) + 1, LATEST_MS)
         np.minimum.at(self.first_ms[1:], events.item, events.time_ms)

@@ -18,6 +18,7 @@ MOST_ACTIONS = 64
 SAMPLED_EVENTS = 1_000_000
 # With fewer labelled rows than these, scores could not be trusted as click rates, and the model ranks choices.
 LEAST_LABELLED_ROWS, LEAST_OF_EACH_LABEL = 1000, 50
+LEAST_LABELLED_SHARE = 0.9  # of the events to predict
 
 
 def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
@@ -25,14 +26,14 @@ def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
     tables = tables_of(timeline)
     times_of_day_ms = np.unique(np.concatenate([np.unique(rows.time_ms % DAY_MS) for rows in tables]))[:100_000]
     span_ms = timeline.newest_ms - min(int(rows.time_ms.min()) for rows in tables)
-    actions, predicts_clicks = _actions(timeline, config), _has_enough_labels(timeline)
+    actions, predicts_clicks = _actions(timeline, config), _predicts_clicks(timeline, config)
     model_events = min(config.model_events, config.stored_events)
     return Featuriser(
         model_events=model_events,
         read_events=config.stored_events if timeline.repeats or predicts_clicks else model_events,
         resolution_ms=time_resolution_ms(times_of_day_ms.tolist(), span_ms),
         traffic=[],
-        signals=default_signals(predicts_clicks),
+        signals=default_signals(predicts_clicks, "vector" in config.features.item.values()),
         actions=actions,
         action_worth=_action_worth(timeline, actions),
         new_item_events=_usual_events(timeline),
@@ -56,7 +57,16 @@ def with_traffic(featuriser: Featuriser, totals: Floats) -> Featuriser:
     return featuriser.model_copy(update=traffic)
 
 
-def _has_enough_labels(timeline: Timeline) -> bool:
+def _predicts_clicks(timeline: Timeline, config: TrainConfig) -> bool:
+    """A head for clicks knows only the items that were shown, and guesses wildly for the others. So by default it is
+    for a log of impressions alone. Beside other events, labels only calibrate the ranking of choices."""
+    if config.objective == "choices" or not timeline.impressions or not has_enough_labels(timeline):
+        return False
+    clicks, choices = np.count_nonzero(timeline.impressions.label), np.count_nonzero(timeline.targets)
+    return config.objective == "clicks" or bool(clicks >= LEAST_LABELLED_SHARE * choices)
+
+
+def has_enough_labels(timeline: Timeline) -> bool:
     if not timeline.impressions:
         return False
     rows, clicks = len(timeline.impressions.label), np.count_nonzero(timeline.impressions.label)

@@ -10,10 +10,10 @@ from marsrank_train.config import TrainConfig
 EARLIER_PERIODS, PERIOD_SHARE = 3, 0.1
 
 
-def period_starts(timeline: Timeline, config: TrainConfig) -> list[int]:
+def period_starts(timeline: Timeline, config: TrainConfig, predicts_clicks: bool) -> list[int]:
     """Oldest first; validation begins at the last. Each period runs up to the next, and the last to the log's end."""
     times_ms: Ints = timeline.events.time_ms[timeline.targets]
-    if timeline.skips is not None:
+    if predicts_clicks and timeline.skips is not None:
         times_ms = np.concatenate([times_ms, timeline.skips.time_ms])
     before = 1 - config.validation_share
     levels = before - min(PERIOD_SHARE, before / (EARLIER_PERIODS + 2)) * np.arange(EARLIER_PERIODS, -1, -1)

@@ -19,7 +19,9 @@ class Calibrator(NamedTuple):
 def fit_calibrator(logits: Floats, labels: Ints, prior: Calibrator | None = None) -> Calibrator:
     """Platt scaling, by Newton's method with a bounded step."""
     design = np.stack([logits, np.ones(len(logits))], axis=1)
-    start = np.array(prior or Calibrator())
+    # With no prior, the shift starts where the mean logit meets the click rate: a head for choices is far from it.
+    rate = (labels.sum() + 1) / (len(labels) + 2)
+    start = np.array(prior or Calibrator(shift=np.log(rate / (1 - rate)) - logits.mean()))
     fitted = start.copy()
     for _ in range(100):
         predicted = (1 + np.tanh(design @ fitted / 2)) / 2

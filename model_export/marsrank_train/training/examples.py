@@ -27,6 +27,7 @@ from marsrank_train.training.sequence_model import SequenceModel
 
 # The most examples from one period. A head has few weights, and gains little from more.
 MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 6000, 100_000
+MOST_CALIBRATING = 20_000  # labelled rows, where they only calibrate a ranking of choices
 AT_ONCE = 512
 MATCHED_ITEMS = 16_000
 TRAFFIC_MOMENTS = 200
@@ -71,7 +72,7 @@ class ExampleMaker:
         self.catalog.add(timeline.item_ids)  # so that rows are the dataset's
         self._dataset, self._replay, self._random = dataset, Replay(timeline, self.catalog), np.random.default_rng(seed)
         blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
-        self._signals = Signals(dataset.featuriser, self.catalog, *blank, lambda: dataset.item_features.tokens)
+        self._signals = Signals(dataset.featuriser, self.catalog, *blank, lambda: dataset.item_features)
         self._negatives = Negatives(timeline, dataset.first_ms, self.catalog, seed)
         self._made: dict[str, list[Examples]] = {"warm": [], "cold": [], "clicks": []}
 
@@ -122,6 +123,8 @@ class ExampleMaker:
         chosen = {}
         if dataset.featuriser.reads_skips:
             chosen["clicks"] = some(within(self._table("clicks")), MOST_CLICKS * (1 + is_seen))
+        elif dataset.has_enough_labels and not is_seen:
+            chosen["clicks"] = some(within(self._table("clicks")), MOST_CALIBRATING)
         # An item's first event is left out: the log does not show which other items were on offer with no events yet.
         places = within(events)
         places = places[dataset.timeline.targets[places]]
@@ -131,7 +134,7 @@ class ExampleMaker:
         if is_seen:
             chosen["cold"] = cold[np.argsort(events.time_ms[cold], kind="stable")[-self._most_cold :]]
         else:
-            chosen["warm"] = some(warm, self._most_warm // (4 if chosen else 1))
+            chosen["warm"] = some(warm, self._most_warm // (4 if dataset.featuriser.reads_skips else 1))
             returning = some(warm, max(0, LEAST_COLD_CHOICES - len(cold)))
             chosen["cold"] = np.concatenate([some(cold, self._most_cold), returning])
         return {kind: own[np.argsort(self._table(kind).time_ms[own], kind="stable")] for kind, own in chosen.items()}

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Impressions, TimelineRows
-from marsrank.ranker.model.features import Encoded
+from marsrank.ranker.model.features import Encoded, FeatureGroup
 from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.signal_table import PERSONAL_FAMILIES, Family
 from marsrank_train.data.dataset import Dataset
@@ -18,7 +18,7 @@ from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, HAS_FEATURES, MA
 from marsrank_train.models.layers import Tensors
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.calibration import Calibrator, fit_calibrator
-from marsrank_train.training.examples import Examples, candidate_features
+from marsrank_train.training.examples import MOST_CALIBRATING, Examples, candidate_features
 from marsrank_train.training.optimisers import Optimiser
 from marsrank_train.training.trainer import Setting, Trainer
 
@@ -30,12 +30,14 @@ FEATURE_DROPOUT = NEW_SHARE = 0.03
 LEVEL_PULL, SCORE_GAIN = 0.02, 10.0
 WITHIN_REACH, LEAST_REACH = 100, 0.05
 POSITIONS = 32
+LEAST_CALIBRATING = 200
 MEASURED_AT_ONCE = 2048
 
 
 class Fitted(NamedTuple):
     head: Head
     calibrator: Calibrator
+    gives_click_rates: bool
 
 
 class HeadFit:
@@ -50,8 +52,9 @@ class HeadFit:
         self._features, self._feature_places = candidate_features(dataset, table, examples)
         self._signals = torch.as_tensor(examples.signals.get(name, next(iter(examples.signals.values()))))
         self._usable: Ints = np.arange(len(examples.places))
-        self._has_texts = any(feature.kind == "text" for feature in dataset.featuriser.item.features)
+        self._has_texts = any(feature.kind in ("text", "vector") for feature in dataset.featuriser.item.features)
         self._link_places = dataset.featuriser.candidate_signals.places(Family.LINKS)
+        self._groups = {name: getattr(dataset.featuriser, name) for name in ("item", "user", "context")}
         self._trained = nn.ModuleList()
 
     def fit(self, validation_ms: int) -> None:
@@ -72,8 +75,8 @@ class HeadFit:
             batches = [batch for _ in range(FINAL_EPOCHS) for batch in self._batches(self._usable)]
             self._trainer(self._usable).go_through(f"the head of {self.name}, final fit", batches)
 
-    def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
-        """From the examples of one period whose histories have these lengths."""
+    def fitted(self, lengths: range, from_ms: int, until_ms: int) -> Fitted:
+        """Calibrated on the examples of one period whose histories have these lengths."""
         raise NotImplementedError
 
     def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
@@ -89,7 +92,7 @@ class HeadFit:
         request = {name: values[examples] for name, values in self.examples.request.items()}
         inputs = {name: self._tensor(array) for name, array in (feature_inputs("item", features) | request).items()}
         if self.head.training:
-            _drop_features(inputs)
+            _drop_features(inputs, self._groups)
         signals = self._signals[examples].to(self._setting.team.device).float()
         if self.head.training and self._has_texts:
             _pose_as_new(signals, self._link_places)
@@ -133,11 +136,11 @@ class ChoiceFit(HeadFit):
         self.head = ChoiceHead(spec, *self._ranges())
         nn.init.constant_(self.head.of_user.bias[-1:], math.log(SCORE_GAIN / spec.item_count))
 
-    def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
-        examples = self.between(from_ms, until_ms)[-4 * MEASURED_AT_ONCE :]
-        if not len(examples):
-            return Calibrator()
-        return Calibrator(shift=-self._excess(self._corrected(examples, self._all_logits(examples))).mean().item())
+    def fitted(self, lengths: range, from_ms: int, until_ms: int) -> Fitted:
+        examples, shift = self.between(from_ms, until_ms)[-4 * MEASURED_AT_ONCE :], 0.0
+        if len(examples):
+            shift = -self._excess(self._corrected(examples, self._all_logits(examples))).mean().item()
+        return Fitted(self.head, Calibrator(shift=shift), gives_click_rates=False)
 
     def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
         corrected = self._corrected(examples, logits)
@@ -164,7 +167,45 @@ class ChoiceFit(HeadFit):
         return corrected.logsumexp(dim=1) - math.log(SCORE_GAIN)
 
 
-class ClickFit(HeadFit):
+class LabelledFit(HeadFit):
+    """Its examples are rows that were shown."""
+
+    def __init__(self, name: str, dataset: Dataset, shown: Impressions, examples: Examples, setting: Setting) -> None:
+        super().__init__(name, dataset, shown.rows, examples, setting)
+        self._labels, self._lengths = shown.label[examples.places], dataset.history_lengths(shown.rows, examples.places)
+        if self.name != FALLBACK and self._lengths.any():
+            self._usable = np.flatnonzero(self._lengths)
+
+    def _calibrator(self, lengths: range, examples: Ints) -> Calibrator:
+        """A route with few rows leans on the calibration of all."""
+        if not len(examples):
+            return Calibrator()
+        logits, labels = self._all_logits(examples)[:, 0].cpu().numpy(), self._labels[examples]
+        own = (self._lengths[examples] >= lengths.start) & (self._lengths[examples] < lengths.stop)
+        return fit_calibrator(logits[own], labels[own], prior=fit_calibrator(logits, labels))
+
+
+class CalibratedFit(LabelledFit):
+    """A head for choices, whose scores are turned into click rates. That changes no list's order."""
+
+    def __init__(
+        self, choice: ChoiceFit, dataset: Dataset, shown: Impressions, examples: Examples, setting: Setting
+    ) -> None:
+        super().__init__(choice.name, dataset, shown, examples, setting)
+        self._choice, self.head = choice, choice.head
+
+    def finish(self) -> None:
+        self._choice.finish()
+
+    def fitted(self, lengths: range, from_ms: int, until_ms: int) -> Fitted:
+        """Labels may cover only a part of the log, so the newest ones count, whatever their period."""
+        examples = self.between(0, until_ms)[-MOST_CALIBRATING:]
+        if len(examples) < LEAST_CALIBRATING:
+            return self._choice.fitted(lengths, from_ms, until_ms)
+        return Fitted(self.head, self._calibrator(lengths, examples), gives_click_rates=True)
+
+
+class ClickFit(LabelledFit):
     """A row's position has an effect of its own, which is learned beside the head and left out of it."""
 
     batch_size, least_gain = 512, 0.0002
@@ -178,11 +219,8 @@ class ClickFit(HeadFit):
         examples: Examples,
         setting: Setting,
     ) -> None:
-        super().__init__(choice.name, dataset, shown.rows, examples, setting)
-        self._labels, self._lengths = shown.label[examples.places], dataset.history_lengths(shown.rows, examples.places)
+        super().__init__(choice.name, dataset, shown, examples, setting)
         self._positions = np.clip(shown.position[examples.places] + 1, 0, POSITIONS)
-        if self.name != FALLBACK and self._lengths.any():
-            self._usable = np.flatnonzero(self._lengths)
         signals, users = self._ranges()
         if self.name == FALLBACK:  # it learns from returning users' rows too, without their items
             signals.scale[dataset.featuriser.candidate_signals.places(*PERSONAL_FAMILIES)] = 0
@@ -196,14 +234,8 @@ class ClickFit(HeadFit):
         self._of_position = nn.Embedding(POSITIONS + 1, 1, _weight=torch.zeros(POSITIONS + 1, 1))
         self._trained.append(self._of_position)
 
-    def calibrator(self, lengths: range, from_ms: int, until_ms: int) -> Calibrator:
-        """A route with few rows leans on the calibration of all."""
-        examples = self.between(from_ms, until_ms)
-        if not len(examples):
-            return Calibrator()
-        logits, labels = self._all_logits(examples)[:, 0].cpu().numpy(), self._labels[examples]
-        own = (self._lengths[examples] >= lengths.start) & (self._lengths[examples] < lengths.stop)
-        return fit_calibrator(logits[own], labels[own], prior=fit_calibrator(logits, labels))
+    def fitted(self, lengths: range, from_ms: int, until_ms: int) -> Fitted:
+        return Fitted(self.head, self._calibrator(lengths, self.between(from_ms, until_ms)), gives_click_rates=True)
 
     def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
         # The factor lets a position's one weight learn as quickly as the head's many weights do together.
@@ -220,10 +252,13 @@ def _pose_as_new(signals: Tensor, link_places: list[int]) -> None:
     signals[..., HAS_EMBEDDING:HAS_FEATURES] *= is_kept
 
 
-def _drop_features(inputs: Tensors) -> None:
-    """Prepares a head for requests that lack some values."""
-    for name, values in inputs.items():
-        if name.endswith(("_tokens", "_numbers")):
-            slots = values.shape[-1] // (1 + name.endswith("_numbers"))
-            kept = torch.rand((*values.shape[:-1], slots), device=values.device) >= FEATURE_DROPOUT
-            inputs[name] = values * kept.repeat_interleave(values.shape[-1] // slots, dim=-1)
+def _drop_features(inputs: Tensors, groups: dict[str, FeatureGroup]) -> None:
+    """Prepares a head for requests that lack some values. Tokens go one by one, and a feature's numbers together."""
+    for name, group in groups.items():
+        if (tokens := inputs.get(f"{name}_tokens")) is not None:
+            inputs[f"{name}_tokens"] = tokens * (torch.rand(tokens.shape, device=tokens.device) >= FEATURE_DROPOUT)
+        if (numbers := inputs.get(f"{name}_numbers")) is not None:
+            spans = [columns for feature, columns, _ in group.places if feature.kind not in ("categorical", "text")]
+            widths = torch.tensor([span.stop - span.start for span in spans], device=numbers.device)
+            kept = torch.rand((*numbers.shape[:-1], len(spans)), device=numbers.device) >= FEATURE_DROPOUT
+            inputs[f"{name}_numbers"] = numbers * kept.repeat_interleave(widths, dim=-1)

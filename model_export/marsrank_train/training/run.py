@@ -23,7 +23,7 @@ from marsrank_train.data.split import EARLIER_PERIODS, period_starts
 from marsrank_train.models.head import FALLBACK
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.examples import ExampleMaker, Examples
-from marsrank_train.training.heads import ChoiceFit, ClickFit, Fitted, HeadFit
+from marsrank_train.training.heads import CalibratedFit, ChoiceFit, ClickFit, Fitted, HeadFit
 from marsrank_train.training.next_item import NextItem
 from marsrank_train.training.sequence_model import SequenceModel
 from marsrank_train.training.team import join_team
@@ -37,7 +37,8 @@ class TrainingRun:
         self.config, self._setting = setting.config, setting
         self.names: dict[Route, str] = {"cold": FALLBACK, "sparse": self.config.sparse_model}
         self.names["dense"] = self.config.dense_model
-        self.dataset, self._starts_ms = Dataset(timeline, self.config), period_starts(timeline, self.config)
+        self.dataset = Dataset(timeline, self.config)
+        self._starts_ms = period_starts(timeline, self.config, self.dataset.featuriser.reads_skips)
         self.validation_ms = self._starts_ms[-1]
         self.spec = ModelSpec(self.config, self.dataset.featuriser, len(timeline.item_ids), self.dataset.ages_days)
         networks = dict.fromkeys((self.config.sparse_model, self.config.dense_model))
@@ -100,16 +101,14 @@ class TrainingRun:
             if shown and self.dataset.featuriser.reads_skips:
                 self.heads[name] = ClickFit(choice, self.spec, self.dataset, shown, made["clicks"], self._setting)
                 self.heads[name].fit(self.validation_ms)
+            elif shown and self.dataset.has_enough_labels:
+                self.heads[name] = CalibratedFit(choice, self.dataset, shown, made["clicks"], self._setting)
 
     def _fitted(self, from_ms: int, until_ms: int) -> dict[Route, Fitted]:
         """The routes' heads, calibrated on one period."""
-        fits = {
-            route: (self.heads[name], route_lengths(route, self.config.dense_from))
-            for route, name in self.names.items()
-        }
         return {
-            route: Fitted(fit.head, fit.calibrator(lengths, from_ms, until_ms))
-            for route, (fit, lengths) in fits.items()
+            route: self.heads[name].fitted(route_lengths(route, self.config.dense_from), from_ms, until_ms)
+            for route, name in self.names.items()
         }
 
 

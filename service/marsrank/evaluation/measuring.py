@@ -46,7 +46,7 @@ class Measurement:
 
     def deciding(self) -> tuple[str, TopResults | ClickResults]:
         """The measure that versions are compared by, and its results."""
-        if self.clicks and all(card.labelled for card in self.cards):
+        if self.clicks and all(card.featuriser.reads_skips for card in self.cards):
             return "log loss", self.clicks
         return NDCG, self.top
 

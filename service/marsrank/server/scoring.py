@@ -164,14 +164,15 @@ class Scorer:
     ) -> None:
         request, query, score, unknown_share = job.request, result.query, nan, nan
         # A recommended item is among the best of the catalogue, so it says nothing about the spread of scores.
-        if query.kind in ("score", "rank"):
+        if query.kind in ("score", "rank") and not query.plain:
             # One score a request keeps the samples independent; a moving position keeps them fair.
             self._observed += 1
             candidates = len(result.model_scores)
             score = result.model_scores.item(self._observed * 7919 % candidates)
             unknown_share = len(result.unknown_candidates) / candidates
         # Only a user's visit is comparable with the training log.
-        is_visit = not (request.probe or request.history is not None or query.degraded or query.kind == "similar")
+        is_visit = not (request.probe or request.history is not None or query.degraded or query.plain)
+        is_visit &= query.kind != "similar"
         serving.monitor.observe(
             result.route,
             len(query.history.items),

@@ -135,8 +135,8 @@ def introduction(settings: Settings) -> str:
     rows = "\n".join(f"| {what} | {most if isinstance(most, str) else f'{most:,}'} |" for what, most in limits.items())
     key = (
         "Send the key as `Authorization: Bearer KEY`; on this page, enter it under Authorize. The read-only key opens "
-        "the lists, the scores, the model and drift. It may not use `explain`, `at`, or `exclude_seen` of `rank`, on a "
-        "stored history."
+        "the lists, the scores, the model and drift. On a stored history it may not use `explain`, `at`, `only_seen`, "
+        "`because`, or `exclude_seen` and `fatigue` of `rank`."
         if settings.needs_key
         else "This service needs no key."
     )

@@ -81,7 +81,7 @@ class GraphModel:
         self.item_features = features = ItemFeatures(featuriser.item, trained.features, rows, catalog.items)
         self._trained_rows = trained_rows = self.item_features.trained_rows
         self._known = trained.known[trained_rows]
-        self._signals = Signals(featuriser, catalog, trained.trend, trained_rows, lambda: features.encoded.tokens)
+        self._signals = Signals(featuriser, catalog, trained.trend, trained_rows, lambda: features.encoded)
         recent = trained.trend[trained_rows, 0, RECENT_RATE]
         self.trained_shares: Floats | None = recent / max(recent.sum(), 1e-9)
         self.item_index = (

@@ -19,6 +19,7 @@ class Family(IntEnum):
     LINKS = auto()
     REPEATS = auto()
     CONTENT = auto()
+    VECTOR = auto()
     OWN_TREND = auto()
     SKIP_TREND = auto()
     SKIPPED = auto()
@@ -29,7 +30,8 @@ class Family(IntEnum):
 
 USER_FAMILIES = Family.HISTORY, Family.CLICKS
 CLICK_FAMILIES = Family.SKIP_TREND, Family.SKIPPED, Family.CLICKS  # only a model of clicks is trained with these
-PERSONAL_FAMILIES = Family.LINKS, Family.REPEATS, Family.CONTENT, Family.OWN_TREND  # 0 without a history
+# These are 0 without a history.
+PERSONAL_FAMILIES = Family.LINKS, Family.REPEATS, Family.CONTENT, Family.VECTOR, Family.OWN_TREND
 
 
 class Signal(NamedTuple):
@@ -67,6 +69,7 @@ SIGNALS = {
     "category_all": Signal(Family.CONTENT, 32),  # how much of the history shares the item's categories
     "category_place": Signal(Family.CONTENT, 32),
     "words": Signal(Family.CONTENT, 32),  # and its other tokens, such as a brand or a title's words
+    **{f"vector_{kind}": Signal(Family.VECTOR, 8) for kind in ("all", "place", "best")},  # cosines of declared vectors
     # The mean trend of the user's own items, which says whether they go for new or for lasting ones.
     "own_trend_8h": Signal(Family.OWN_TREND, 4),
     "own_trend_14d": Signal(Family.OWN_TREND, 4),
@@ -89,10 +92,11 @@ SIGNALS = {
 }
 
 
-def default_signals(predicts_clicks: bool) -> dict[str, float]:
+def default_signals(predicts_clicks: bool, has_vectors: bool = False) -> dict[str, float]:
     """What a new version is trained with: names and scales."""
     rows = sorted(SIGNALS.items(), key=lambda row: row[1].family)
-    return {name: float(scale) for name, (family, scale) in rows if predicts_clicks or family not in CLICK_FAMILIES}
+    left_out = (() if predicts_clicks else CLICK_FAMILIES) + (() if has_vectors else (Family.VECTOR,))
+    return {name: float(scale) for name, (family, scale) in rows if family not in left_out}
 
 
 def columns(*names: str) -> tuple[int, ...]:

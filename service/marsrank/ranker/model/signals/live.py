@@ -10,6 +10,7 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.model.declared import Overrides
+from marsrank.ranker.model.features import Encoded
 from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.model.signal_table import Family
 from marsrank.ranker.model.signals.content import ContentSignals
@@ -18,14 +19,20 @@ from marsrank.ranker.model.signals.links import LinkSignals
 from marsrank.ranker.model.signals.repeats import RepeatSignals
 from marsrank.ranker.model.signals.scaling import AS_IT_IS, write_listed
 from marsrank.ranker.model.signals.trend import TrendSignals
+from marsrank.ranker.model.signals.vectors import VectorSignals
 
 
 class Signals:
     def __init__(
-        self, featuriser: Featuriser, catalog: Catalog, trained: Floats, trained_rows: Ints, tokens: Callable[[], Ints]
+        self,
+        featuriser: Featuriser,
+        catalog: Catalog,
+        trained: Floats,
+        trained_rows: Ints,
+        features: Callable[[], Encoded],
     ) -> None:
         """`trained` is the trend and the skips at the end of training, float32 [rows, 2, RATES], with row 0 blank.
-        `tokens` gives the items' feature tokens, int32 by catalogue row."""
+        `features` gives the items' encoded features, by catalogue row."""
         self._listed = listed = featuriser.candidate_signals
         self.width, self._scales = len(listed), listed.scales.copy()
         self._scales[listed.places(Family.OWN_TREND)] = AS_IT_IS
@@ -35,7 +42,8 @@ class Signals:
             Family.TREND: trend.of_candidates,
             Family.LINKS: LinkSignals(featuriser, catalog).fill,
             Family.REPEATS: repeats.of_events,
-            Family.CONTENT: ContentSignals(featuriser.item, tokens).fill,
+            Family.CONTENT: ContentSignals(featuriser.item, lambda: features().tokens).fill,
+            Family.VECTOR: VectorSignals(featuriser.item, features).fill,
             Family.OWN_TREND: trend.of_history,
             Family.SKIP_TREND: trend.of_skips,
             Family.SKIPPED: repeats.of_skips,
