@@ -44,6 +44,13 @@ class FeaturesConfig(ConfigSection):
             taken.add(name.lower())
         return self
 
+    @model_validator(mode="after")
+    def _only_items_have_vectors(self) -> Self:
+        for name, kind in (self.user | self.context).items():
+            if kind == "vector":
+                raise ValueError(f"{name!r} is a vector, and only an item feature can be one")
+        return self
+
     @property
     def kinds(self) -> dict[str, Kind]:
         return self.item | self.user | self.context

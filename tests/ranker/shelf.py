@@ -9,6 +9,8 @@ from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.lists.rules import Rules
 from marsrank.ranker.lists.shortlist import Shortlister
+from marsrank.ranker.model.features import Feature, FeatureGroup
+from marsrank.ranker.model.item_features import ItemFeatures
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import ListRequest
 from marsrank.ranker.requests.query import Query
@@ -17,9 +19,15 @@ NOW_MS = 1_798_761_600_000
 
 
 class Shelf:
-    def __init__(self, records=(), repeats=False, **model):
+    def __init__(self, records=(), repeats=False, vectors=(), **model):
+        """The attributes in `vectors` are declared as such, and fitted to the records."""
         self.catalog, self.repeats, self._clock_ms = Catalog(), repeats, NOW_MS
         self.items = self.catalog.items
+        columns = {name: [record.get(name) for record in dict(records).values()] for name in vectors}
+        group = FeatureGroup(features=[Feature.fit(name, "vector", column) for name, column in columns.items()])
+        model["item_features"] = features = ItemFeatures(group, group.encode({}, 1), np.zeros(0, int), self.items)
+        if vectors:
+            self.items.watchers.append(features.refresh)
         self.post(dict(records))
         self.model = SimpleNamespace(**{"trained_shares": None, "item_vectors": None, "item_index": None} | model)
         self.lists = Shortlister(self.catalog, self.model)
@@ -42,7 +50,7 @@ class Shelf:
         query = Query(
             None, list(items), at_ms, features, history=history, kind=kind, top_k=top_k, rules=request, plain=plain
         )
-        return query, Rules(query, self.catalog, self.repeats, titles=self.lists.titles)
+        return query, Rules(query, self.catalog, self.repeats, titles=self.lists.titles, alike=self.lists.alike)
 
     def rank(self, items, **fields):
         """Candidates score in the order given."""

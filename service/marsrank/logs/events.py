@@ -16,6 +16,7 @@ from marsrank.logs.sql import Database, as_flag, as_label, as_number, identifier
 from marsrank.logs.summary import Fault, Summary
 from marsrank.logs.times import UNSETTLED, TimeReader, proven_order
 from marsrank.logs.values import ValueReader
+from marsrank.logs.vectors import vector_checks, vector_text
 
 COLUMNS = {
     "user_id": "VARCHAR",
@@ -50,6 +51,7 @@ def read_events(db: Database, sources: list[Source], options: ReadOptions, featu
     amounts = ValueReader(rows.groups, options, features)
     for group in rows.groups:
         values, checks = _values_and_checks(db, group, options, features, times)
+        checks += vector_checks(db, group, rows.groups, features)
         values[VALUE], last_checks = amounts.read(group)
         rows.insert(group, values, checks + last_checks, f"{times.ms(group.text('timestamp'))} AS ms")
     # This is an error even with --skip-bad-rows, which would drop every date that can be read in two ways.
@@ -98,5 +100,6 @@ def _values_and_checks(
         checks.append(Check(f"{text} NOTNULL AND {values['position']} IS NULL", NO_POSITION, text))
 
     for name, kind in features.items():
-        values[identifier(f"f:{name}")] = as_number(group.text(name)) if kind == "numeric" else group.text(name)
+        text = vector_text(group.column(name)) if kind == "vector" else group.text(name)
+        values[identifier(f"f:{name}")] = as_number(text) if kind == "numeric" else text
     return values, checks + [group.number_check(name) for name, kind in features.items() if kind == "numeric"]

@@ -6,6 +6,7 @@ from marsrank.logs.rows import CheckedRows, SourceGroup
 from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, literal
 from marsrank.logs.summary import Fault, Summary
+from marsrank.logs.vectors import as_attribute, vector_checks
 from marsrank.ranker.spelling import feature_name
 
 CONFLICT = Fault(
@@ -37,7 +38,9 @@ def read_items(db: Database, sources: list[Source], options: ReadOptions, featur
     for group in rows.groups:
         numbers = [group.number_check(name) for name, kind in features.items() if kind == "numeric"]
         values = {"item_id": group.text("item_id"), "listed": _attributes(group, features)}
-        rows.insert(group, values, [*group.id_checks("item_id"), *numbers])
+        rows.insert(
+            group, values, [*group.id_checks("item_id"), *numbers, *vector_checks(db, group, rows.groups, features)]
+        )
     # Every row of a conflict is bad: to keep the first would let the order of rows decide.
     db.execute(f"""UPDATE listed_items SET verdict = {rows.code(CONFLICT)}, bad_value = item_id
         WHERE verdict ISNULL AND item_id IN (
@@ -52,7 +55,7 @@ def _attributes(group: SourceGroup, features: FeatureKinds) -> str:
     """SQL for a JSON object of the cells that name something, sorted so that the order of columns does not matter."""
     declared = {standard(name): feature_name(name) for name in features}
     pairs = [
-        f"to_json({literal(declared.get(name, name))}) || ':' || ({column.attribute})"
+        f"to_json({literal(declared.get(name, name))}) || ':' || ({as_attribute(name, column)})"
         for name in sorted(group.named)
         if name != "item_id" and (column := group.column(name))
     ]

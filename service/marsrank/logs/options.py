@@ -9,7 +9,7 @@ from marsrank.errors import MarsrankError
 from marsrank.events import NEGATIVE_ACTIONS, action_names
 
 DateOrder = Literal["dmy", "mdy"]
-FeatureKinds = Mapping[str, Literal["categorical", "numeric", "text"]]
+FeatureKinds = Mapping[str, Literal["categorical", "numeric", "text", "vector"]]
 # The path of a file or a folder, "-" for standard input, or a pandas, Polars or Arrow table.
 LogInput = Any
 

@@ -22,6 +22,7 @@ from marsrank.logs.options import FeatureKinds, LogInput, ReadOptions
 from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, connect
 from marsrank.logs.summary import Summary, counted, listed, shown
+from marsrank.logs.vectors import add_functions
 
 Fill = Callable[[Database, list[Source], ReadOptions, FeatureKinds], Summary]
 
@@ -50,6 +51,7 @@ def open_log(
     if as_path(events) == as_path(items) == STANDARD_INPUT:
         raise MarsrankError("only the events or the items can come from standard input, not both")
     with tempfile.TemporaryDirectory(prefix="marsrank-") as scratch, connect(Path(scratch)) as db:
+        add_functions(db)
         with _progress() as report:
 
             def read(given: LogInput, other: LogInput, layout: Layout, fill: Fill, options: ReadOptions) -> Summary:

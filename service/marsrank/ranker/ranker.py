@@ -123,7 +123,7 @@ class CoreRanker:
         return results
 
     def _similar(self, route: Route, batch: Batch) -> list[Result]:
-        """No graph runs: these scores come from the links, the titles and the categories."""
+        """No graph runs: these scores come from the links, the titles, the categories and the vectors."""
         rules, results = list(map(self._rules, batch.queries)), new_results(self.model, route, batch)
         self._keep_best(results, rules, map(self._shortlister.similar, batch.queries, rules))
         return results
@@ -155,7 +155,8 @@ class CoreRanker:
         return listed
 
     def _rules(self, query: Query) -> Rules:
-        return Rules(query, self.catalog, self.model.repeats, self._shortlister.explorer, self._shortlister.titles)
+        lists = self._shortlister
+        return Rules(query, self.catalog, self.model.repeats, lists.explorer, lists.titles, lists.alike)
 
     def _pick(self, result: Result, rules: Rules, rows: Ints, scores: Floats) -> Ints:
         """Makes the result's list, and returns its items' places among the candidates."""

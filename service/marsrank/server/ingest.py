@@ -14,6 +14,7 @@ from marsrank.ranker.requests.messages import BadRequestError, Message, bad_requ
 from marsrank.ranker.requests.query import check_count, id_text, label_of, to_events
 from marsrank.ranker.requests.request_ids import was_explored
 from marsrank.ranker.spelling import CATEGORY, feature_name
+from marsrank.ranker.vectors import MAX_LIST_VALUES, packed, read_vector
 from marsrank.server.ingest_schemas import (
     Accepted,
     Deleted,
@@ -193,7 +194,19 @@ def _attributes(index: int, item: Item) -> dict[str, Any]:
     record = (item.features or {}) | {name: value for name, value in named.items() if value is not msgspec.UNSET}
     if not all(map(feature_name, record)):
         raise BadRequestError(f"items[{index}].features", "a name must not be blank")
-    return {name: _within_64_bits(value) for name, value in record.items()}
+    return {name: _as_stored(index, name, value) for name, value in record.items()}
+
+
+def _as_stored(index: int, name: str, value: Any) -> Any:
+    if not isinstance(value, list) or len(value) <= MAX_LIST_VALUES:
+        return _within_64_bits(value)
+    field = f"items[{index}].features.{name}"
+    if feature_name(name) == CATEGORY or not set(map(type, value)) <= {int, float}:
+        raise BadRequestError(field, f"has {len(value):,} values, and only a vector has more than {MAX_LIST_VALUES}")
+    try:
+        return packed(read_vector(value))
+    except ValueError as error:
+        raise BadRequestError(field, f"is a vector that {error}") from None
 
 
 def _within_64_bits(value: Any) -> Any:

@@ -5,11 +5,11 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from marsrank.ranker.requests.messages import MAX_FEATURES, MAX_VALUE_LENGTH, Id, Message, PastEvent, Text
-
-MAX_LIST_VALUES = 256
+from marsrank.ranker.vectors import MAX_LIST_VALUES, MAX_VECTOR_LENGTH
 
 Scalar = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | bool
 Attribute = Scalar | Annotated[list[Scalar], Meta(max_length=MAX_LIST_VALUES)] | None
+AttributeOrVector = Scalar | Annotated[list[Scalar], Meta(max_length=MAX_VECTOR_LENGTH)] | None
 
 
 class NewEvent(PastEvent, kw_only=True):
@@ -36,8 +36,11 @@ class Item(Message):
         UNSET
     )
     features: Annotated[
-        Annotated[dict[Text, Attribute], Meta(max_length=MAX_FEATURES)] | None,
-        Meta(description="Attributes such as `title` and `price`. The case of a name does not count."),
+        Annotated[dict[Text, AttributeOrVector], Meta(max_length=MAX_FEATURES)] | None,
+        Meta(
+            description="Attributes such as `title` and `price`. The case of a name does not count. "
+            f"A list of more than {MAX_LIST_VALUES} values must be a vector, which holds only numbers."
+        ),
     ] = None
     available: Annotated[bool | None, Meta(description="`false` keeps the item out of every list.")] | UnsetType = UNSET
 
@@ -68,7 +71,9 @@ class StoredItem(Struct):
 
     item_id: Annotated[str, Meta(description="The item's id.")]
     category: Annotated[Attribute, Meta(description="As it was last given; `null` if it has none.")]
-    features: Annotated[dict[str, Attribute], Meta(description="The other attributes, with names in lower case.")]
+    features: Annotated[
+        dict[str, AttributeOrVector], Meta(description="The other attributes, with names in lower case.")
+    ]
     available: Annotated[bool, Meta(description="Whether lists may hold it.")]
 
 

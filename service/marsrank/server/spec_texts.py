@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from marsrank.events import MAX_ID_LENGTH
 from marsrank.ranker.lists.filters import MAX_CHOICES
 from marsrank.ranker.requests import messages
-from marsrank.server.ingest_schemas import MAX_LIST_VALUES
+from marsrank.ranker.vectors import MAX_LIST_VALUES, MAX_VECTOR_LENGTH
 from marsrank.server.settings import Settings
 from marsrank.store.catalog.item_writer import MOST_ATTRIBUTES
 from marsrank.store.users.users import MOST_MERGES
@@ -128,6 +128,7 @@ def introduction(settings: Settings) -> str:
         "Characters in a value": messages.MAX_VALUE_LENGTH,
         "Features in one object": messages.MAX_FEATURES,
         "Values in an attribute's list": MAX_LIST_VALUES,
+        "Numbers in a vector": MAX_VECTOR_LENGTH,
         "Names of attributes, over all items": MOST_ATTRIBUTES,
         "Merges in which one user takes part": MOST_MERGES,
         "An event's time": "from 1990 to five minutes ahead",

@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import blake2b
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import MILLISECONDS_FROM
 from marsrank.ranker.spelling import CATEGORY, date_ms_or_none, feature_name, number_or_none, value_parts, value_text
+from marsrank.ranker.vectors import unpacked
 
 AVAILABLE = "available"
 UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})
@@ -23,6 +24,7 @@ NOT_GIVEN, REMOVED = 0, 1
 _ONLY_SHOWN, _VOUCHED_FOR = 1, 2
 # Rows share the codes of a column's first values. A column with more, such as titles, would gain nothing by it.
 SHARED_VALUES = 1 << 16
+LONGEST_SHARED = 512  # in characters; a longer value, such as a vector, is not worth a second copy
 # What stands for a value's spelling in comparisons. It holds within one process only.
 key_of: Callable[[str], int] = hash
 
@@ -46,7 +48,7 @@ class Column:
         self.json: NDArray[Any] = np.array(["null", "null"], np.dtypes.StringDType())
         self.numbers: Floats = np.full(2, np.nan)  # NaN for a value that is no number
         self.dates_ms: Floats = np.full(2, np.nan)  # NaN for a value that is no date
-        self.had_numbers = self.had_dates = False
+        self.had_numbers = self.had_dates = self.had_vectors = False
         # The keys of code c are keys[key_starts[c] : key_starts[c + 1]]. A list has one for each of its values.
         self.key_starts: Ints = np.zeros(3, np.int32)
         self.keys: Ints = np.zeros(0, np.int64)
@@ -93,7 +95,7 @@ class Column:
             codes[places] = np.fromiter(map(new.__getitem__, absent), np.int32, len(absent))
             self._append(list(new))
             if len(self._shared) < SHARED_VALUES:
-                self._shared.update(new)
+                self._share(new.items())
         return codes
 
     def write(self, rows: Ints, codes: Ints) -> Ints:
@@ -124,7 +126,9 @@ class Column:
 
     def _append(self, texts: list[str]) -> None:
         values = _from_json(texts)
-        if self.name == CATEGORY or list in set(map(type, values)):
+        types = set(map(type, values))
+        self.had_vectors |= dict in types
+        if self.name == CATEGORY or list in types:
             parts = [value_parts(self.name, value) for value in values]
             spelled, key_counts = list(chain.from_iterable(parts)), list(map(len, parts))
         else:
@@ -155,7 +159,11 @@ class Column:
         self.keys = self.keys[: self.key_starts[self.size]][np.repeat(in_use, key_counts)]
         self.key_starts = np.append(0, np.cumsum(key_counts[in_use])).astype(np.int32)
         self.size = self._size_in_use = len(self.json)
-        self._shared = {text: code for code, text in enumerate(self.json[REMOVED:SHARED_VALUES].tolist(), REMOVED)}
+        self._shared = {}
+        self._share(zip(self.json[REMOVED:SHARED_VALUES], count(REMOVED)))
+
+    def _share(self, coded: Iterable[tuple[str, int]]) -> None:
+        self._shared.update({text: code for text, code in coded if len(text) <= LONGEST_SHARED})
 
 
 _EMPTY_COLUMN = Column("")
@@ -178,8 +186,8 @@ class ItemChunk(Struct, array_like=True):
 class ItemTable:
     """Rows are only ever added. Row 0 stands for every item never heard of, and has no attributes.
 
-    A value is a text, a number, a boolean or a list of those, and is given back as it came. Arrays may be longer than
-    `ids`, and are replaced as the table grows.
+    A value is a text, a number, a boolean or a list of those, and is given back as it came. A packed vector is given
+    back as a list. Arrays may be longer than `ids`, and are replaced as the table grows.
     """
 
     def __init__(self) -> None:
@@ -281,6 +289,11 @@ class ItemTable:
 
     def column(self, name: str, rows: Ints) -> list[Any]:
         """One attribute of some rows, with None where it is missing. Rows of 0 or less have none."""
+        values = self.stored(name, rows)
+        return list(map(unpacked, values)) if self.column_or_empty(feature_name(name)).had_vectors else values
+
+    def stored(self, name: str, rows: Ints) -> list[Any]:
+        """As `column`, but a packed vector stays packed."""
         column = self.column_or_empty(feature_name(name))
         return column.values(column.codes_of(rows))
 

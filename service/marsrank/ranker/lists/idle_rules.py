@@ -1,5 +1,5 @@
-"""Finds the rules that can do nothing with what the catalogue holds. A filter on an unknown attribute is an error, and
-each of the others gets a sentence in `warnings`."""
+"""Finds the rules that can do nothing with what the catalogue holds. A filter on an unknown attribute is an error, as
+is a rule on a declared vector, and each of the others gets a sentence in `warnings`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,16 +8,20 @@ from marsrank.events import action_name
 from marsrank.ranker.catalog.catalog import MOST_ACTIONS, Catalog
 from marsrank.ranker.catalog.items import ItemTable
 from marsrank.ranker.lists.filters import COMPARISONS
+from marsrank.ranker.model.features import Feature
 from marsrank.ranker.requests.messages import BadRequestError, ListRequest
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.spelling import CATEGORY, TITLE, feature_name, number_or_none
+from marsrank.ranker.vectors import vector_or_none
+
+MOST_CHECKED_ITEMS = 4
 
 
-def idle_rules(query: Query, request: ListRequest, catalog: Catalog) -> list[str]:
-    found: list[str] = []
+def idle_rules(query: Query, request: ListRequest, catalog: Catalog, vectors: Sequence[Feature]) -> list[str]:
+    found = list(_on_basket(query, catalog.items, vectors)) if vectors and query.kind == "similar" else []
     capped = request.max_per or request.max_per_category
     if query.shelf_filters or request.filter or request.boost or capped or request.variety or request.fields:
-        found += _on_attributes(query, request, _Attributes(catalog.items, query))
+        found += _on_attributes(query, request, _Attributes(catalog.items, query, vectors))
     for field, actions in ("exclude_seen", request.exclude_seen), ("only_seen", request.only_seen):
         if isinstance(actions, list):
             found += _on_actions(field, actions, query, catalog.actions)
@@ -29,8 +33,8 @@ def idle_rules(query: Query, request: ListRequest, catalog: Catalog) -> list[str
 class _Attributes:
     """Those of the catalogue, and those that were sent with the candidates."""
 
-    def __init__(self, items: ItemTable, query: Query) -> None:
-        self._items = items
+    def __init__(self, items: ItemTable, query: Query, vectors: Sequence[Feature]) -> None:
+        self._items, self.vectors = items, {feature.key for feature in vectors}
         self._sent: Sequence[Mapping[str, Any]] = (query.item_features or ()) if query.kind == "rank" else ()
 
     def has(self, name: str) -> bool:
@@ -47,6 +51,15 @@ class _Attributes:
         column = self._items.column_or_empty(key := feature_name(name))
         return column.had_numbers or column.had_dates or any(key in record for record in self._sent)
 
+    def as_no_vector(self, field: str, name: str) -> Iterator[str]:
+        """For a rule that compares values. One stray vector among tags must not make each such request fail."""
+        if feature_name(name) in self.vectors:
+            raise BadRequestError(
+                f"{field}.{name}", "is a vector, and has no values to compare; use `similar` or `variety`"
+            )
+        if self._items.column_or_empty(feature_name(name)).had_vectors:
+            yield f"{field}: {name!r} has held vectors, whose numbers no rule reads"
+
     def advice(self) -> str:
         known = sorted(name for name, column in self._items.columns.items() if column.present)
         return f"items have {', '.join(known[:30])}" if known else "post or import the items' attributes first"
@@ -59,19 +72,33 @@ def _on_attributes(query: Query, request: ListRequest, known: _Attributes) -> It
         for name, wanted in (given or {}).items():
             if not known.has(name):
                 raise BadRequestError(f"{field}.{name}", f"no item has this attribute; {known.advice()}")
+            if wanted not in (None, {"not": None}):
+                yield from known.as_no_vector(field, name)
             if isinstance(wanted, dict) and wanted.keys() & COMPARISONS and not known.can_be_compared(name):
                 yield f"{field}: no item's {name!r} is a number or a time, so none passes"
     for index, boost in enumerate(request.boost or ()):
         if boost.by and not known.has_numbers(boost.by):
             yield f"boost[{index}]: no item has a number for {boost.by!r}; {known.advice()}"
+    for name in request.max_per or ():
+        yield from known.as_no_vector("max_per", name)
     if request.max_per_category and not known.has(CATEGORY):
         yield f"max_per_category: no item has a category; {known.advice()}"
     for field, names in ("max_per", request.max_per), ("fields", request.fields):
         for name in dict.fromkeys(names or ()):
             if not known.has(name):
                 yield f"{field}: no item has the attribute {name!r}; {known.advice()}"
-    if request.variety and not (known.has(TITLE) or known.has(CATEGORY)):
+    if request.variety and not (known.has(TITLE) or known.has(CATEGORY) or known.vectors):
         yield f"variety: no item has a title or a category; {known.advice()}"
+
+
+def _on_basket(query: Query, items: ItemTable, vectors: Sequence[Feature]) -> Iterator[str]:
+    """The store takes a vector of any length, since it serves every model."""
+    rows = items.find(query.items[:MOST_CHECKED_ITEMS])
+    for feature in vectors:
+        length = feature.projection.length if feature.projection else 0
+        for item, value in zip(query.items, items.stored(feature.key, rows), strict=False):
+            if value is not None and ((vector := vector_or_none(value)) is None or len(vector) != length):
+                yield f"items: the stored {feature.name!r} of {item!r} is no vector of {length:,} numbers"
 
 
 def _on_actions(field: str, actions: list[str], query: Query, known: set[str]) -> Iterator[str]:

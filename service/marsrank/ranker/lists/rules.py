@@ -10,6 +10,7 @@ from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
 from marsrank.ranker.catalog.showings import places_of
 from marsrank.ranker.ids import ids_at
+from marsrank.ranker.lists.alike import Alike
 from marsrank.ranker.lists.boosts import NO_BOOSTS, Boosts
 from marsrank.ranker.lists.caps import caps_of, within_caps
 from marsrank.ranker.lists.exploration import Explorer
@@ -44,14 +45,17 @@ class Rules:
         repeats: bool,
         explorer: Explorer | None = None,
         titles: Titles | None = None,
+        alike: Alike | None = None,
     ) -> None:
         """`repeats` says that the training log had repeats, so that seen items stay in by default."""
         request = self.request = query.rules or _NO_RULES
         self._query, self._catalog, self._items = query, catalog, catalog.items
-        self._explorer, self._titles = explorer, titles
+        self._explorer, self._titles, self._alike = explorer, titles, alike
         items, top_k = catalog.items, query.top_k or len(query.items) or DEFAULT_TOP_K
         self.filter, self.boosts = _parse(query, self._now_ms)
-        self.warnings = idle_rules(query, request, catalog)
+        self.warnings = idle_rules(query, request, catalog, alike.declared if alike else ())
+        if alike and query.item_features:
+            alike.check(query.item_features)
         self.caps = caps_of(request, top_k)
         learns = query.kind == "recommend" and not query.plain
         self.rests = learns if request.fatigue is None else request.fatigue
@@ -107,7 +111,10 @@ class Rules:
             best = places[:MOST_CANDIDATES]
             words = self._titles.words_of(rows[best], self._own_values(TITLE, best))
             is_explored = np.isin(best, tried) if len(tried) else np.zeros(len(best), bool)
-            order, scores = varied(items, described[best], words, scores, is_explored, self.caps, variety, top_k)
+            vectors = self._vectors(rows, best)
+            order, scores = varied(
+                items, described[best], words, vectors, scores, is_explored, self.caps, variety, top_k
+            )
             places = places[order]
         if self.caps or variety:
             kept = within_caps(items, described[places], self.caps, top_k) if self.caps else np.s_[:top_k]
@@ -165,6 +172,12 @@ class Rules:
             return {}
         sent = (records[place].get(name) for place in places.tolist())
         return {at: value for at, value in enumerate(sent) if value is not None}
+
+    def _vectors(self, rows: Ints, places: Ints) -> Floats:
+        if not self._alike:
+            return np.zeros((len(places), 0), np.float32)
+        records = self._query.item_features if self._query.kind == "rank" else None
+        return self._alike.vectors(rows[places], records and [records[place] for place in places.tolist()])
 
     def _with_own_values(self, rows: Ints) -> tuple[ItemTable, Ints]:
         """A table, and the candidates' rows in it, in which values sent with a candidate replace the stored ones."""

@@ -9,6 +9,7 @@ from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import ItemTable
 from marsrank.ranker.kernels import kernel
+from marsrank.ranker.lists.alike import Alike
 from marsrank.ranker.lists.candidates import Candidates, LinkWeighting, Scored
 from marsrank.ranker.lists.exploration import PROVEN, SAMPLED, Explorer
 from marsrank.ranker.lists.filters import NO_FILTER, Filter
@@ -27,6 +28,7 @@ from marsrank.ranker.spelling import CATEGORY
 
 # How many rows each source adds to those of the sources before it, for a list of up to QUOTAS_SERVE items.
 OWN, STRONG_LINKS, CLOSE_LINKS, SECOND_HOP, POPULAR, OF_CATEGORY, NEIGHBOURS, NEWEST = 200, 70, 30, 10, 60, 15, 60, 8
+OF_TASTE = 30  # by declared vectors
 QUOTAS_SERVE = 25
 POPULAR_WITHOUT_LINKS = 200
 BOOSTED_SHARE = 0.3  # of the quotas, again, for each boost
@@ -52,6 +54,7 @@ class UserSources(NamedTuple):
     interest: Floats | None
     matches: Floats | None  # with every row, in a small catalogue
     neighbours: Ints | None  # from the index, in a large one
+    taste: Floats | None  # the declared vectors of the newest events, summed
 
 
 class Shortlister:
@@ -62,7 +65,8 @@ class Shortlister:
         self._popular = Popular(catalog, model.trained_shares)
         self._candidates = Candidates(catalog, self._popular)
         self.titles = Titles(catalog.items)
-        self._similar = Similar(catalog, self._popular, self._candidates, self.titles)
+        self.alike = Alike(model.item_features) if model.item_features.group.vectors else None
+        self._similar = Similar(catalog, self._popular, self._candidates, self.titles, self.alike)
         self.plain_lists = PlainLists(catalog)
         self._all_rows = np.arange(EXACT_UP_TO + 1, dtype=np.int32)
         self._compact: CompactVectors | None = None
@@ -80,7 +84,8 @@ class Shortlister:
         rows, scores = self._similar.scored(query, rules)
         if not rules.explored_places:
             return rows, scores
-        new, likeness = self._similar.barely_scored(query, self._newcomers_beside(rows, query, rules))
+        taste = self._similar.first_item(query).vector if self.alike else None
+        new, likeness = self._similar.barely_scored(query, self._newcomers_beside(rows, query, rules, taste))
         return np.concatenate((rows, new)), np.concatenate((scores, likeness))
 
     def plain(self, query: Query, rules: Rules) -> Scored:
@@ -99,7 +104,7 @@ class Shortlister:
         history.skipped = history[:]
         request = ListRequest(fatigue=True, variety=1, max_per_category=1)
         query = Query(None, [""], 0, history=history, kind="similar", top_k=2, rules=request)
-        rules = Rules(query, self._catalog, repeats=True, titles=self.titles)
+        rules = Rules(query, self._catalog, repeats=True, titles=self.titles, alike=self.alike)
         rules.pick(*self.similar(query, rules))
         yield
         reasons(query, [""], [], self._catalog, self.titles)
@@ -137,19 +142,21 @@ class Shortlister:
                 self._gather_boosted(sources, selection, rules, scale)
             candidates.fill(selection, rules, top_k)
             if rules.explored_places:
-                self._take_newcomers(query, selection)
+                self._take_newcomers(query, selection, sources.taste)
         return candidates.rows.copy()
 
-    def _newcomers_beside(self, rows: Ints, query: Query, rules: Rules) -> Ints:
+    def _newcomers_beside(self, rows: Ints, query: Query, rules: Rules, taste: Floats | None = None) -> Ints:
         self._candidates.start(np.concatenate((rules.excluded, rows)))
-        self._take_newcomers(query, self._popular.select(rules.filter))
+        self._take_newcomers(query, self._popular.select(rules.filter), taste)
         return self._candidates.rows.copy()
 
-    def _take_newcomers(self, query: Query, selection: Selection) -> None:
+    def _take_newcomers(self, query: Query, selection: Selection, taste: Floats | None) -> None:
         offered = self.explorer.offered(query)
         mask = self._popular.mask(selection, *offered)
         for rows, count in zip(offered, (PROVEN, SAMPLED), strict=True):
             self._candidates.take(rows, count, mask)
+        if self.alike and taste is not None:
+            self._candidates.take_best(offered[1], self.alike.to(taste, offered[1]), SAMPLED // 2, mask)
 
     def _take_whole(self, selection: Selection, most: int) -> bool:
         leaders = self._popular.leaders(selection)
@@ -173,7 +180,8 @@ class Shortlister:
             neighbours = index.search(interest, round(SEARCH_BREADTH * scale))
         closeness = _closeness(linked, strength, self._catalog.trend.counts)
         of_categories = self._popular.of_categories(events, CATEGORIES)
-        return UserSources(own, linked, strength, closeness, of_categories, interest, of_all, neighbours)
+        taste = self.alike.taste(events) if self.alike else None
+        return UserSources(own, linked, strength, closeness, of_categories, interest, of_all, neighbours, taste)
 
     def _gather(self, sources: UserSources, selection: Selection, scale: float) -> None:
         candidates, size = self._candidates, len(self._catalog.items.ids)
@@ -206,6 +214,12 @@ class Shortlister:
                 )
             candidates.take_best(newest, self._matches(newest, sources.interest), round(2 * NEWEST * scale), mask)
         candidates.take(newest, round(NEWEST * scale), mask)
+        if self.alike and sources.taste is not None:
+            if size <= len(self._all_rows):
+                rows, likeness = self._all_rows[:size], self.alike.to_all(sources.taste, size)
+            else:  # the index finds the older items, since the network reads their vectors too
+                rows, likeness = newest, self.alike.to(sources.taste, newest)
+            candidates.take_best(rows, likeness, round(OF_TASTE * scale), self._popular.mask(selection, rows))
 
     def _gather_boosted(self, sources: UserSources, selection: Selection, rules: Rules, scale: float) -> None:
         """Draws on the links and the popular items again, as a boost by an attribute reorders them."""

@@ -1,10 +1,13 @@
-"""What goes with a product or a basket: by links where there are events, and by title and category where not."""
+"""What goes with a product or a basket: by links where there are events, and by the items' descriptions where not."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import SHARPNESS
+from marsrank.ranker.lists.alike import Alike
 from marsrank.ranker.lists.candidates import Candidates, LinkWeighting, Scored
 from marsrank.ranker.lists.filters import MAX_CHOICES, Filter
 from marsrank.ranker.lists.popular import Popular, Selection
@@ -22,18 +25,28 @@ COUNT_PRIORS = np.array([1.0, 1.0, 1.5, 1.0, 10.0, 1.0])
 COUNT_POWERS = np.array([0.0, 0.04, 0.06, 0.2, -0.47, 0.0])
 HAD_BEFORE_GAIN = 1.2
 
-# An item with this many events is judged half by its links, and half by its title and category.
+# An item with this many events is judged half by its links, and half by its description.
 HALF_KNOWN_EVENTS = 2.0
 WELL_KNOWN_EVENTS = 10.0
 MOST_DESCRIBED_ITEMS = 4
-TITLE_SHARE = 0.7
+TITLE_SHARE = 0.7  # beside the category
+VECTOR_SHARE = 0.6  # beside both
 # Popular items fill what is left of a list, with scores below all others.
 FILLER_SCORE = 1e-9
 
 
+class Description(NamedTuple):
+    title: object
+    categories: list[str]
+    vector: Floats | None
+
+
 class Similar:
-    def __init__(self, catalog: Catalog, popular: Popular, candidates: Candidates, titles: Titles) -> None:
+    def __init__(
+        self, catalog: Catalog, popular: Popular, candidates: Candidates, titles: Titles, alike: Alike | None
+    ) -> None:
         self._catalog, self._popular, self._candidates, self._titles = catalog, popular, candidates, titles
+        self._alike = alike
 
     def scored(self, query: Query, rules: Rules) -> Scored:
         """Rows that the rules allow, and scores above 0. Without a user, the best has at most 1."""
@@ -72,21 +85,30 @@ class Similar:
 
     def barely_scored(self, query: Query, rows: Ints) -> Scored:
         """Those of some rows that are like the basket's first item, with tiny scores in proportion to how much."""
-        own = query.item_features[0] if query.item_features else {}
-        likeness = self._likeness(*self._description(self._catalog.items.find(query.items[:1]), own), rows)
+        likeness = self._likeness(self.first_item(query), rows)
         return rows[likeness > 0], (FILLER_SCORE**2 * likeness[likeness > 0]).astype(np.float32)
 
-    def _description(self, row: Ints, own: dict[str, object]) -> tuple[object, list[str]]:
-        """An item's title and its categories."""
+    def first_item(self, query: Query) -> Description:
+        own = query.item_features[0] if query.item_features else {}
+        return self._description(self._catalog.items.find(query.items[:1]), own)
+
+    def _description(self, row: Ints, own: dict[str, object]) -> Description:
         items = self._catalog.items
         title, category = (
             items.column(name, row)[0] if own.get(name) is None else own[name] for name in (TITLE, CATEGORY)
         )
-        return title, [] if category is None else value_parts(CATEGORY, category)[:MAX_CHOICES]
+        categories = [] if category is None else value_parts(CATEGORY, category)[:MAX_CHOICES]
+        vector = self._alike.vectors(row, [own])[0] if self._alike else None
+        return Description(title, categories, vector if vector is not None and vector.any() else None)
 
-    def _likeness(self, title: object, categories: list[str], rows: Ints) -> Floats:
+    def _likeness(self, description: Description, rows: Ints) -> Floats:
+        title, categories, vector = description
         likeness = (1 - TITLE_SHARE) * Filter.parse(CATEGORY, {CATEGORY: categories}).matches(self._catalog.items, rows)
-        return likeness if title is None else likeness + TITLE_SHARE * self._titles.cosines(title, rows)
+        if title is not None:
+            likeness = likeness + TITLE_SHARE * self._titles.cosines(title, rows)
+        if self._alike and vector is not None:
+            likeness = (1 - VECTOR_SHARE) * likeness + VECTOR_SHARE * self._alike.to(vector, rows).clip(0, 1)
+        return likeness
 
     def _by_links(self, basket: Ints) -> Scored:
         trend = self._catalog.trend
@@ -100,7 +122,7 @@ class Similar:
         self, row: Ints, own: dict[str, object], rules: Rules, selection: Selection, top_k: int
     ) -> Scored:
         candidates, popular = self._candidates, self._popular
-        title, categories = self._description(row, own)
+        title, categories, vector = description = self._description(row, own)
         same_category = Filter.parse(CATEGORY, {CATEGORY: categories})
         candidates.start(rules.excluded)
         if categories:
@@ -113,8 +135,11 @@ class Similar:
         if title is not None:
             rows, scores = self._titles.sharing(title)
             candidates.take_best(rows, scores, top_k + 60, popular.mask(selection, rows))
+        if self._alike and vector is not None:
+            rows = np.arange(len(self._catalog.items.ids), dtype=np.int32)
+            candidates.take_best(rows, self._alike.to_all(vector, len(rows)), top_k + 60, popular.mask(selection))
         rows = candidates.rows.copy()
-        likeness = self._likeness(title, categories, rows)
+        likeness = self._likeness(description, rows)
         rows, likeness = rows[likeness > 0], likeness[likeness > 0]
         # Among items that are equally alike, the popular come first.
         popularity = popular.popularity(rows)

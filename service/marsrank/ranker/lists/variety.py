@@ -12,7 +12,8 @@ from marsrank.ranker.spelling import CATEGORY
 # Variety fills this many places, from this many of the best candidates.
 MOST_PLACES, MOST_CANDIDATES = 100, 1000
 # Two items are alike from 0 to 1. That is their titles' cosine, but at least SAME_PHRASE if both have the same two
-# words in a row. A shared category closes SAME_CATEGORY of the gap to 1.
+# words in a row. It is also at least the square of their vectors' cosine, which leaves little of a chance likeness.
+# A shared category closes SAME_CATEGORY of the gap to 1.
 SAME_PHRASE, SAME_CATEGORY = 0.5, 0.35
 # A score is multiplied by (1 + crowding²) ** -(STRENGTH * variety), where crowding sums the item's likeness to those
 # above it. So a second lunch bag sinks a little, and a fifth a lot.
@@ -23,6 +24,7 @@ def varied(
     items: ItemTable,
     rows: Ints,
     words: TitleWords,
+    vectors: Floats,
     scores: Floats,
     is_explored: Flags,
     caps: Caps,
@@ -35,7 +37,7 @@ def varied(
     """
     capped, categories = capped_values(items, rows, caps), capped_values(items, rows, ((CATEGORY, 1),))
     count = min(top_k, MOST_PLACES)
-    chosen, sunk = _choose(words, categories, capped, scores, is_explored, STRENGTH * variety, count)
+    chosen, sunk = _choose(words, vectors, categories, capped, scores, is_explored, STRENGTH * variety, count)
     if len(chosen) == top_k:
         return chosen, sunk
     rest = np.delete(np.arange(len(scores)), chosen)
@@ -45,6 +47,7 @@ def varied(
 @kernel
 def _choose(
     words: TitleWords,
+    vectors: Floats,
     categories: CappedValues,
     capped: CappedValues,
     scores: Floats,
@@ -64,7 +67,7 @@ def _choose(
                 break
             if current[place] > best_score and compared[place] < found and not is_explored[place]:
                 for above in range(compared[place], found):
-                    crowding[place] += _likeness(words, categories, place, chosen[above])
+                    crowding[place] += _likeness(words, vectors, categories, place, chosen[above])
                 compared[place] = found
                 current[place] = scores[place] * (1 + crowding[place] ** 2) ** -power
             if current[place] > best_score:
@@ -79,9 +82,12 @@ def _choose(
 
 
 @inner_kernel
-def _likeness(words: TitleWords, categories: CappedValues, one: int, other: int) -> float:
+def _likeness(words: TitleWords, vectors: Floats, categories: CappedValues, one: int, other: int) -> float:
     cosine, _, share_phrase = compare_titles(words, one, other)
-    likeness, (_, starts, keys) = max(cosine, SAME_PHRASE * share_phrase), categories
+    of_vectors = 0.0
+    for axis in range(vectors.shape[1]):
+        of_vectors += vectors[one, axis] * vectors[other, axis]
+    likeness, (_, starts, keys) = max(cosine, SAME_PHRASE * share_phrase, max(of_vectors, 0.0) ** 2), categories
     for key in range(starts[one], starts[one + 1]):
         for theirs in range(starts[other], starts[other + 1]):
             if keys[key] == keys[theirs]:

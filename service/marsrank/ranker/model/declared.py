@@ -15,6 +15,7 @@ from marsrank.ranker.model.item_features import ItemFeatures
 from marsrank.ranker.requests.messages import BadRequestError
 from marsrank.ranker.requests.query import Query, Record
 from marsrank.ranker.spelling import number_or_none
+from marsrank.ranker.vectors import read_vector
 
 
 class Overrides(NamedTuple):
@@ -86,11 +87,26 @@ def _is_given(value: object) -> bool:
 def _columns(group: FeatureGroup, records: Sequence[Record], field: str) -> dict[str, list[Any]]:
     columns = {feature.key: [record.get(feature.key) for record in records] for feature in group.features}
     for feature in group.features:
-        if feature.kind == "numeric":
-            for index, value in enumerate(columns[feature.key]):
-                if value is not None and number_or_none(value) is None:
-                    raise BadRequestError(f"{field.format(index)}.{feature.name}", f"{value!r} is not a number")
+        check_values(feature, columns[feature.key], field)
     return columns
+
+
+def check_values(feature: Feature, values: Sequence[Any], field: str) -> None:
+    for index, value in enumerate(values if feature.number_slots else ()):
+        if value is not None and (cause := _fault(feature, value)):
+            raise BadRequestError(f"{field.format(index)}.{feature.name}", cause)
+
+
+def _fault(feature: Feature, value: object) -> str | None:
+    if not feature.projection:
+        if number_or_none(value) is not None:
+            return None
+        return f"{'a list' if isinstance(value, list) else repr(value)} is not a number"
+    try:
+        length, wanted = len(read_vector(value)), feature.projection.length
+    except ValueError as error:
+        return str(error)
+    return f"has {length:,} numbers, and the model reads {wanted:,}" if length not in (0, wanted) else None
 
 
 @kernel

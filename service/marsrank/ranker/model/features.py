@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from marsrank.arrays import Ints
+from marsrank.arrays import Floats, Ints
+from marsrank.errors import MarsrankError
+from marsrank.ranker.model.projection import Projection
 from marsrank.ranker.spelling import (
     CATEGORY,
     by_feature_name,
@@ -21,7 +23,7 @@ from marsrank.ranker.spelling import (
     words,
 )
 
-Kind = Literal["categorical", "numeric", "text"]
+Kind = Literal["categorical", "numeric", "text", "vector"]
 MOST_CATEGORIES_AN_ITEM = 8
 MOST_WORDS_A_TEXT = 16
 MOST_VALUES = 50_000
@@ -40,6 +42,7 @@ class Feature(BaseModel):
     values: list[str] = []  # categorical and text: the vocabulary, most common first
     slots: int = 1  # categorical and text: how many categories or words are read
     quantiles: list[float] = []  # numeric: a value is read as its rank among these
+    projection: Projection | None = None  # vector
 
     @classmethod
     def fit(cls, name: str, kind: Kind, values: Iterable[Any]) -> "Feature":
@@ -49,6 +52,10 @@ class Feature(BaseModel):
             numbers = numbers[np.isfinite(numbers)]
             quantiles = np.unique(np.quantile(numbers, np.linspace(0, 1, QUANTILES))) if len(numbers) else numbers
             return cls(name=name, kind=kind, quantiles=quantiles.tolist())
+        if kind == "vector":
+            if (projection := Projection.fit(values)) is None:
+                raise MarsrankError(f"the feature {name!r} is declared as a vector, but no item has one that is not 0")
+            return cls(name=name, kind=kind, projection=projection)
         counts: Counter[str] = Counter()
         slots = 1
         for text, count in Counter(value_text(value) for value in values if not is_missing(value)).items():
@@ -66,6 +73,11 @@ class Feature(BaseModel):
     def key(self) -> str:
         """The name under which records and the item table hold this feature."""
         return feature_name(self.name)
+
+    @cached_property
+    def number_slots(self) -> int:
+        """0 for a feature that is read as tokens."""
+        return self.projection.width + 1 if self.projection else 2 * (self.kind == "numeric")
 
     @cached_property
     def token_of(self) -> dict[str, int]:
@@ -87,7 +99,8 @@ def is_missing(value: object) -> bool:
 
 class Encoded(NamedTuple):
     tokens: NDArray[Any]  # int32 [rows, token_slots]; 0 is padding
-    numbers: NDArray[Any]  # float32 [rows, number_slots]; a numeric feature's rank in -1..1, then 1 if it is present
+    # float32 [rows, number_slots]: a number's rank in -1..1 or a projected vector of length 1, then 1 if it is present
+    numbers: NDArray[Any]
 
 
 class Place(NamedTuple):
@@ -97,7 +110,7 @@ class Place(NamedTuple):
 
 
 class FeatureGroup(BaseModel):
-    """The features of items, of users or of the context. All but the numeric ones share one embedding table."""
+    """The features of items, of users or of the context. Those with tokens share one embedding table."""
 
     features: list[Feature] = []
 
@@ -105,9 +118,9 @@ class FeatureGroup(BaseModel):
     def places(self) -> list[Place]:
         places, slot, number, token = [], 0, 0, 1
         for feature in self.features:
-            if feature.kind == "numeric":
-                places.append(Place(feature, slice(number, number + 2), 0))
-                number += 2
+            if feature.number_slots:
+                places.append(Place(feature, slice(number, number + feature.number_slots), 0))
+                number += feature.number_slots
             else:
                 places.append(Place(feature, slice(slot, slot + feature.slots), token))
                 slot += feature.slots
@@ -115,7 +128,7 @@ class FeatureGroup(BaseModel):
         return places
 
     def _with_tokens(self) -> Iterator[Feature]:
-        return (feature for feature in self.features if feature.kind != "numeric")
+        return (feature for feature in self.features if not feature.number_slots)
 
     @cached_property
     def token_count(self) -> int:
@@ -127,7 +140,20 @@ class FeatureGroup(BaseModel):
 
     @cached_property
     def number_slots(self) -> int:
-        return 2 * sum(feature.kind == "numeric" for feature in self.features)
+        return sum(feature.number_slots for feature in self.features)
+
+    @cached_property
+    def vectors(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.projection]
+
+    @property
+    def vector_weights(self) -> Floats:
+        """By number slot. Weighted by these, the product of two items' numbers is the mean cosine of their vectors."""
+        weights = np.zeros(self.number_slots, np.float32)
+        for feature, where, _ in self.places:
+            if feature.projection:
+                weights[where.start : where.stop - 1] = 1 / len(self.vectors)
+        return weights
 
     def encode(self, columns: Mapping[str, Any], rows: int) -> Encoded:
         encoded = Encoded(np.zeros((rows, self.token_slots), np.int32), np.zeros((rows, self.number_slots), np.float32))
@@ -149,6 +175,10 @@ class FeatureGroup(BaseModel):
         for feature, where, missing in self.places:
             column = columns.get(feature.name, columns.get(feature.key))
             if column is None:
+                continue
+            if feature.projection:
+                flag = where.stop - 1
+                encoded.numbers[feature.projection.write(column, encoded.numbers[:, where.start : flag]), flag] = 1
                 continue
             if feature.kind == "numeric":
                 numbers = _as_numbers(column)
@@ -172,7 +202,7 @@ class FeatureGroup(BaseModel):
 
 def forget(encoded: Encoded, place: Place, rows: Any) -> None:
     """Marks one feature as missing in some rows."""
-    target = encoded.numbers if place.feature.kind == "numeric" else encoded.tokens
+    target = encoded.numbers if place.feature.number_slots else encoded.tokens
     target[rows, place.columns] = 0
     target[rows, place.columns.start] = place.missing
 

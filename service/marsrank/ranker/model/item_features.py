@@ -5,6 +5,7 @@ import numpy as np
 from marsrank.arrays import Flags, Ints
 from marsrank.ranker.catalog.items import ItemTable, with_room
 from marsrank.ranker.model.features import Encoded, FeatureGroup, forget
+from marsrank.ranker.model.neighbours import CompactVectors
 from marsrank.ranker.spelling import CATEGORY
 
 
@@ -21,18 +22,21 @@ class ItemFeatures:
         # An item may well have no category. Any other feature that it lacks is reported.
         self.expected = [place for place in group.places if place.feature.key != CATEGORY]
         self.missing: Flags = np.zeros((0, len(self.expected)), bool)
+        self.compact = CompactVectors(group.number_slots)  # stays empty if no feature is a vector
 
     def refresh(self, rows: Ints) -> None:
         encoded = Encoded(*(part[self.trained_rows.take(rows, mode="clip")] for part in self._trained))
         for place in self.group.places:
             if (name := place.feature.key) in self._items.columns:
                 forget(encoded, place, self._items.removed(name, rows))
-                self.group.overlay(encoded, {name: self._items.column(name, rows)})
+                self.group.overlay(encoded, {name: self._items.stored(name, rows)})
         size = len(self._items.ids)
         self.encoded = Encoded(*(with_room(part, size) for part in self.encoded))
         self.missing = with_room(self.missing, size)
         self.encoded.tokens[rows], self.encoded.numbers[rows] = encoded
         self.missing[rows] = self.missing_in(encoded)
+        if self.group.vectors:
+            self.compact.update(self.encoded.numbers, rows)
 
     def take(self, rows: Ints) -> Encoded:
         """A copy. Negative rows read as row 0."""
@@ -43,8 +47,8 @@ class ItemFeatures:
         """[rows, expected features]"""
         missing = np.empty((len(encoded.tokens), len(self.expected)), bool)
         for number, (feature, columns, absent) in enumerate(self.expected):
-            if feature.kind == "numeric":
-                missing[:, number] = encoded.numbers[:, columns.start + 1] == 0
+            if feature.number_slots:
+                missing[:, number] = encoded.numbers[:, columns.stop - 1] == 0
             else:
                 missing[:, number] = encoded.tokens[:, columns.start] == absent
         return missing

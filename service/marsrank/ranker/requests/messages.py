@@ -9,6 +9,7 @@ from marsrank.errors import MarsrankError
 from marsrank.events import MAX_ID_LENGTH
 from marsrank.ranker.requests.explanation_schema import Explanation
 from marsrank.ranker.routes import Route
+from marsrank.ranker.vectors import MAX_VECTOR_LENGTH
 
 MAX_FEATURES = 256
 MAX_VALUE_LENGTH = 4096
@@ -40,6 +41,8 @@ TopK = Annotated[Annotated[int, Meta(ge=1, le=MAX_TOP_K)] | None, Meta(descripti
 Filter = Annotated[dict[str, Any], Meta(max_length=MAX_CONDITIONS)]
 Value = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | bool | None
 Values = Annotated[dict[Text, Value], Meta(max_length=MAX_FEATURES)]
+Vector = Annotated[list[float], Meta(max_length=MAX_VECTOR_LENGTH)]
+ItemValues = Annotated[dict[Text, Value | Vector], Meta(max_length=MAX_FEATURES)]
 
 
 class BadRequestError(MarsrankError):
@@ -67,7 +70,7 @@ class Candidate(Message):
     """An item with values that hold for this request only, such as today's price."""
 
     item_id: Id
-    features: Annotated[Values | None, Meta(description="Used in place of the item's stored values.")] = None
+    features: Annotated[ItemValues | None, Meta(description="Used in place of the item's stored values.")] = None
 
 
 Candidates = Annotated[
@@ -165,7 +168,7 @@ class ListRequest(Request, kw_only=True):
     ] = None
     variety: Annotated[
         Annotated[float, Meta(ge=0, le=1)] | None,
-        Meta(description="How far an item sinks for being like those above it, by title and category; 0 by default."),
+        Meta(description="How far an item sinks for being like those above it; 0 by default."),
     ] = None
     fields: Annotated[
         Annotated[list[Text], Meta(max_length=MAX_FIELDS)] | None,

@@ -46,7 +46,7 @@ def _updates(items: ItemTable, records: dict[str, dict[str, Any]]) -> dict[str, 
     rows = items.find(list(records))
     differs = (rows == 0) | items.deleted[rows]
     for name in set().union(*records.values()) if not differs.all() else ():
-        held = zip(records.values(), items.column(name, rows), items.removed(name, rows).tolist(), strict=True)
+        held = zip(records.values(), items.stored(name, rows), items.removed(name, rows).tolist(), strict=True)
         differs |= [
             name in record and (repr(record[name]) != repr(value) or (value is None and not is_removed))
             for record, value, is_removed in held

@@ -23,7 +23,7 @@ class ContentSignals:
     def __init__(self, group: FeatureGroup, tokens: Callable[[], Ints]) -> None:
         weights, category_slots = np.zeros(group.token_count, np.float32), (0, 0)
         for feature, slots, missing in group.places:
-            if feature.kind != "numeric":
+            if not feature.number_slots:
                 own = weights[missing + 1 : missing + 1 + len(feature.values)]
                 own[:] = 1 if feature.key == CATEGORY else np.log(2 + np.arange(len(own))) / 8
                 category_slots = (slots.start, slots.stop) if feature.key == CATEGORY else category_slots
