@@ -80,8 +80,10 @@ def test_events_items_and_bad_messages(kafka, redis, tmp_path):
         json.dumps({"item_id": "a", "timestamp": NOW}).encode(): "user_id",
         json.dumps({"item_id": "a", "price": 5}).encode(): "price",
         json.dumps({"item_id": "a", "features": {" ": 5}}).encode(): "features",
+        json.dumps({"item_id": "a", "features": {"looks": [0.5] * 2049}}).encode(): "length <= 2048",
     }
-    items = [{"item_id": "a", "category": ["x"], "features": {"price": 1}}, {"item_id": "a", "features": {"price": 2}}]
+    newest = {"price": 2, "looks": [0.1, -0.2] * 1024}
+    items = [{"item_id": "a", "category": ["x"], "features": {"price": 1}}, {"item_id": "a", "features": newest}]
     shown = event | {"item_id": "b", "label": 0, "request_id": "r", "position": 3}
     kafka.send([*bad, event | {"session": "ignored"}, *items, shown], partition=lambda _: 1)
     with RunningConsumer(kafka, "--journal", tmp_path, store=redis.url) as consumer:
@@ -101,7 +103,7 @@ def test_events_items_and_bad_messages(kafka, redis, tmp_path):
         async with PlainStore(redis.url, deadline_ms=10_000) as store:
             return (await store.history("u")).items, await store.get_item("a")
 
-    assert asyncio.run(stored()) == (["a"], {"category": ["x"], "price": 2})
+    assert asyncio.run(stored()) == (["a"], {"category": ["x"], **newest})
 
 
 @pytest.mark.fault

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from marsrank.ranker.vectors import read_vector, unpacked
-from tests.logs.reading import HEADER, T, json_lines
+from tests.logs.reading import HEADER, T, json_lines, validate
 
 EVENTS = f"{HEADER}\nu,a,{T}\n"
 DECLARED = {"Looks": "vector"}
@@ -94,3 +94,14 @@ def test_events_may_carry_vectors(read):
     events = f'{HEADER},looks\nu,a,{T},"[0.1, 0.2]"\nu,b,{T},0.3|0.4\nu,c,{T},\n'
     assert read(events, features=DECLARED).column("f:Looks") == ["[0.1, 0.2]", "0.3|0.4", None]
     assert "line 5: Looks '[1]' does not have 2" in read.error(f"{events}u,d,{T},[1]\n", features=DECLARED)
+
+
+def test_declarations_that_cannot_be_trained(tmp_path):
+    (tmp_path / "events.csv").write_text(f"{HEADER},looks\nu,a,{T},[0.5 1]\nu,b,{T + 9},\n")
+    (tmp_path / "items.csv").write_text(table([[0.5] * 300]))
+    for group, cause in ("item", "2 numbers in the events and 300 in the items"), ("user", "only an item feature"):
+        (tmp_path / "config.toml").write_text(f'[features]\n{group} = {{ looks = "vector" }}')
+        done = validate(
+            tmp_path / "events.csv", "--items", tmp_path / "items.csv", "--config", tmp_path / "config.toml"
+        )
+        assert cause in str(done.exception)

@@ -113,6 +113,18 @@ def replacing_option(option: str, query: str | None, changes: dict[str, str]) ->
     return f"{option} {pasteable(f'SELECT * REPLACE ({replaced}) FROM {source}')}"
 
 
+def _refuse_two_lengths(db: Database, name: str, key: str) -> None:
+    """Within each table, all vectors have one length by now."""
+    cells = f"SELECT {identifier(f'f:{name}')} AS text FROM events", f"SELECT attributes ->> {key} AS text FROM items"
+    one = "SELECT max(vector_length(text)) FROM (FROM ({}) WHERE text <> '[]' LIMIT 1)"
+    of_events, of_items = (scalar(db, one.format(query)) for query in cells)
+    if of_events and of_items and of_events != of_items:
+        raise MarsrankError(
+            f"the vector {name!r} has {of_events:,} numbers in the events and {of_items:,} in the items;"
+            " make all with one embedding model, or drop the events' column with --select"
+        )
+
+
 def check_trainable(db: Database, positive_actions: Sequence[str], features: FeatureKinds) -> None:
     """Everything for which training refuses a log that could be read."""
     actions = [row[0] for row in db.execute(f"SELECT DISTINCT action FROM events WHERE {CHOSEN} ORDER BY 1").fetchall()]
@@ -128,11 +140,13 @@ def check_trainable(db: Database, positive_actions: Sequence[str], features: Fea
             known = f"the log's actions are {listed(filter(None, actions))}"
             cause = known if any(actions) else "the log has no actions; map their column with --column action=NAME"
             raise MarsrankError(f"--positive-actions names {shown(action)}, but {cause}")
-    for name in features:
+    for name, kind in features.items():
         key = literal("/" + feature_name(name).replace("~", "~0").replace("/", "~1"))
         in_events = f"FROM events WHERE {identifier(f'f:{name}')} NOTNULL"
         if not scalar(db, f"SELECT EXISTS ({in_events}) OR EXISTS (FROM items WHERE json_exists(attributes, {key}))"):
             raise MarsrankError(f"the feature {name!r} is declared, but no row has a value for it")
+        if kind == "vector":
+            _refuse_two_lengths(db, name, key)
     wanted = f"action IN ({', '.join(map(literal, positive_actions))})" if positive_actions else "true"
     firsts = f"(SELECT user_id, min(timestamp_ms) AS first_ms FROM events WHERE {CHOSEN} GROUP BY 1)"
     teaches = f"label = 0 OR ({CHOSEN} AND {wanted})"

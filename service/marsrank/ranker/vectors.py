@@ -22,9 +22,9 @@ _SCALAR = re.compile(r"np\.float\d\d\((.*?)\)")
 def read_vector(value: object) -> Floats:
     """float32, from a list, a packed vector or a text such as `[0.1, 0.2]`. Raises ValueError with the cause."""
     try:
-        if isinstance(value, dict):
-            return from_base64(value[PACKED])
-        vector = np.array(split_numbers(value) if isinstance(value, str) else value, np.float64)
+        if isinstance(value, str):
+            value = orjson.loads(value) if value.startswith('{"') else split_numbers(value)
+        vector = from_base64(value[PACKED]) if isinstance(value, dict) else np.array(value, np.float64)
     except (ValueError, TypeError, KeyError, OverflowError):
         raise ValueError("is not a list of numbers") from None
     if vector.ndim != 1:
