@@ -52,6 +52,11 @@ def test_every_form_gives_the_same_numbers_declared_or_not(read, tmp_path, form,
     assert isinstance(found["a"]["looks"], dict) == (length > 256)
 
 
+def test_numbers_may_be_texts(read):
+    items = json_lines({"item_id": "a", "looks": ["0.5", "-1.5"]})
+    assert read_vector(read(EVENTS, items, features=DECLARED).items["a"]["looks"]).tolist() == [0.5, -1.5]
+
+
 def test_short_whole_and_absent_vectors(read):
     found = read(EVENTS, table(["[0.1, 0.2]", "[3 -4]", "", "[]"]), features=DECLARED).items
     assert [read_vector(found[item]["looks"]).tolist() for item in "ab"] == [pytest.approx([0.1, 0.2]), [3, -4]]

@@ -47,7 +47,7 @@ def vector_or_none(value: object) -> Floats | None:
 
 def split_numbers(text: str) -> list[str]:
     """By one kind of separator, so that decimal commas are never taken for more numbers."""
-    text = text.strip()
+    text = text.strip().replace('"', "")
     text = call[1] if (call := _CALL.fullmatch(text)) else _SCALAR.sub(r"\1", text)
     inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "{}", "()") else text
     inner = inner[1:-1] if inner[:1] + inner[-1:] == "[]" else inner  # a batch of one
