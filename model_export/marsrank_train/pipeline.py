@@ -32,6 +32,9 @@ from marsrank_train.training.run import TrainingRun, training_setting
 # The index of nearest neighbours holds the most chosen of the items, so that it is built within a minute.
 MOST_INDEXED = 200_000
 
+# Takes the folder of the version as it was before it saw the rows from a time on, and that time. It adds to the card.
+Review = Callable[[Path, int, ModelCard], None]
+
 log = logging.getLogger("marsrank_train")
 
 
@@ -39,7 +42,9 @@ def train(events: LogInput, items: LogInput | None, out: Path, config: TrainConf
     return train_and_publish(lambda: read_timeline(events, items, options, config), config, Versions(out))
 
 
-def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, versions: Versions) -> str | None:
+def train_and_publish(
+    read: Callable[[], Timeline], config: TrainConfig, versions: Versions, review: Review | None = None
+) -> str | None:
     """Returns the new version's name; under torchrun, only in the first process."""
     check_model_names(config.sparse_model, config.dense_model)
     # Staged first, so that a folder that cannot be written fails now and not after the training.
@@ -58,6 +63,8 @@ def train_and_publish(read: Callable[[], Timeline], config: TrainConfig, version
         del run, routes  # the assessment needs their memory
         assessment = assess(Path(checked), timeline, validation_ms, final=folder)
         card.quality, card.reference = assessment.quality, assessment.reference
+        if review:
+            review(Path(checked), validation_ms, card)
         write_training_report(folder / REPORT, card, assessment.findings, maps)
         write_card(folder, card)
         return versions.add(folder)

@@ -1,6 +1,7 @@
 """Training and ranking inside a Python program, with no server."""
 
 import dataclasses
+import logging
 import os
 import threading
 from bisect import bisect_left
@@ -15,6 +16,7 @@ import msgspec
 
 from marsrank.errors import MarsrankError
 from marsrank.evaluation.replay import Replay
+from marsrank.evaluation.tables import warnings_of
 from marsrank.evaluation.timeline import Timeline, load_timeline
 from marsrank.events import now_ms
 from marsrank.logs.options import LogInput, ReadOptions
@@ -28,7 +30,7 @@ from marsrank.ranker.requests.query import MESSAGES, Query, decoder_of, set_hist
 from marsrank.ranker.result import request_ids_for, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.store.reader import StoreReader
-from marsrank.versions.bundle import MANIFEST
+from marsrank.versions.bundle import MANIFEST, read_card
 from marsrank.versions.copies import private_copy
 from marsrank.versions.loading import load_ranker
 from marsrank.versions.pointer import Versions
@@ -62,7 +64,11 @@ def train(
     options = _take_read_options(settings)
     settings["positive_actions"] = list(options.positive_actions) or None
     training = load_config(None if config is None else Path(config)).changed(**settings)
-    return pipeline.train(events, items, Path(out), training, options)
+    version = pipeline.train(events, items, Path(out), training, options)
+    if version and (quality := read_card(Path(out, version)).quality):
+        for warning in warnings_of(quality):
+            logging.getLogger("marsrank_train").warning("Warning about %s: %s", version, warning)
+    return version
 
 
 def require_train_extra() -> None:

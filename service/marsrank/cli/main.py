@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from marsrank.cli import consume, evaluation, journal, lists, models, quickstart, serving, store, training, validate
+from marsrank.cli import (
+    consume,
+    evaluation,
+    journal,
+    lists,
+    models,
+    quickstart,
+    retraining,
+    serving,
+    store,
+    training,
+    validate,
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -32,7 +44,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for module in (quickstart, validate, training, store, serving, lists, consume, evaluation, journal):
+    for module in (quickstart, validate, training, retraining, store, serving, lists, consume, evaluation, journal):
         for name, command in module.COMMANDS.items():
             app.command(name)(command)
     versions = typer.Typer(help="List, promote and roll back model versions.", no_args_is_help=True)

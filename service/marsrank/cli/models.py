@@ -1,5 +1,6 @@
 """`marsrank models`. Running services follow the pointer that these commands write."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,14 +11,15 @@ from marsrank.cli.tables import figure, print_table
 from marsrank.errors import MarsrankError
 
 if TYPE_CHECKING:
-    from marsrank.versions.quality import Quality
+    from marsrank.versions.quality import Quality, Succession
 
 OFF = "off"
+TOO_FEW = "too few rows"
 VersionOrOff = Annotated[str, Argument(help="A version, latest or off.")]
 
 
 def list_(models: Models = DEFAULT_MODELS) -> None:
-    """Show every version with its role and its quality."""
+    """Show every version with its role, and how it did against others on the same rows."""
     from marsrank.events import format_time
     from marsrank.versions.bundle import read_card
     from marsrank.versions.pointer import Versions
@@ -34,14 +36,24 @@ def list_(models: Models = DEFAULT_MODELS) -> None:
             notes.append(f"{name}: {error}")
             continue
         routes = f"{card.routes['sparse'].model}, {card.routes['dense'].model}"
-        rows[-1] += [*_measures(card.quality), routes, format_time(card.trained_until_ms)[:16]]
+        rows[-1] += [_beside_lists(card.quality), _beside_earlier(card.succession), routes, f"{card.events:,}"]
+        rows[-1].append(format_time(card.trained_until_ms)[:16])
         if card.quality is None:
             notes.append(f"{name}: an older marsrank gave it only {card.headline}; try `marsrank evaluate`.")
         elif card.quality.refusal:
             notes.append(f"{name}: {card.quality.refusal}")
-    measures = ("NDCG@10", "best plain list", "hit rate", "coverage", "log loss")
-    header = ("version", "role", *measures, "sparse, dense", "log until")
-    print_table(f"{models}: each version on the newest part of its own log", header, rows)
+    header = (
+        "version",
+        "role",
+        "NDCG@10 beside plain lists",
+        "beside a version",
+        "sparse, dense",
+        "events",
+        "log until",
+    )
+    # Each version was measured on other rows, so its own figures would invite a comparison that means nothing.
+    note = "Each cell compares on the same rows. For any two versions: marsrank evaluate LOG --version A --against B"
+    print_table(str(models), header, rows, note)
     for note in notes:
         echo(note)
 
@@ -49,17 +61,30 @@ def list_(models: Models = DEFAULT_MODELS) -> None:
 def promote(
     version: Annotated[str, Argument(help="A version, or latest.")],
     models: Models = DEFAULT_MODELS,
-    force: Annotated[bool, Option("--force", help="Even if it is clearly worse than the plain lists.")] = False,
+    force: Annotated[bool, Option("--force", help="Even if it was found clearly worse.")] = False,
 ) -> None:
     """Verify a version and make it the active one."""
     from marsrank.versions.bundle import read_card
     from marsrank.versions.pointer import Versions
 
     version = _verified(models, version)
-    if (quality := read_card(models / version).quality) and quality.refusal and not force:
-        raise MarsrankError(f"{version} is not promoted. {quality.refusal} Pass --force to promote it all the same")
+    card = read_card(models / version)
     with Versions(models).editing(first=version) as pointer:
+        compared = card.succession if card.succession and card.succession.against == pointer.active else None
+        refusal = card.quality.refusal if card.quality else None
+        if compared and compared.is_worse:
+            refusal = compared.sentence(version)
+        if refusal and not force:
+            raise MarsrankError(f"{version} is not promoted. {refusal} Pass --force to promote it all the same")
+        earlier = pointer.active
         pointer.promote(version)
+    if earlier != version:
+        echo(compared.sentence(version) if compared else f"{version} was not compared with {earlier} on the same rows.")
+        with suppress(MarsrankError):  # the earlier version may be damaged or gone
+            if lost := [
+                one for one in read_card(models / earlier).learned_features if one not in card.learned_features
+            ]:
+                echo(f"Warning: {version} lacks features that {earlier} reads: {', '.join(lost)}.")
     echo(f"{version} is active")
 
 
@@ -116,10 +141,23 @@ def _verified(models: Path, version: str) -> str:
     return load_ranker(Versions(models).path(version)).model.version
 
 
-def _measures(quality: "Quality | None") -> list[str]:
-    log_loss = figure(quality.clicks[0].model.log_loss if quality and quality.clicks else None)
+def _beside_lists(quality: "Quality | None") -> str:
+    from marsrank.evaluation.verdicts import VERBS, status_of
+
     if not quality or not quality.top:
-        return [*"----", log_loss]
+        return "-"
     top = quality.top[0]
-    best = f"{figure(top.lists[top.best_list].ndcg)} ({top.best_list})"
-    return [figure(top.model.ndcg), best, figure(top.model.hit_rate), figure(top.model.coverage), log_loss]
+    status = status_of(top.requests, top.users, top.lead)
+    return f"{VERBS[status]} {top.best_list}" if status in VERBS else TOO_FEW
+
+
+def _beside_earlier(succession: "Succession | None") -> str:
+    from marsrank.evaluation.verdicts import VERBS
+
+    if not succession:
+        return "-"
+    comparison = succession.comparison
+    if comparison.status not in VERBS:
+        return TOO_FEW
+    figures = f"{comparison.measure} {figure(comparison.rows[0].version)} to {figure(comparison.rows[0].against)}"
+    return f"{VERBS[comparison.status]} {succession.against} ({figures})"

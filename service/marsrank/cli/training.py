@@ -16,6 +16,7 @@ from marsrank.logs.options import ReadOptions
 
 if TYPE_CHECKING:
     from marsrank.evaluation.timeline import Timeline
+    from marsrank.versions.card import ModelCard
     from marsrank_train.config import TrainConfig
 
 
@@ -39,31 +40,41 @@ def train(
 
 def train_version(read: "Callable[[], Timeline]", config: "TrainConfig", out: Path) -> str | None:
     """Under torchrun, only the first process writes a version."""
-    from marsrank.events import format_time
-    from marsrank.versions.bundle import REPORT, read_card
     from marsrank.versions.pointer import Versions
     from marsrank_train.pipeline import train_and_publish
 
     version = train_and_publish(read, config, Versions(out))
     if version:
-        card = read_card(out / version)
-        if card.quality:
-            print_quality(card.quality)
-        echo(f"Routes: {', '.join(f'{route} {one.model}' for route, one in card.routes.items())}. {card.score_meaning}")
-        echo(f"Saved {version}, trained up to {format_time(card.trained_until_ms)}. Report: {out / version / REPORT}")
+        print_version(out / version)
     return version
 
 
-def training_config(training: Given, options: ReadOptions) -> "TrainConfig":
-    """Also has training say how far it has come."""
+def print_version(folder: Path) -> "ModelCard":
+    from marsrank.events import format_time
+    from marsrank.versions.bundle import REPORT, read_card
+
+    card = read_card(folder)
+    if card.quality:
+        print_quality(card.quality)
+    echo(f"Routes: {', '.join(f'{route} {one.model}' for route, one in card.routes.items())}. {card.score_meaning}")
+    echo(f"Saved {folder.name}, trained up to {format_time(card.trained_until_ms)}. Report: {folder / REPORT}")
+    return card
+
+
+def start_training() -> None:
+    """Checks that training is installed, and has it say how far it has come."""
     from marsrank.library import require_train_extra
 
     require_train_extra()
-    from marsrank_train.config import load_config
-
     log = logging.getLogger("marsrank_train")
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)
+
+
+def training_config(training: Given, options: ReadOptions) -> "TrainConfig":
+    start_training()
+    from marsrank_train.config import load_config
+
     changes: Given = dict(training, positive_actions=list(options.positive_actions) or None)
     return load_config(changes.pop("path")).changed(**changes)
 

@@ -50,8 +50,8 @@ class Measurement:
             return "log loss", self.clicks
         return NDCG, self.top
 
-    def comparison(self) -> Comparison:
-        """The first version against the second."""
+    def comparison(self, subject: str | None = None) -> Comparison:
+        """The first version against the second. `subject` stands for its name in the text."""
         measure, results = self.deciding()
         ours, theirs = results.gains(0), results.gains(1)
         version, against = (ranker.model.version for ranker in self.rankers)
@@ -74,7 +74,7 @@ class Measurement:
         if not rows:
             return Comparison(measure=measure, status="too_little", text="No newer row was chosen.", rows=[])
         overall = by_group[rows[0].group]
-        return Comparison(measure=measure, status=overall.status, text=overall.sentence(version), rows=rows)
+        return Comparison(measure=measure, status=overall.status, text=overall.sentence(subject or version), rows=rows)
 
 
 def measure(
@@ -83,6 +83,7 @@ def measure(
     start_ms: int,
     requests: int = REQUESTS,
     arms: Sequence[ReplayedArm] = (),
+    with_clicks: bool = True,
 ) -> Measurement:
     """Measures versions on a sample of the rows from `start_ms` on. Each answer knows only what came before its row."""
     cards, catalog = [read_card(folder) for folder in folders], Catalog()
@@ -93,7 +94,7 @@ def measure(
     rankers = [load_ranker(folder, catalog) for folder in folders]
 
     shown = timeline.impressions
-    clicks = ClickRequests(timeline, shown, rankers, start_ms, routing) if shown else None
+    clicks = ClickRequests(timeline, shown, rankers, start_ms, routing) if shown and with_clicks else None
     size = requests // 2 if clicks and clicks.due else requests
     sample = Sample.draw(timeline, timeline.events, later_events(timeline, start_ms), size, routing)
     loaded = dict(zip(folders, rankers, strict=True))

@@ -14,6 +14,12 @@ INTOLERABLE_SHARE = 0.1
 VERBS = {"better": "beats", "level": "is level with", "worse": "is worse than"}
 
 
+def status_of(rows: int, users: int, lead: Difference) -> Status:
+    if rows < LEAST_ROWS or users < LEAST_USERS:
+        return "too_little"
+    return "worse" if lead.clearly_below else "better" if lead.clearly_above else "level"
+
+
 class PairedResult(NamedTuple):
     """Two rankers on the same rows, by one measure."""
 
@@ -27,9 +33,7 @@ class PairedResult(NamedTuple):
 
     @property
     def status(self) -> Status:
-        if self.rows < LEAST_ROWS or self.users < LEAST_USERS:
-            return "too_little"
-        return "worse" if self.lead.clearly_below else "better" if self.lead.clearly_above else "level"
+        return status_of(self.rows, self.users, self.lead)
 
     @property
     def is_intolerable(self) -> bool:

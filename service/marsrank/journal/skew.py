@@ -35,10 +35,13 @@ def measure_skew(
 ) -> dict[str, Skew]:
     deleted, posted = read_owners(journal, settings).deleted_until, _posted_events(journal, negative_actions)
     ranker_of = lru_cache(maxsize=4)(lambda version: load_ranker(Versions(models).path(version)))
+    names = set(Versions(models).names())
     found: dict[str, Skew] = defaultdict(Skew)
     for record in read_journal(journal):
         # An empty list, or one of similar items, came from no graph.
         if not isinstance(record, ScoredRecord) or not record.inputs or not record.items:
+            continue
+        if names and record.version not in names:  # it has been removed since
             continue
         until_ms = deleted.get(record.user_id or "", 0)
         if record.t_now_ms <= until_ms:

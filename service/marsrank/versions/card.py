@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.routes import Route
-from marsrank.versions.quality import Quality
+from marsrank.versions.quality import Quality, Succession
 from marsrank.versions.reference import Reference
 
 
@@ -42,8 +42,22 @@ class ModelCard(BaseModel):
     featuriser: Featuriser
     reference: Reference = Reference(distributions=[], longest_silence_ms=0)
     quality: Quality | None = None
+    succession: Succession | None = None  # only `retrain` measures it
     metrics: list[TierMetrics] = []
     config: dict[str, Any]
+
+    @property
+    def learned_features(self) -> list[str]:
+        """The declared features that training had values for."""
+        groups = self.featuriser.item, self.featuriser.user, self.featuriser.context
+        declared = {name for group in self.config.get("features", {}).values() for name in group}
+        fitted = (
+            one
+            for group in groups
+            for one in group.features
+            if one.values or one.quantiles or str(one.kind) == "vector"
+        )
+        return [one.name for one in fitted if one.name in declared]
 
     @property
     def headline(self) -> str:

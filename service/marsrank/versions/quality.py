@@ -114,6 +114,32 @@ class Comparison(BaseModel):
     rows: list[ComparisonRow]  # ALL comes first
 
 
+class Succession(BaseModel):
+    """How a retrained version did against the one that was active, on rows that neither had seen."""
+
+    against: str
+    from_ms: int
+    comparison: Comparison
+    is_on_clicks: bool  # lists were judged by clicks in lists, for lack of other choices
+
+    @property
+    def is_worse(self) -> bool:
+        return self.comparison.status == "worse"
+
+    def sentence(self, version: str) -> str:
+        rows = self.comparison.rows[0].rows if self.comparison.rows else 0
+        if not rows:
+            return f"{version} could not be compared with {self.against}: no row is new to both."
+        text = (
+            f"{version} was compared with {self.against} on {rows:,} rows that neither had seen. {self.comparison.text}"
+        )
+        if self.is_on_clicks and self.is_worse:
+            text += (
+                " Those rows include clicks in served lists, which favour the version that served: a canary is fairer."
+            )
+        return text
+
+
 class ArmQuality(BaseModel):
     arm: str | None  # None on a shelf with no test
     ranker: str  # a version, a plain list or `caller`

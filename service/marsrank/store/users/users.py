@@ -102,6 +102,16 @@ class UserRecords:
     async def load(self, keys: Sequence[bytes]) -> list[UserState]:
         return [_state(*stored) for stored in await self._read(keys)]
 
+    async def load_or_damage(self, keys: Sequence[bytes]) -> list[UserState | StoreError]:
+        """One user's damaged record must not cost the others."""
+        states: list[UserState | StoreError] = []
+        for stored in await self._read(keys):
+            try:
+                states.append(_state(*stored))
+            except StoreError as damage:
+                states.append(damage)
+        return states
+
     async def identities(self, keys: Sequence[bytes]) -> list[Identity]:
         return list(map(_identity, await self._backend.read(list(map(identity_key, keys))) if keys else []))
 

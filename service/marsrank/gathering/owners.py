@@ -1,0 +1,67 @@
+"""Whose each row is. The store knows users by their hashes alone, so those are the ids of the joined log."""
+
+from pathlib import Path
+
+import numpy as np
+
+from marsrank.deletions import Deletions, hash_user, note_deletion
+from marsrank.journal.deletions import SLACK_MS, Owners
+from marsrank.journal.format import DeletedRecord, read_journal
+from marsrank.logs.sql import Database
+from marsrank.store.store import Store
+from marsrank.store.users.everyone import Everyone
+
+
+class HashedOwners(Owners[str]):
+    """It is asked with an id, and keeps and gives hashes in hexadecimal."""
+
+    def owner(self, user_id: str, time_ms: int) -> str | None:
+        return super().owner(hash_user(user_id).hex(), time_ms)
+
+
+async def read_hashed_owners(store: Store, everyone: Everyone, journal: Path | None, saved: Deletions) -> HashedOwners:
+    """The journal's deletions and the saved ones count too, in case the store was restored from before them."""
+    deletions = {user_hash: until_ms + SLACK_MS for user_hash, until_ms in (await store.deletions()).items()}
+    for user_hash, until_ms in saved.items():
+        note_deletion(deletions, user_hash, until_ms)
+    merges = {}
+    async for user_hash, identity in everyone.identities():
+        if identity.deleted_until_ms:
+            note_deletion(deletions, user_hash, identity.deleted_until_ms + SLACK_MS)
+        if identity.merged_into:
+            merges[user_hash.hex()] = [(until_ms, into.hex()) for until_ms, into in identity.merged_into]
+    for record in read_journal(journal) if journal else ():
+        if isinstance(record, DeletedRecord):
+            note_deletion(deletions, record.user_hash, record.at_ms)
+    return HashedOwners({user_hash.hex(): until_ms for user_hash, until_ms in deletions.items()}, merges)
+
+
+def give_to_owners(db: Database, table: str, owners: HashedOwners) -> int:
+    """Replaces a table's user ids with their owners' hashes. Removes the rows of deleted users, and counts them."""
+    ids = db.sql(f"SELECT DISTINCT user_id FROM {table}").fetchnumpy()["user_id"].tolist()
+    hashes = [hash_user(user_id).hex() for user_id in ids]
+    is_plain = [one not in owners.deleted_until and one not in owners.merges for one in hashes]
+    _create(db, "hashes", user_id=ids, owner=hashes, is_plain=is_plain)
+    moments = db.sql(
+        f"SELECT DISTINCT user_id, timestamp_ms FROM {table} JOIN hashes USING (user_id) WHERE NOT is_plain"
+    ).fetchall()
+    owner = "hashes.owner"
+    if moments:
+        users, times_ms = map(list, zip(*moments, strict=True))
+        found = [owners.owner(*moment) or "" for moment in moments]
+        _create(db, "moments", user_id=users, timestamp_ms=times_ms, owner=found)
+        owner = "coalesce(moments.owner, hashes.owner)"
+    db.execute(f"""CREATE OR REPLACE TABLE {table} AS
+        SELECT own.* REPLACE ({owner} AS user_id) FROM {table} own JOIN hashes USING (user_id)
+        {"LEFT JOIN moments USING (user_id, timestamp_ms)" * bool(moments)};
+        DROP TABLE hashes; DROP TABLE IF EXISTS moments""")
+    [(deleted,)] = db.execute(f"DELETE FROM {table} WHERE user_id = ''").fetchall()
+    return int(deleted)
+
+
+def _create(db: Database, table: str, **columns: list[str] | list[int] | list[bool]) -> None:
+    arrays = {name: np.array(one, object if isinstance(one[0], str) else None) for name, one in columns.items()}
+    db.register("arrays", arrays)
+    typed = (f"{name}::VARCHAR AS {name}" if array.dtype == object else name for name, array in arrays.items())
+    db.execute(f"CREATE TABLE {table} AS SELECT {', '.join(typed)} FROM arrays")
+    db.unregister("arrays")
