@@ -1,4 +1,5 @@
-# `docker compose up` trains on a generated log, then serves it with Redis, Prometheus and Grafana.
+# `docker compose up` trains on a generated log, then serves it with Redis, Prometheus and Grafana, and
+# retrains it every day.
 # Only loopback ports are published. Set MARSRANK_API_KEY to have /v1 ask for a key as well.
 name: marsrank
 
@@ -37,6 +38,22 @@ services:
     depends_on:
       train: {condition: service_completed_successfully}
     stop_grace_period: 30s
+    restart: unless-stopped
+
+  retrain:
+    build: {context: ., target: train}
+    # It learns from the store and the journal. A run that fails leaves the active version, and the next tries again.
+    entrypoint: [sh, -c]
+    command: ["while sleep $$RETRAIN_EVERY_S; do marsrank retrain --promote --keep 5; done"]
+    environment:
+      RETRAIN_EVERY_S: ${RETRAIN_EVERY_S:-86400}
+      MARSRANK_STORE: redis://redis:6379/0
+      MARSRANK_NAMESPACE: demo
+      MARSRANK_JOURNAL: /data/journal
+    init: true
+    volumes: [data:/data]
+    depends_on:
+      train: {condition: service_completed_successfully}
     restart: unless-stopped
 
   prometheus:

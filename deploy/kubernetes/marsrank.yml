@@ -36,6 +36,7 @@ spec:
             - {name: http, containerPort: 8000}
           env:
             - {name: MARSRANK_WORKERS, value: "2"}
+            - {name: MARSRANK_JOURNAL, value: /data/journal}
             - name: MARSRANK_API_KEY
               valueFrom:
                 secretKeyRef: {name: marsrank, key: api-key}
@@ -67,10 +68,13 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: models, mountPath: /data/models, readOnly: true}
+            - {name: journal, mountPath: /data/journal}
             - {name: scratch, mountPath: /tmp}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: marsrank-models}
+        - name: journal
+          persistentVolumeClaim: {claimName: marsrank-journal}
         # Holds the service's own copies of up to four versions, its metrics and its compiled kernels.
         - name: scratch
           emptyDir: {sizeLimit: 10Gi}

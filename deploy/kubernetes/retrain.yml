@@ -1,6 +1,5 @@
-# A version can be measured only on rows that are newer than its training. So each run first compares the last run's
-# version with the active one on the rows since then, and promotes it unless it is worse. It then trains the next.
-# The job fails if it promoted nothing.
+# Trains the next version from the store and the journal, and promotes it if it is no worse than the active one on rows
+# that neither has seen. The job fails if it is worse.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -25,14 +24,13 @@ spec:
           containers:
             - name: retrain
               image: marsrank-train:0.2.0
-              command: [sh, -ec]
-              args:
-                - |
-                  log="logs/events.csv --items logs/items.csv"
-                  marsrank evaluate $log --version latest --against active --fail-if-worse \
-                    && marsrank models promote latest || refused=1
-                  marsrank train $log --out models
-                  exit ${refused:-0}
+              command: [marsrank]
+              args: [retrain, --promote, --keep, "5", --fail-if-worse]
+              env:
+                - {name: MARSRANK_JOURNAL, value: /data/journal}
+                - name: MARSRANK_STORE
+                  valueFrom:
+                    secretKeyRef: {name: marsrank, key: store-url}
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {memory: 8Gi}
@@ -41,12 +39,12 @@ spec:
                 readOnlyRootFilesystem: true
                 capabilities: {drop: [ALL]}
               volumeMounts:
-                - {name: logs, mountPath: /data/logs, readOnly: true}
+                - {name: journal, mountPath: /data/journal, readOnly: true}
                 - {name: models, mountPath: /data/models}
                 - {name: scratch, mountPath: /tmp}
           volumes:
-            - name: logs
-              persistentVolumeClaim: {claimName: marsrank-logs}
+            - name: journal
+              persistentVolumeClaim: {claimName: marsrank-journal}
             - name: models
               persistentVolumeClaim: {claimName: marsrank-models}
             - name: scratch

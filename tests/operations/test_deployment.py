@@ -16,13 +16,16 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from marsrank.versions.bundle import read_card
 from marsrank.versions.pointer import Versions
 from marsrank_train.generated.shop import GeneratedLog
 from tests.redis_servers import HOST, free_port
 from tests.running import RunningService, environment
+from tests.shops import as_posted
 
 ROOT = Path(__file__).parents[2]
 RESOURCES = [one for path in (ROOT / "deploy/kubernetes").glob("*.yml") for one in yaml.safe_load_all(path.read_text())]
+COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 TORCH = re.search("torch==(.*)", (ROOT / "deploy/requirements/train.txt").read_text())[1]
 
 
@@ -35,7 +38,7 @@ def pod_of(kind):
 def run_job(kind, folder, **variables):
     """Runs a job's command in a folder that stands for /data."""
     (container,) = pod_of(kind)["containers"]
-    path = f"{folder}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     variables = environment(models=folder / "models", **variables) | {"PATH": path}
     command = container["command"] + container["args"]
     return subprocess.run(
@@ -63,31 +66,57 @@ def test_the_manifests_fit_the_schemas_and_each_other(record_property):
 def test_the_jobs_fill_an_empty_volume_and_promote_a_retrained_version(shop, tmp_path, record_property):
     """The training Job's and the CronJob's commands start from an empty volume"""
     rows, store = sorted(shop.log.events, key=lambda row: row["timestamp"]), f"sqlite:///{tmp_path}/store.db"
-    (tmp_path / "logs").mkdir()
-    (tmp_path / "models").mkdir()
-    for kind, share, active in ("Job", 0.4, "v1"), ("CronJob", 0.8, "v1"), ("CronJob", 1, "v2"):
-        for path in GeneratedLog(rows[: int(share * len(rows))], shop.log.items).write(tmp_path / "logs"):
-            path.replace(path.with_name(path.name.removeprefix("generated-")))
-        done = run_job(kind, tmp_path, store=store)
-        assert done.returncode == 0, done.stdout
-        assert Versions(tmp_path / "models").pointer().active == active
-    with RunningService(models=tmp_path / "models", store=store) as service:
-        assert service.score(rows[0]["user_id"])["history_length"]
-    record_property("outcome", "v1 is trained and imported; v2 is measured against it, promoted and served")
+    settings, first = {"store": store, "journal": tmp_path / "journal"}, len(rows) // 2
+    for name in "logs", "models", "journal":
+        (tmp_path / name).mkdir()
+    for path in GeneratedLog(rows[:first], shop.log.items).write(tmp_path / "logs"):
+        path.replace(path.with_name(path.name.removeprefix("generated-")))
+    done = run_job("Job", tmp_path, store=store)
+    assert done.returncode == 0, done.stdout
+    shutil.rmtree(tmp_path / "logs")
+    served = {"models": tmp_path / "models", **settings}
+    with RunningService(**served) as one, RunningService(**served) as other:
+        for number, start in enumerate(range(first, len(rows), 500)):
+            (one, other)[number % 2].post_events(map(as_posted, rows[start : start + 500]))
+        done = run_job("CronJob", tmp_path, **settings)
+        assert done.returncode == 0 and "The journal" in done.stdout, done.stdout
+        for service in one, other:
+            service.wait_for(model_version="v2")
+    assert read_card(tmp_path / "models/v2").events == read_card(shop.models / "v1").events
+    record_property("outcome", "v1 is trained and imported; v2 is trained with no log, measured against it and served")
 
 
-def test_the_cron_job_promotes_nothing_after_a_failed_evaluation_and_still_trains(tmp_path):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/marsrank").write_text('#!/bin/sh\necho "$1"\n[ "$1" != evaluate ]\n')
-    (tmp_path / "bin/marsrank").chmod(0o755)
-    done = run_job("CronJob", tmp_path)
-    assert (done.returncode, done.stdout.split()) == (1, ["evaluate", "train"])
+def test_the_retraining_jobs_read_the_store_and_the_journal_that_the_service_writes():
+    service, job = (pod_of(kind) for kind in ("Deployment", "CronJob"))
+    for pod in service, job:
+        (container,) = pod["containers"]
+        assert {"name": "MARSRANK_JOURNAL", "value": "/data/journal"} in container["env"]
+        assert {one["mountPath"]: one["name"] for one in container["volumeMounts"]}["/data/journal"] == "journal"
+        assert {"name": "journal", "persistentVolumeClaim": {"claimName": "marsrank-journal"}} in pod["volumes"]
+    assert all(one in service["containers"][0]["env"] for one in job["containers"][0]["env"])
+    service, job = (COMPOSE[name] for name in ("service", "retrain"))
+    for name in "MARSRANK_STORE", "MARSRANK_NAMESPACE", "MARSRANK_JOURNAL":
+        assert job["environment"][name] == service["environment"][name]
+    assert job["volumes"] == service["volumes"]
+
+
+def test_compose_goes_on_retraining_after_a_run_that_failed(own, tmp_path):
+    # In this `sleep`, the first night has no journal's folder, the second makes it, and there is no third.
+    (tmp_path / "sleep").write_text(
+        "#!/bin/sh\n[ ! -e journal ] && if [ -e night ]; then mkdir journal; else :>night; fi\n"
+    )
+    (tmp_path / "sleep").chmod(0o755)
+    variables = environment(journal="journal", **own)
+    variables["PATH"] = f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    command = [*COMPOSE["retrain"]["entrypoint"], COMPOSE["retrain"]["command"][0].replace("$$", "$")]
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert "there is no folder journal" in done.stderr
+    assert Versions(own["models"]).names() == ["v1", "v2", "v3"]
 
 
 def test_compose_publishes_on_loopback_only_and_the_key_is_a_secret_in_kubernetes():
-    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    assert {port.rsplit(":", 2)[0] for one in services.values() for port in one.get("ports", [])} == {"127.0.0.1"}
-    assert "ports" not in services["redis"]
+    assert {port.rsplit(":", 2)[0] for one in COMPOSE.values() for port in one.get("ports", [])} == {"127.0.0.1"}
+    assert "ports" not in COMPOSE["redis"]
     variables = {one["name"]: one for one in pod_of("Deployment")["containers"][0]["env"]}
     assert "secretKeyRef" in variables["MARSRANK_API_KEY"]["valueFrom"]
 
