@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 
 from marsrank.evaluation.succession import compare_with_active
@@ -34,11 +35,17 @@ def predicts_clicks(config: TrainConfig, active: ModelCard) -> bool:
     return active.featuriser.reads_skips if config.objective == "auto" else config.objective == "clicks"
 
 
-def train_successor(timeline: Timeline, config: TrainConfig, versions: Versions, active: Path) -> str | None:
-    """The new version's card holds the comparison."""
+def train_successor(
+    timeline: Timeline, config: TrainConfig, versions: Versions, active: Path, lacking: Collection[str]
+) -> str | None:
+    """The new version's card holds the comparison. The `lacking` features stay declared there, for a later run."""
     earlier = read_card(active)
     unseen_ms = earlier.trained_until_ms + 1
-    pinned = config.changed(objective="clicks" if predicts_clicks(config, earlier) else "choices")
+    features = {
+        group: {name: kind for name, kind in kinds.items() if name not in lacking}
+        for group, kinds in config.features.model_dump().items()
+    }
+    pinned = config.changed(objective="clicks" if predicts_clicks(config, earlier) else "choices", features=features)
 
     def compare(checked: Path, validation_ms: int, card: ModelCard) -> None:
         by_clicks = card.featuriser.reads_skips and earlier.featuriser.reads_skips

@@ -12,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import marsrank as library
 from marsrank.evaluation.succession import compare_with_active
-from marsrank.versions.bundle import read_card
+from marsrank.versions.bundle import read_card, read_item_array
 from marsrank.versions.pointer import Versions
 from marsrank.versions.pruning import prune
 from marsrank_train.config import TrainConfig
@@ -99,7 +100,7 @@ def test_with_too_few_new_rows_nothing_is_promoted(trained, team, tmp_path):
 
 def test_a_worse_version_gets_a_fair_second_try_and_is_promoted_only_by_force(trained, team, tmp_path):
     imported(trained.log, trained.log.events[trained.seen :], tmp_path, team["store"])
-    (tmp_path / "bad.toml").write_text("learning_rate = 1e-9\nvalidation_share = 0.6\n")
+    (tmp_path / "bad.toml").write_text("stored_events = 1\nvalidation_share = 0.6\n")
     said = marsrank(
         "retrain", "--promote", "--fail-if-worse", "--config", tmp_path / "bad.toml", succeeds=False, **team
     )
@@ -128,6 +129,16 @@ def test_a_model_of_clicks_stays_one_from_the_store_alone(tmp_path):
     card = read_card(tmp_path / "models/v2")
     assert card.featuriser.reads_skips and card.succession.comparison.measure == "log loss"
     assert Versions(tmp_path / "models").pointer().active == "v2"
+
+
+def test_vectors_that_were_imported_are_learned_as_those_of_the_file_were(tmp_path):
+    log, random = generate(until=time.time(), users=200, items=48), np.random.default_rng(0)
+    log = replace(log, items=[item | {"look": str(random.normal(size=300).round(3).tolist())} for item in log.items])
+    first = publish(log, tmp_path / "models", epochs=1, features={"item": {"look": "vector"}})
+    imported(log, log.events, tmp_path, store := f"sqlite:///{tmp_path}/store.db")
+    marsrank("retrain", models=tmp_path / "models", store=store)
+    before, after = (read_item_array(folder, "numbers") for folder in (first, tmp_path / "models/v2"))
+    assert before.shape[1] > 2 and after @ after.T == pytest.approx(before @ before.T, abs=0.02)
 
 
 def test_clicks_in_served_lists_judge_only_if_other_choices_are_too_few(trained):

@@ -72,7 +72,7 @@ def retrain(
     options = replace(options, positive_actions=tuple(config.positive_actions))
     timeline, lacking = _read(Sources(settings, journal, events, items, options), config, earlier)
 
-    version = train_successor(timeline, config, versions, active)
+    version = train_successor(timeline, config, versions, active, lacking)
     assert version
     card = print_version(models / version)
     _print_comparison(version, card)

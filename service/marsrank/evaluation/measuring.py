@@ -87,7 +87,7 @@ def measure(
 ) -> Measurement:
     """Measures versions on a sample of the rows from `start_ms` on. Each answer knows only what came before its row."""
     cards, catalog = [read_card(folder) for folder in folders], Catalog()
-    routing = Routing(cards[0].dense_from, cards[0].config.get("stored_events", STORED_EVENTS))
+    routing = Routing(cards[0].dense_from, max(card.config.get("stored_events", STORED_EVENTS) for card in cards))
     replay = Replay(timeline, catalog)
     replay.advance(start_ms)
     warnings = [] if catalog.trend.newest_ms else [NO_PAST]

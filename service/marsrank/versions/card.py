@@ -51,13 +51,7 @@ class ModelCard(BaseModel):
         """The declared features that training had values for."""
         groups = self.featuriser.item, self.featuriser.user, self.featuriser.context
         declared = {name for group in self.config.get("features", {}).values() for name in group}
-        fitted = (
-            one
-            for group in groups
-            for one in group.features
-            if one.values or one.quantiles or str(one.kind) == "vector"
-        )
-        return [one.name for one in fitted if one.name in declared]
+        return [one.name for group in groups for one in group.features if one.name in declared]
 
     @property
     def headline(self) -> str:
