@@ -25,9 +25,7 @@ class Shelf:
         self.items = self.catalog.items
         columns = {name: [record.get(name) for record in dict(records).values()] for name in vectors}
         group = FeatureGroup(features=[Feature.fit(name, "vector", column) for name, column in columns.items()])
-        model["item_features"] = features = ItemFeatures(group, group.encode({}, 1), np.zeros(0, int), self.items)
-        if vectors:
-            self.items.watchers.append(features.refresh)
+        self._features = model["item_features"] = ItemFeatures(group, group.encode({}, 1), np.zeros(0, int), self.items)
         self.post(dict(records))
         self.model = SimpleNamespace(**{"trained_shares": None, "item_vectors": None, "item_index": None} | model)
         self.lists = Shortlister(self.catalog, self.model)
@@ -35,6 +33,8 @@ class Shelf:
     def post(self, records):
         self.catalog.add(list(records))
         self.items.merge(list(records), list(records.values()))
+        if self._features.group.vectors:
+            self._features.refresh(self.items.find(list(records)))
 
     def buy(self, *baskets, later_ms=1000):
         """Each basket is a new user's."""

@@ -42,5 +42,5 @@ class Alike:
         return matches(self._features.encoded.numbers, rows, vector * self._roots)
 
     def to_all(self, vector: Floats, size: int) -> Floats:
-        """Of each of the first rows, roughly, and times a factor. It is four times quicker."""
+        """Of each of the first rows, roughly, and times a factor. It reads a quarter of the bytes."""
         return self._features.compact.matches(vector * self._roots, size)
