@@ -9,6 +9,7 @@ from marsrank.logs.options import FeatureKinds, ReadOptions
 from marsrank.logs.rejections import CHOSEN
 from marsrank.logs.sql import Database, identifier, literal, scalar
 from marsrank.logs.summary import Summary, counted, listed, pasteable, shown
+from marsrank.logs.vectors import usual_length
 from marsrank.ranker.spelling import feature_name
 
 # NA is not among them: it is Namibia, and somebody's initials.
@@ -114,10 +115,9 @@ def replacing_option(option: str, query: str | None, changes: dict[str, str]) ->
 
 
 def _refuse_two_lengths(db: Database, name: str, key: str) -> None:
-    """Within each table, all vectors have one length by now."""
-    cells = f"SELECT {identifier(f'f:{name}')} AS text FROM events", f"SELECT attributes ->> {key} AS text FROM items"
-    one = "SELECT max(vector_length(text)) FROM (FROM ({}) WHERE text <> '[]' LIMIT 1)"
-    of_events, of_items = (scalar(db, one.format(query)) for query in cells)
+    """By the usual length in each table, since a stray vector in the store must not stop a retraining."""
+    of_events = usual_length(db, f"SELECT {identifier(f'f:{name}')} AS text FROM events")
+    of_items = usual_length(db, f"SELECT attributes ->> {key} AS text FROM items")
     if of_events and of_items and of_events != of_items:
         raise MarsrankError(
             f"the vector {name!r} has {of_events:,} numbers in the events and {of_items:,} in the items;"

@@ -54,7 +54,8 @@ def vector_checks(db: Database, group: SourceGroup, groups: list[SourceGroup], f
     for name, kind in features.items():
         if kind != "vector" or not (column := group.column(name)):
             continue
-        text, usual = vector_text(column), _usual_length(db, groups, name)
+        cells = [f"SELECT {vector_text(one.column(name))} AS text FROM {one.relation}" for one in groups]
+        text, usual = vector_text(column), usual_length(db, " UNION ALL ".join(cells))
         cut_short = Fault(name, "was cut short when it was printed", "write `vector.tolist()`, or use Parquet")
         too_long = Fault(name, f"has more than {MAX_VECTOR_LENGTH:,} numbers", "ask the embedding model for fewer")
         numbers = f"is not a list of finite numbers within ±{LARGEST_NUMBER:,}"
@@ -70,11 +71,9 @@ def vector_checks(db: Database, group: SourceGroup, groups: list[SourceGroup], f
     return checks
 
 
-def _usual_length(db: Database, groups: list[SourceGroup], name: str) -> int:
-    cells = " UNION ALL ".join(
-        f"SELECT {vector_text(one.column(name))} AS text, ordinality FROM {one.relation}" for one in groups
-    )
-    sample = f"FROM ({cells}) WHERE text NOTNULL ORDER BY hash(ordinality) LIMIT {SAMPLED_ROWS}"
+def usual_length(db: Database, cells: str) -> int:
+    """The most common length among the vectors of a query for `text`, or 0."""
+    sample = f"SELECT text FROM ({cells}) WHERE text NOTNULL ORDER BY hash(text) LIMIT {SAMPLED_ROWS}"
     lengths = f"SELECT vector_length(text) AS length FROM ({sample})"
     usual = f"SELECT length FROM ({lengths}) WHERE length > 0 GROUP BY 1 ORDER BY count(*) DESC, 1 DESC LIMIT 1"
     return int(scalar(db, f"SELECT coalesce(({usual}), 0)"))
