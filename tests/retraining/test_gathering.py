@@ -109,6 +109,8 @@ def test_a_model_of_clicks_gets_the_showings_of_the_store_and_none_twice(served,
         with gathering(store, *sources, with_labels=True) as gathered:
             found = rows_of(gathered)
         assert (found["bob", "i6", 1], found["bob", "i7", 0], found.total()) == (1, 1, 5)
+        # The journal has this imported click too, but only in a served history, which has no labels.
+        assert found["bob", "i2", 1] or tmp_path / "clicks.parquet" in sources
 
 
 def test_the_journal_keeps_a_deleted_user_out_of_a_store_that_was_restored(served, tmp_path):

@@ -81,9 +81,8 @@ def promote(
     if earlier != version:
         echo(compared.sentence(version) if compared else f"{version} was not compared with {earlier} on the same rows.")
         with suppress(MarsrankError):  # the earlier version may be damaged or gone
-            if lost := [
-                one for one in read_card(models / earlier).learned_features if one not in card.learned_features
-            ]:
+            had = read_card(models / earlier).learned_features
+            if lost := [name for name in had if name not in card.learned_features]:
                 echo(f"Warning: {version} lacks features that {earlier} reads: {', '.join(lost)}.")
     echo(f"{version} is active")
 

@@ -11,12 +11,10 @@ from pathlib import Path
 
 from marsrank.deletions import read_deletions
 from marsrank.errors import MarsrankError
-from marsrank.gathering.joining import add_feature_columns, add_journal, add_stored, create_empty_log
+from marsrank.gathering.joining import JOIN_ITEMS, add_feature_columns, add_rows, create_empty_log, stage_journal
 from marsrank.gathering.owners import HashedOwners, give_to_owners, read_hashed_owners
 from marsrank.gathering.stored import load_items, load_users
-from marsrank.journal.export import JOIN
 from marsrank.journal.format import journal_files
-from marsrank.journal.tables import load_tables
 from marsrank.logs.files import STANDARD_INPUT
 from marsrank.logs.names import standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
@@ -69,18 +67,17 @@ def gather(sources: Sources, features: FeatureKinds, with_labels: bool) -> Itera
         owners, damaged = asyncio.run(_read_store(db, scratch, sources, journal, with_labels))
         if sources.events and (deleted := give_to_owners(db, "events", owners)):
             account.append(f"Left out {counted(deleted, 'row')} of the log, whose users were deleted")
-        if journal:
-            # The journal's tables have a schema of their own, since one of them is named `events` too.
-            db.execute("CREATE SCHEMA journal; USE journal")
-            load_tables(db, scratch, journal, owners, sources.options.rejecting_actions())
-            db.execute(f"{JOIN} CREATE TABLE rows AS FROM joined; USE main")
-            account.append(f"The journal {journal} adds {counted(add_journal(db, 'journal.rows', features), 'row')}")
-            db.execute("DROP SCHEMA journal CASCADE")
-        elif sources.journal:
-            warnings.append(f"{sources.journal} holds no journal yet.")
-
         [(stored, users)] = db.sql("SELECT count(*), count(DISTINCT user_id) FROM stored").fetchall()
-        new = add_stored(db)
+        db.execute(JOIN_ITEMS)
+        if journal:
+            stage_journal(db, scratch, journal, owners, sources.options, features)
+            # A served history has no labels, so it yields to the store, whose showings would else lack their clicks.
+            posted, new, served = (add_rows(db, table) for table in ("posted", "stored", "served"))
+            account.append(f"The journal {journal} adds {counted(posted + served, 'row')}")
+        else:
+            new = add_rows(db, "stored")
+            if sources.journal:
+                warnings.append(f"{sources.journal} holds no journal yet.")
         account.append(f"The store has {counted(stored, 'row')} of {counted(users, 'user')}, and adds {new:,}")
         if damaged:
             warnings.append(f"The store has a damaged record for {counted(damaged, 'user')}, which is left out.")

@@ -1,8 +1,13 @@
 """Adds one source after another to the tables of an open log, so that no row is there twice."""
 
+from pathlib import Path
+
 from marsrank.events import CLICK_FOLLOWS_WITHIN_MS, REJECTED
+from marsrank.journal.deletions import Owners
+from marsrank.journal.export import JOIN
+from marsrank.journal.tables import load_tables
 from marsrank.logs.events import COLUMNS
-from marsrank.logs.options import FeatureKinds
+from marsrank.logs.options import FeatureKinds, ReadOptions
 from marsrank.logs.sql import Database, as_number, identifier, literal, scalar
 from marsrank.ranker.spelling import CATEGORY, feature_name
 
@@ -44,25 +49,28 @@ def add_feature_columns(db: Database, features: FeatureKinds) -> None:
         db.execute(f"ALTER TABLE events ADD COLUMN IF NOT EXISTS {column}")
 
 
-def add_journal(db: Database, joined: str, features: FeatureKinds) -> int:
-    """`joined` is the journal's view of that name. Like `add_stored`, it returns how many rows were new."""
+def stage_journal(
+    db: Database, scratch: Path, journal: Path, owners: Owners[str], options: ReadOptions, features: FeatureKinds
+) -> None:
+    """Fills `posted`, and `served` with the events that the journal has only in the histories that it served."""
+    # Its tables have a schema of their own, since one of them is named `events` too.
+    db.execute("CREATE SCHEMA journal; USE journal")
+    load_tables(db, scratch, journal, owners, options.rejecting_actions())
     values = []
     for name, kind in features.items():
         text = f"features[{literal(feature_name(name))}]"
         values.append(f", {as_number(text) if kind == 'numeric' else text} AS {identifier(f'f:{name}')}")
-    db.execute(f"""CREATE TABLE journalled AS
-        SELECT user_id, item_id, time_ms AS timestamp_ms, action, label, request_id, position, value {"".join(values)}
-        FROM {joined}""")
-    return _add(db, "journalled")
+    columns = f"user_id, item_id, time_ms AS timestamp_ms, action, label, request_id, position, value {''.join(values)}"
+    was_posted = "(FROM events WHERE is_posted) USING (user_id, item_id, time_ms, action)"
+    db.execute(f"""{JOIN}
+        CREATE TABLE main.posted AS SELECT {columns} FROM (
+            FROM joined WHERE label = 0 UNION ALL FROM joined SEMI JOIN {was_posted} WHERE label IS DISTINCT FROM 0);
+        CREATE TABLE main.served AS SELECT {columns} FROM joined ANTI JOIN {was_posted} WHERE label IS DISTINCT FROM 0;
+        USE main; DROP SCHEMA journal CASCADE""")
 
 
-def add_stored(db: Database) -> int:
-    db.execute("ALTER TABLE stored ADD COLUMN request_id VARCHAR")
-    db.execute(JOIN_ITEMS)
-    return _add(db, "stored")
-
-
-def _add(db: Database, source: str) -> int:
+def add_rows(db: Database, source: str) -> int:
+    """Moves in the rows of a table that `events` lacks, and returns their number."""
     before = scalar(db, "SELECT count(*) FROM events")
     db.execute(ADD.format(source=source))
     return int(scalar(db, "SELECT count(*) FROM events") - before)

@@ -43,7 +43,7 @@ async def load_users(
                 for row in rows
                 if row.timestamp_ms > until_ms
             )
-    _load(db, "stored", path, {"user_id": "VARCHAR", **ROW})
+    _load(db, "stored", path, {"user_id": "VARCHAR", "request_id": "VARCHAR", **ROW})
     return damaged
 
 
