@@ -22,8 +22,8 @@ from marsrank.logs.reader import open_log
 from marsrank.logs.sql import Database, connect, identifier, literal, scalar
 from marsrank.logs.summary import counted
 from marsrank.ranker.spelling import feature_name
+from marsrank.store.everyone import Everyone
 from marsrank.store.settings import StoreSettings
-from marsrank.store.users.everyone import Everyone
 
 
 @dataclass(frozen=True)

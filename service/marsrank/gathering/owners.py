@@ -8,8 +8,8 @@ from marsrank.deletions import Deletions, hash_user, note_deletion
 from marsrank.journal.deletions import SLACK_MS, Owners
 from marsrank.journal.format import DeletedRecord, read_journal
 from marsrank.logs.sql import Database
+from marsrank.store.everyone import Everyone
 from marsrank.store.store import Store
-from marsrank.store.users.everyone import Everyone
 
 
 class HashedOwners(Owners[str]):

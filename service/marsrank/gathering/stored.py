@@ -11,7 +11,7 @@ from marsrank.events import REJECTED
 from marsrank.logs.sql import Database
 from marsrank.ranker.catalog.items import AVAILABLE, NOT_GIVEN, ItemTable
 from marsrank.store.errors import StoreError
-from marsrank.store.users.everyone import Everyone
+from marsrank.store.everyone import Everyone
 from marsrank.store.users.state import UserState
 
 ITEMS_AT_ONCE = 4096
