@@ -79,7 +79,7 @@ class TrainConfig(ConfigSection):
     batch_size: int | None = Field(None, ge=1)
     max_steps: int | None = Field(None, ge=1)
     learning_rate: float = Field(0.003, gt=0)
-    embedding_decay: float = Field(0.3, ge=0)
+    embedding_decay: float = Field(0.6, ge=0)
     recency: float = Field(1.0, ge=0, le=20)
     negatives: int = Field(1024, ge=2)
     id_dropout: float = Field(0.05, ge=0, lt=1)

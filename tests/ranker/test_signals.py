@@ -82,7 +82,9 @@ def any_past(random, lengths):
     ages = np.sort(random.random(rows.shape, np.float32) + 0.1)
     weights = random.random((len(rows), READ, 2), np.float32)
     skipped = random.integers(40, size=(len(rows), 6), dtype=np.int32)
-    return Past(rows, ages, random.integers(2, size=rows.shape, dtype=np.int32), weights, skipped)
+    return Past(
+        rows, ages, random.integers(2, size=rows.shape, dtype=np.int32), weights, skipped, np.zeros(len(rows), np.int64)
+    )
 
 
 def plainly(shop, past, user, candidate):

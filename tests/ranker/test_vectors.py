@@ -115,7 +115,7 @@ def test_the_signals_are_mean_cosines_over_all_vectors():
     a, b = encoded.numbers[:, :5], encoded.numbers[:, 8:72]
     assert np.allclose(np.linalg.norm([b[1:], b[1:]], axis=2), 1) and encoded.numbers.shape[1] == 73
     cosines, events = (a @ a.T + b @ b.T) / 2, np.array([range(1, 31), [0] * 30], np.int32)
-    past = Past(events, events, events, np.zeros((2, 20, 2), np.float32), events)
+    past = Past(events, events, events, np.zeros((2, 20, 2), np.float32), events, np.zeros(2, np.int64))
     own = Overrides(np.array([0]), np.array([1]), encoded._make(part[[45]] for part in encoded))
     rows = np.array([[18, 2, 40, -1]] * 2, np.int32)
     raw = np.zeros((2, 4, ListedSignals({}, of_user=False).raw_width), np.float32)

@@ -66,7 +66,8 @@ def test_negatives_exist_by_then_and_are_drawn_at_the_rates_that_correct_them():
     catalog.add(timeline.item_ids)
     Replay(timeline, catalog).advance(at_ms)
     histories = dataset.histories(timeline.events, np.full(users, example))
-    past = Past(*histories[:3], np.ones((*histories.rows[:, :50].shape, 2), np.float32), histories.skipped_rows)
+    weights = np.ones((*histories.rows[:, :50].shape, 2), np.float32)
+    past = Past(*histories[:3], weights, histories.skipped_rows, np.full(users, at_ms))
     existing = np.flatnonzero(dataset.first_ms < at_ms).astype(np.int32)
     rows, log_rates = Negatives(timeline, dataset.first_ms, catalog, 0).draw(
         at_ms, np.full(users, existing[0]), past, np.tile(existing[:20], (users, 1))

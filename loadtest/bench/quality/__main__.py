@@ -55,7 +55,7 @@ def results(given: argparse.Namespace) -> Iterator[tuple[str, dict[str, float]]]
     elif given.name == "leave-one-out":
         from loadtest.bench.quality.with_marsrank import leave_one_out
 
-        yield "marsrank", leave_one_out(Split.read(given.split), given.config)
+        yield "marsrank", leave_one_out(given.split, given.config)
     else:
         split = Split.read(given.split)
         for name, answers in rankers(split, given):
@@ -66,7 +66,7 @@ def main() -> None:
     listing = "\n".join(f"  {name:<17}{text}" for name, text in BENCHMARKS.items())
     parser = argparse.ArgumentParser("quality", epilog=listing, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=BENCHMARKS)
-    parser.add_argument("split", type=Path, help="a frozen split's folder")
+    parser.add_argument("split", type=Path, help="a frozen split's folder, or the papers' file")
     parser.add_argument("--models", type=Path, help="measure this folder's active version, and train nothing")
     parser.add_argument("--config", type=Path, help="marsrank's training settings")
     parser.add_argument("--cpu-seconds", type=float, default=300, help="how long eSASRec trains")

@@ -1,6 +1,6 @@
 """What every ranker is asked, and how its answers are judged.
 
-Every fifth frozen request with a history asks for the ten best of all items that exist by then. A ranker knows every
+Every frozen request with a history asks for the ten best of all items that exist by then. A ranker knows every
 event strictly before the request. Items that the user had are left out, unless the training log has repeats.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from loadtest.bench.splits import events_of, requests_of, rows_of
 
-TOP, EVERY = 10, 5
+TOP = 10
 TIERS = {"1-4": 1, "5-9": 5, "10-29": 10, "30-99": 30, "100+": 100}
 
 
@@ -52,7 +52,7 @@ class Split:
         time_s = np.array([event["timestamp"] for event in events])
         requests = [
             Request(users[one["user_id"]], one["at"], items[one["positive"]], int(np.searchsorted(time_s, one["at"])))
-            for one in requests_of(folder)[::EVERY]
+            for one in requests_of(folder)
             if one["history_length"]
         ]
         return cls(folder, list(users), list(items), user, item, time_s, len(train), requests)
@@ -65,7 +65,7 @@ class Split:
     @cached_property
     def categories(self) -> list[list[str]]:
         path = self.folder / "items.csv.gz"
-        named = {row["item_id"]: row["category"] for row in rows_of(path)} if path.exists() else {}
+        named = {row["item_id"]: row.get("category") for row in rows_of(path)} if path.exists() else {}
         return [named[item].split("|") if named.get(item) else [] for item in self.item_ids]
 
     @cached_property

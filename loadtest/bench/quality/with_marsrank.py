@@ -1,12 +1,14 @@
 """marsrank under the same protocols as its peers: trained by its command, and asked through its ranker."""
 
 import csv
+import gzip
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
@@ -47,6 +49,10 @@ def write_csv(path: Path, rows: list[dict[str, object]]) -> Path:
     return path
 
 
+def config_of(folder: Path) -> Path | None:
+    return path if (path := folder / "features.toml").exists() else None
+
+
 def train(events: Path, items: Path | None, config: Path | None, out: Path) -> Path:
     options = [f"--{name}={value}" for name, value in {"items": items, "config": config, "out": out}.items() if value]
     start = time.monotonic()
@@ -80,7 +86,7 @@ def rankers(split: Split, models: Path | None, config: Path | None) -> Iterator[
     logs = [rows_of(split.folder / name) for name in ("train.csv.gz", "later.csv.gz")]
     number = {item: code for code, item in enumerate(split.item_ids)}
     rules, recommended, scored = RecommendRequest(exclude_seen=not split.repeats), [], []
-    with live_ranker(logs, items_of(split.folder), models, config) as (ranker, replay):
+    with live_ranker(logs, items_of(split.folder), models, config or config_of(split.folder)) as (ranker, replay):
         in_timeline = np.searchsorted(replay.timeline.item_ids, split.item_ids)
         for request in split.requests:
             replay.advance(at_ms := request.at_s * 1000)
@@ -105,7 +111,7 @@ def briefly_trained(split: Split) -> Iterator[tuple[str, Answers]]:
 
 def clicks(folder: Path, models: Path | None, config: Path | None) -> dict[str, float]:
     logs = [rows_of(folder / name) for name in ("train.csv.gz", "later.csv.gz")]
-    with live_ranker(logs, items_of(folder), models, config or folder / "features.toml") as (ranker, replay):
+    with live_ranker(logs, items_of(folder), models, config or config_of(folder)) as (ranker, replay):
         timeline, shown = replay.timeline, replay.timeline.impressions
         routing = Routing(ranker.model.dense_from, STORED_EVENTS)
         starts = later_slates(shown, ranker.model.trained_until_ms + 1)
@@ -118,26 +124,31 @@ def clicks(folder: Path, models: Path | None, config: Path | None) -> dict[str, 
     return judge_clicks(np.concatenate(scores).astype(np.float64), np.concatenate(labels))
 
 
-def leave_one_out(split: Split, config: Path | None) -> dict[str, float]:
-    """Each user's last event is ranked among all items that they have not had, after training on the other events.
+def leave_one_out(path: Path, config: Path | None) -> dict[str, float]:
+    """The papers' protocol on their file, whose lines hold a user and then their items in order.
 
-    Times hold only the order, and no held-out event is ever counted, so no live signal helps.
+    Training has all but each user's last two items. The last is ranked among all items that the user has not had. Times
+    hold only the order, and neither held-out item is ever counted in the trend or the links.
     """
-    times_s = np.zeros(len(split.user), np.int64)
-    for own in split.events_of_user:
-        times_s[own] = ORDER_END_S - ORDER_STEP_S * np.arange(len(own))[::-1]
-    users = [own for own in split.events_of_user if len(own) > 1]
-    log = [
-        {"user_id": split.user[event], "item_id": split.item_ids[split.item[event]], "timestamp": times_s[event]}
-        for own in users
-        for event in own[:-1]
+    with gzip.open(path, "rt") as file:
+        users = {user: items for user, *items in map(str.split, file)}
+
+    def timed(items: list[str]) -> list[tuple[int, str]]:
+        return [(ORDER_END_S - ORDER_STEP_S * (len(items) - 1 - place), item) for place, item in enumerate(items)]
+
+    log: list[dict[str, object]] = [
+        {"user_id": user, "item_id": item, "timestamp": at_s}
+        for user, items in users.items()
+        for at_s, item in timed(items)[:-2]
     ]
+    number = {item: code for code, item in enumerate(dict.fromkeys(chain.from_iterable(users.values())))}
     gains = []
-    with live_ranker([log], items_of(split.folder), None, config) as (ranker, replay):
-        rows = replay.catalog.add(split.item_ids)
-        for own in users:
-            query = Query(None, [], ORDER_END_S * 1000, history=history_of(split, own[:-1], times_s))
+    with live_ranker([log], None, None, config) as (ranker, replay):
+        rows = replay.catalog.add(list(number))
+        for items in users.values():
+            history = History.of((at_s * 1000, item, "") for at_s, item in timed(items)[:-1])[-STORED_EVENTS:]
             allowed = np.ones(len(rows), bool)
-            allowed[split.item[own[:-1]]] = False
-            gains.append(gain(best(ranker.score_rows([query], rows)[0], allowed), split.item[own[-1]]))
+            allowed[[number[item] for item in items[:-1]]] = False
+            [scores] = ranker.score_rows([Query(None, [], ORDER_END_S * 1000, history=history)], rows)
+            gains.append(gain(best(scores, allowed), number[items[-1]]))
     return {"ndcg@10": round(fmean(gains), 4), "hit@10": round(fmean(one > 0 for one in gains), 4)}

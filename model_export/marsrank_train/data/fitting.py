@@ -33,8 +33,9 @@ def fit_featuriser(timeline: Timeline, config: TrainConfig) -> Featuriser:
         read_events=config.stored_events if timeline.repeats or predicts_clicks else model_events,
         resolution_ms=time_resolution_ms(times_of_day_ms.tolist(), span_ms),
         traffic=[],
-        signals=default_signals(predicts_clicks, "vector" in config.features.item.values()),
+        signals=default_signals(predicts_clicks, "vector" in config.features.item.values(), timeline.repeats),
         actions=actions,
+        wanted_actions=_wanted_actions(timeline),
         action_worth=_action_worth(timeline, actions),
         new_item_events=_usual_events(timeline),
         item=_group({CATEGORY: "categorical", **config.features.item}, tables, timeline),
@@ -78,6 +79,11 @@ def _actions(timeline: Timeline, config: TrainConfig) -> list[str]:
         return list(dict.fromkeys(config.actions))
     common = np.argsort(-np.bincount(timeline.action), kind="stable")[:MOST_ACTIONS]
     return [timeline.action_names[index] for index in common] if len(common) > 1 else []
+
+
+def _wanted_actions(timeline: Timeline) -> list[str]:
+    wanted = [] if timeline.targets.all() else np.unique(timeline.action[timeline.targets]).tolist()
+    return [timeline.action_names[action] for action in wanted]
 
 
 def _usual_events(timeline: Timeline) -> float:

@@ -1,9 +1,11 @@
 """Vectors for items and for declared features."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor, nn
 
-from marsrank.ranker.model.features import FeatureGroup
+from marsrank.ranker.model.features import FeatureGroup, Kind
 from marsrank_train.models.layers import Tensors
 from marsrank_train.models.spec import ModelSpec
 
@@ -24,8 +26,11 @@ class FeatureEncoder(nn.Module):
     items of which nothing is known have nothing in common."""
 
     token_of: Tensor
+    is_number_read: Tensor
 
-    def __init__(self, name: str, group: FeatureGroup, width: int, scale: float = START_SCALE) -> None:
+    def __init__(
+        self, name: str, group: FeatureGroup, width: int, scale: float = START_SCALE, unread: Collection[Kind] = ()
+    ) -> None:
         super().__init__()
         self.name = name
         self.tokens = embedding(group.token_count, width, scale) if group.token_slots else None
@@ -34,14 +39,23 @@ class FeatureEncoder(nn.Module):
             nn.init.normal_(self.numbers.weight, std=scale)
         token_of = torch.arange(group.token_count)
         token_of[[place.missing for place in group.places]] = 0
+        is_number_read = torch.ones(group.number_slots)
+        for feature, columns, missing in group.places:
+            if feature.kind in unread and feature.projection:
+                is_number_read[columns] = 0
+            elif feature.kind in unread:
+                token_of[missing : missing + 1 + len(feature.values)] = 0
         self.register_buffer("token_of", token_of)
+        self.register_buffer("is_number_read", is_number_read)
 
     def forward(self, inputs: Tensors) -> Tensor:
         parts: list[Tensor] = []
         if self.tokens:
             parts.append(self._sum(self.tokens, self.token_of[inputs[f"{self.name}_tokens"].long()]))
         if self.numbers:
-            parts.append(self.numbers(inputs[f"{self.name}_numbers"]))
+            parts.append(
+                nn.functional.linear(inputs[f"{self.name}_numbers"], self.numbers.weight * self.is_number_read)
+            )
         return sum(parts[1:], parts[0])
 
     def has_values(self, inputs: Tensors) -> Tensor:

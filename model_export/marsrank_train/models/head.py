@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from marsrank.ranker.model.features import Kind
 from marsrank.ranker.model.signal_table import TREND_SPANS
 from marsrank_train.models.encoders import FeatureEncoder, RequestEncoder
 from marsrank_train.models.layers import Tensors, swap
@@ -50,10 +51,11 @@ class Head(nn.Module):
     mean: Tensor
     scale: Tensor
     user_range: Tensor
+    unread: tuple[Kind, ...] = ()
 
     def __init__(self, spec: ModelSpec, signals: Range, users: Range, terms: int, earlier_terms: int = 0) -> None:
         super().__init__()
-        self.features = FeatureEncoder("item", spec.featuriser.item, terms, 0.01)
+        self.features = FeatureEncoder("item", spec.featuriser.item, terms, 0.01, self.unread)
         self.signal_count, terms = len(signals.high), terms + earlier_terms
         self.width = self.signal_count + terms
         self.register_buffer("high", functional.pad(signals.high, (0, terms), value=NO_CEILING))
@@ -80,19 +82,25 @@ class Head(nn.Module):
         terms: Tensor = self.of_user(torch.relu(self.request(signals, inputs))) - means
         return terms
 
-    def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
+    def forward(self, signals: Tensor, user_terms: Tensor, item_terms: Tensor | None = None) -> Tensor:
+        """Serving has the item's terms among the signals. Training keeps them apart: only they need a gradient."""
         # ONNX Runtime is several times quicker at expanding and then adding than at broadcasting along a short axis.
         signals = torch.minimum(signals, widened(self.high, signals, NO_CEILING).expand_as(signals))
         first = swap(widened(self.first.weight * self.scale, signals))
-        hidden = torch.relu(with_bias(signals, first, user_terms[..., :FIRST_WIDTH])) @ swap(self.second.weight)
-        hidden = torch.relu(hidden + self.second.bias.expand_as(hidden[:1]))
+        hidden = with_bias(signals, first, user_terms[..., :FIRST_WIDTH])
         # [1, H] @ [H, N] is tens of times quicker in ONNX Runtime than [N, H] @ [H].
-        logits = self.last @ swap(hidden) + widened(self.direct * self.scale, signals) @ swap(signals)
-        return (logits + user_terms[..., FIRST_WIDTH:]).flatten(1)
+        logits = widened(self.direct * self.scale, signals) @ swap(signals)
+        if item_terms is not None:
+            own = item_terms[..., : self.width - self.signal_count]
+            hidden = hidden + own @ swap(self.first.weight[:, self.signal_count :])
+            logits = logits + self.direct[:, self.signal_count :] @ swap(own)
+        hidden = torch.relu(hidden) @ swap(self.second.weight)
+        hidden = torch.relu(hidden + self.second.bias.expand_as(hidden[:1]))
+        return (self.last @ swap(hidden) + logits + user_terms[..., FIRST_WIDTH:]).flatten(1)
 
 
 def widened(weights: Tensor, signals: Tensor, filler: float = 0.0) -> Tensor:
-    """Signals may have more columns than a head reads: another head's terms, and in a served graph a last one of 1."""
+    """Cut or padded to the signals' columns. In a served graph those include another head's terms, and a last 1."""
     return functional.pad(weights, (0, int(signals.shape[-1]) - int(weights.shape[-1])), value=filler)
 
 
@@ -107,6 +115,9 @@ class ChoiceHead(Head):
     """Its logit is the logarithm of the chance that the candidate is the user's next choice, plus a constant."""
 
     heard_of: Tensor
+    # These name an item almost uniquely, so its terms would learn by heart what was popular in the training periods.
+    # They reach this head through the match and the signals.
+    unread = ("text", "vector")
 
     def __init__(self, spec: ModelSpec, signals: Range, users: Range) -> None:
         super().__init__(spec, signals, users, CHOICE_TERMS)
@@ -119,11 +130,12 @@ class ChoiceHead(Head):
         heard_of[0, [place_of("has_events"), self.signal_count + HAS_EMBEDDING, self.signal_count + HAS_FEATURES]] = 2.0
         self.register_buffer("heard_of", heard_of)
 
-    def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
+    def forward(self, signals: Tensor, user_terms: Tensor, item_terms: Tensor | None = None) -> Tensor:
+        logits = super().forward(signals, user_terms, item_terms)
         if self.training:
-            return super().forward(signals, user_terms)
+            return logits
         heard_of = (widened(self.heard_of, signals) @ swap(signals)).flatten(1).clamp(max=1)
-        return super().forward(signals, user_terms) + (heard_of - 1) * UNHEARD_OF_PENALTY
+        return logits + (heard_of - 1) * UNHEARD_OF_PENALTY
 
 
 class ClickHead(Head):
@@ -139,7 +151,7 @@ class ClickHead(Head):
     def user_terms(self, inputs: Tensors) -> Tensor:
         return torch.cat([super().user_terms(inputs), self.choice.user_terms(inputs)], dim=-1)
 
-    def forward(self, signals: Tensor, user_terms: Tensor) -> Tensor:
+    def forward(self, signals: Tensor, user_terms: Tensor, item_terms: Tensor | None = None) -> Tensor:
         own, of_choice = torch.split(user_terms, FIRST_WIDTH + 1, dim=-1)
-        choice = Head.forward(self.choice, signals, of_choice)
-        return super().forward(signals, own) + self.of_choice * choice
+        choice = Head.forward(self.choice, signals, of_choice, item_terms)
+        return super().forward(signals, own, item_terms) + self.of_choice * choice

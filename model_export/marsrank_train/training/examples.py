@@ -163,7 +163,10 @@ class ExampleMaker:
         rows = np.repeat(table.item[places, None] + 1, count, axis=1)
         signals: Inputs = {name: np.zeros((*rows.shape, self._signals.width - MATCH), np.float32) for name in weights}
         examples = Examples(places, rows, np.zeros(rows.shape, np.float32), signals, histories.request)
-        pasts = {name: Past(*histories[:3], own, histories.skipped_rows) for name, own in weights.items()}
+        pasts = {
+            name: Past(*histories[:3], own, histories.skipped_rows, table.time_ms[places])
+            for name, own in weights.items()
+        }
         return _Job(examples, table.time_ms[places], pasts, matches)
 
     def _fill(self, job: _Job, own: slice, at_ms: int) -> None:

@@ -22,13 +22,13 @@ from marsrank_train.training.examples import MOST_CALIBRATING, Examples, candida
 from marsrank_train.training.optimisers import Optimiser
 from marsrank_train.training.trainer import Setting, Trainer
 
-LEARNING_RATE = 0.006
+LEARNING_RATE = 0.004
 MOST_EPOCHS, FINAL_EPOCHS = 12, 2
 LEAST_STEPS = 60
 FEATURE_DROPOUT = NEW_SHARE = 0.03
 # A softmax leaves each user's level free. This much of a pull makes a score's odds SCORE_GAIN times the item's chance.
 LEVEL_PULL, SCORE_GAIN = 0.02, 10.0
-WITHIN_REACH, LEAST_REACH = 100, 0.05
+WITHIN_REACH, LEAST_REACH = 30, 0.05
 POSITIONS = 32
 LEAST_CALIBRATING = 200
 MEASURED_AT_ONCE = 2048
@@ -87,17 +87,17 @@ class HeadFit:
         return Range.of(self._signals.flatten(0, 1)), Range.of(users)
 
     def logits(self, examples: Ints) -> Tensor:
-        places = self._feature_places[examples]
+        places, of_candidate = np.unique(self._feature_places[examples], return_inverse=True)
         features = Encoded(self._features.tokens[places], self._features.numbers[places])
         request = {name: values[examples] for name, values in self.examples.request.items()}
         inputs = {name: self._tensor(array) for name, array in (feature_inputs("item", features) | request).items()}
         if self.head.training:
             _drop_features(inputs, self._groups)
-        signals = self._signals[examples].to(self._setting.team.device).float()
+        signals = self._signals.index_select(0, torch.as_tensor(examples).long()).to(self._setting.team.device).float()
         if self.head.training and self._has_texts:
             _pose_as_new(signals, self._link_places)
-        signals = torch.cat([signals, self.head.item_terms(inputs)], dim=-1)
-        logits: Tensor = self.head(signals, self.head.user_terms(inputs))
+        item_terms = self.head.item_terms(inputs).index_select(0, self._tensor(of_candidate.ravel()))
+        logits: Tensor = self.head(signals, self.head.user_terms(inputs), item_terms.view(*signals.shape[:2], -1))
         return logits
 
     @torch.no_grad()
@@ -247,9 +247,10 @@ class ClickFit(LabelledFit):
 def _pose_as_new(signals: Tensor, link_places: list[int]) -> None:
     """Some candidates lose their links and pass for unknown, so that the head learns to rank an item by its words."""
     is_new = torch.rand(signals.shape[:2], device=signals.device) < NEW_SHARE
-    is_kept = ~(is_new & (signals[..., HAS_FEATURES] > 0))[..., None]
-    signals[..., link_places] *= is_kept
-    signals[..., HAS_EMBEDDING:HAS_FEATURES] *= is_kept
+    is_new &= signals[..., HAS_FEATURES] > 0
+    kept = torch.ones(signals.shape[-1], device=signals.device)
+    kept[[*link_places, HAS_EMBEDDING]] = 0
+    signals[is_new] *= kept
 
 
 def _drop_features(inputs: Tensors, groups: dict[str, FeatureGroup]) -> None:

@@ -19,7 +19,7 @@ BATCH_SIZES = ((4_000_000, 1024), (60_000, 512), (20_000, 256), (5_000, 128), (0
 # Examples are sorted by length within pools of this many batches, so that little of a batch is padding.
 POOL_BATCHES = 16
 # A match is about a cosine, and this turns it into a logit.
-SHARPNESS = 12.0
+SHARPNESS = 8.0
 # Early stopping ranks this many choices, each among the most popular items, and looks this far down the list.
 STOPPING_EXAMPLES, RANKED_FOR_EACH_NEGATIVE, STOPPING_DEPTH = 3000, 8, 50
 # The items of a basket share one history, so an epoch takes on average at most this many examples of each.

@@ -19,7 +19,7 @@ from marsrank.events import LATEST_MS
 from marsrank.ranker.routes import Route, route_lengths
 from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
-from marsrank_train.data.split import EARLIER_PERIODS, period_starts
+from marsrank_train.data.split import period_starts
 from marsrank_train.models.head import FALLBACK
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.examples import ExampleMaker, Examples
@@ -78,7 +78,9 @@ class TrainingRun:
     def _replay(self, periods: list[tuple[int, int]]) -> dict[str, Examples]:
         """Each period is scored as serving would score it: by a model that has learned from all before it."""
         # A run whose epochs are cut short needs no more examples than its heads' epochs take.
-        most = self.config.max_steps and math.ceil(self.config.max_steps * ChoiceFit.batch_size / EARLIER_PERIODS)
+        most = self.config.max_steps and math.ceil(
+            self.config.max_steps * ChoiceFit.batch_size / max(len(periods) - 1, 1)
+        )
         maker = ExampleMaker(self.dataset, periods[0][0], self.config.seed, most)
         maker.add_period(self.model, 0, periods[0][0], is_seen=True)
         for start_ms, stop_ms in periods:

@@ -57,7 +57,7 @@ def load_items(db: Database, scratch: Path, items: ItemTable) -> None:
             # What is sold out today was on sale when it was chosen, so the replay of the past must not hide it.
             for name in sorted(items.columns.keys() - {AVAILABLE}):
                 given = np.flatnonzero(items.columns[name].codes_of(rows) != NOT_GIVEN)
-                for place, value in zip(given.tolist(), items.column(name, rows[given]), strict=True):
+                for place, value in zip(given.tolist(), items.stored(name, rows[given]), strict=True):
                     records[place][name] = value
             for row, record in zip(rows.tolist(), records, strict=True):
                 if not items.deleted[row] and (record or items.posted[row]):

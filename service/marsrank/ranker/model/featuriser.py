@@ -30,6 +30,7 @@ class Featuriser(BaseModel):
     repeats: bool = False
     reads_skips: bool = False
     new_item_events: float = 1.0  # an item with no events is taken to have had this many
+    wanted_actions: list[str] = []  # those to predict, unless all are
     action_worth: list[float] = [0.0]  # by action index: how often the user went on to choose the same item
 
     @cached_property

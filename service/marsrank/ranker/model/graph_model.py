@@ -121,7 +121,7 @@ class GraphModel:
             link_weights = np.zeros((len(rows), 1, 2), np.float32)
         event_weights = np.zeros(rows.shape, np.float32)
         event_weights[:, :read] = link_weights[..., 0]
-        past = Past(rows, ages_days, batch.actions, link_weights, skipped_rows)
+        past = Past(rows, ages_days, batch.actions, link_weights, skipped_rows, batch.t_now_ms)
         mars = inputs.get("lambda"), inputs.get("alpha")
         return EncodedUsers(route, rows, event_weights, ages_days, inputs.get("interest"), *mars, past, inputs)
 

@@ -18,9 +18,11 @@ class Family(IntEnum):
     TREND = auto()
     LINKS = auto()
     REPEATS = auto()
+    HABITS = auto()
     CONTENT = auto()
     VECTOR = auto()
     OWN_TREND = auto()
+    LIFE = auto()
     SKIP_TREND = auto()
     SKIPPED = auto()
     # Of a user. A signal x reaches a model as scale · x.
@@ -30,8 +32,8 @@ class Family(IntEnum):
 
 USER_FAMILIES = Family.HISTORY, Family.CLICKS
 CLICK_FAMILIES = Family.SKIP_TREND, Family.SKIPPED, Family.CLICKS  # only a model of clicks is trained with these
-# These are 0 without a history.
-PERSONAL_FAMILIES = Family.LINKS, Family.REPEATS, Family.CONTENT, Family.VECTOR, Family.OWN_TREND
+UNPERSONAL_FAMILIES = Family.TREND, Family.SKIP_TREND, Family.SKIPPED  # the others read the user's events
+PERSONAL_FAMILIES = tuple(family for family in Family if family not in UNPERSONAL_FAMILIES + USER_FAMILIES)
 
 
 class Signal(NamedTuple):
@@ -66,6 +68,11 @@ SIGNALS = {
     "had_lately": Signal(Family.REPEATS, 32),  # the log's typical age / that of the newest
     "had_in_visit": Signal(Family.REPEATS, 4),  # each by the user's idle time / its age
     "had_action": Signal(Family.REPEATS, 32),  # the worth of the best action
+    "habit_by_moment": Signal(Family.HABITS, 32),  # the moments with the item, the newer the more
+    "habit_interval": Signal(Family.HABITS, 1),  # the mean number of days between them
+    "habit_overdue": Signal(Family.HABITS, 8),  # the age of the newest / that interval
+    "habit_wanted": Signal(Family.HABITS, 4),  # its events with an action to predict, where only some are
+    "habit_wanted_lately": Signal(Family.HABITS, 32),
     "category_all": Signal(Family.CONTENT, 32),  # how much of the history shares the item's categories
     "category_place": Signal(Family.CONTENT, 32),
     "words": Signal(Family.CONTENT, 32),  # and its other tokens, such as a brand or a title's words
@@ -74,6 +81,9 @@ SIGNALS = {
     "own_trend_8h": Signal(Family.OWN_TREND, 4),
     "own_trend_14d": Signal(Family.OWN_TREND, 4),
     "own_trend_ever": Signal(Family.OWN_TREND, 4),
+    "item_age": Signal(Family.LIFE, 1),  # days since its first event
+    "own_item_age": Signal(Family.LIFE, 1),  # the same of the user's items when they chose them, as a geometric mean
+    "own_item_youth": Signal(Family.LIFE, 32),  # about the share of those that were in their first week
     **{f"skip_trend_{span}": Signal(Family.SKIP_TREND, 4) for span in TREND_SPANS},  # the item's decayed skips
     "skipped": Signal(Family.SKIPPED, 4),  # how often this user skipped it
     # Logarithms: of the newest, the mean and the oldest age that a network reads, and of two counts.
@@ -92,11 +102,11 @@ SIGNALS = {
 }
 
 
-def default_signals(predicts_clicks: bool, has_vectors: bool = False) -> dict[str, float]:
+def default_signals(predicts_clicks: bool, has_vectors: bool = False, repeats: bool = False) -> dict[str, float]:
     """What a new version is trained with: names and scales."""
     rows = sorted(SIGNALS.items(), key=lambda row: row[1].family)
-    left_out = (() if predicts_clicks else CLICK_FAMILIES) + (() if has_vectors else (Family.VECTOR,))
-    return {name: float(scale) for name, (family, scale) in rows if family not in left_out}
+    applies = dict.fromkeys(CLICK_FAMILIES, predicts_clicks) | {Family.VECTOR: has_vectors, Family.HABITS: repeats}
+    return {name: float(scale) for name, (family, scale) in rows if applies.get(family, True)}
 
 
 def columns(*names: str) -> tuple[int, ...]:

@@ -9,10 +9,10 @@ from marsrank.errors import MarsrankError
 from marsrank.events import MAX_ID_LENGTH
 from marsrank.ranker.requests.explanation_schema import Explanation
 from marsrank.ranker.routes import Route
-from marsrank.ranker.vectors import MAX_VECTOR_LENGTH
 
 MAX_FEATURES = 256
 MAX_VALUE_LENGTH = 4096
+MAX_VECTOR_LENGTH = 2048
 MAX_BASKET = 1000
 MAX_TOP_K = 10_000
 DEFAULT_TOP_K = 10

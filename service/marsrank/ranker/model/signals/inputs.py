@@ -14,6 +14,7 @@ class Past(NamedTuple):
     actions: Ints  # int32 [B, L]
     link_weights: Floats  # float32 [B, up to model_events, 2]: MARS's weight, and that of its fastest rate alone
     skipped_rows: Ints  # int32 [B, any]
+    t_now_ms: Ints  # int64 [B]
 
     @property
     def read_events(self) -> int:

@@ -14,7 +14,9 @@ from marsrank.ranker.model.features import Encoded
 from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.model.signal_table import Family
 from marsrank.ranker.model.signals.content import ContentSignals
+from marsrank.ranker.model.signals.habits import HabitSignals
 from marsrank.ranker.model.signals.inputs import Offer, Past
+from marsrank.ranker.model.signals.life import LifeSignals
 from marsrank.ranker.model.signals.links import LinkSignals
 from marsrank.ranker.model.signals.repeats import RepeatSignals
 from marsrank.ranker.model.signals.scaling import AS_IT_IS, write_listed
@@ -33,6 +35,8 @@ class Signals:
     ) -> None:
         """`trained` is the trend and the skips at the end of training, float32 [rows, 2, RATES], with row 0 blank.
         `features` gives the items' encoded features, by catalogue row."""
+        trained = trained.view()
+        trained.flags.writeable = False  # as a mapped file is, so that one compiled kernel serves both
         self._listed = listed = featuriser.candidate_signals
         self.width, self._scales = len(listed), listed.scales.copy()
         self._scales[listed.places(Family.OWN_TREND)] = AS_IT_IS
@@ -42,9 +46,11 @@ class Signals:
             Family.TREND: trend.of_candidates,
             Family.LINKS: LinkSignals(featuriser, catalog).fill,
             Family.REPEATS: repeats.of_events,
+            Family.HABITS: HabitSignals(featuriser).fill,
             Family.CONTENT: ContentSignals(featuriser.item, lambda: features().tokens).fill,
             Family.VECTOR: VectorSignals(featuriser.item, features).fill,
             Family.OWN_TREND: trend.of_history,
+            Family.LIFE: LifeSignals(featuriser, catalog, trained, trained_rows).fill,
             Family.SKIP_TREND: trend.of_skips,
             Family.SKIPPED: repeats.of_skips,
         }

@@ -13,7 +13,7 @@ from marsrank.ranker.model.signals.inputs import Offer, Past
 HAD_ALL, HAD_MARS, HAD_PLACE, HAD_LATELY = columns("had_all", "had_mars", "had_place", "had_lately")
 HAD_IN_VISIT, HAD_ACTION, SKIPPED = columns("had_in_visit", "had_action", "skipped")
 
-_BUCKETS = 2048
+BUCKETS = 2048
 
 
 class RepeatSignals:
@@ -29,13 +29,13 @@ class RepeatSignals:
 
 
 @kernel
-def _chains(rows: Ints) -> tuple[Ints, Ints]:
+def chains(rows: Ints) -> tuple[Ints, Ints]:
     """A hash table of the rows other than 0: each bucket's first place, and each place's next. -1 ends a chain."""
-    first, following = np.empty(_BUCKETS, np.int32), np.empty(len(rows), np.int32)
+    first, following = np.empty(BUCKETS, np.int32), np.empty(len(rows), np.int32)
     first[:] = -1
     for place in range(len(rows) - 1, -1, -1):
         if rows[place]:
-            following[place], first[rows[place] % _BUCKETS] = first[rows[place] % _BUCKETS], place
+            following[place], first[rows[place] % BUCKETS] = first[rows[place] % BUCKETS], place
     return first, following
 
 
@@ -43,9 +43,9 @@ def _chains(rows: Ints) -> tuple[Ints, Ints]:
 def _of_events(past: tuple[Any, ...], action_worth: Floats, typical_age_days: float, rows: Ints, raw: Floats) -> None:
     event_rows, ages_days, actions, link_weights = past
     for user in range(len(rows)):
-        first, following = _chains(event_rows[user])
+        first, following = chains(event_rows[user])
         for place in range(rows.shape[1]):
-            back = first[rows[user, place] % _BUCKETS]
+            back = first[rows[user, place] % BUCKETS]
             while back >= 0:
                 if event_rows[user, back] == rows[user, place]:
                     had, age_days = raw[user, place], ages_days[user, back]
@@ -61,9 +61,9 @@ def _of_events(past: tuple[Any, ...], action_worth: Floats, typical_age_days: fl
 @kernel
 def _of_skips(skipped_rows: Ints, rows: Ints, raw: Floats) -> None:
     for user in range(len(rows)):
-        first, following = _chains(skipped_rows[user])
+        first, following = chains(skipped_rows[user])
         for place in range(rows.shape[1]):
-            back = first[rows[user, place] % _BUCKETS]
+            back = first[rows[user, place] % BUCKETS]
             while back >= 0:
                 raw[user, place, SKIPPED] += skipped_rows[user, back] == rows[user, place]
                 back = following[back]

@@ -1,0 +1,58 @@
+"""Signals of an item's life: how old the candidate is, and how old the user's own items were when they chose them."""
+
+import numpy as np
+
+from marsrank.arrays import Floats, Ints
+from marsrank.events import DAY_MS
+from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.kernels import inner_kernel
+from marsrank.ranker.model.featuriser import Featuriser
+from marsrank.ranker.model.signal_table import columns
+from marsrank.ranker.model.signals.inputs import Offer, Past
+
+ITEM_AGE, OWN_ITEM_AGE, OWN_ITEM_YOUTH = columns("item_age", "own_item_age", "own_item_youth")
+# An item whose start is unknown is taken for an old one, not for a rising one. A head clips this to what it has seen.
+UNKNOWN_AGE_DAYS = 1e4
+YOUNG_DAYS = 7.0
+
+# Each row's first event and live counts, training's counts, each row's trained row, and the log's resolution in days.
+_Lives = tuple[Ints, Floats, Floats, Ints, float]
+
+
+class LifeSignals:
+    def __init__(self, featuriser: Featuriser, catalog: Catalog, trained: Floats, trained_rows: Ints) -> None:
+        self._catalog, self._trained = catalog, (trained, trained_rows, featuriser.resolution_ms / DAY_MS)
+
+    def fill(self, past: Past, offer: Offer, raw: Floats) -> None:
+        lives = self._catalog.trend.first_ms, self._catalog.trend.counts, *self._trained
+        _of_life(lives, past.t_now_ms, past.rows, past.ages_days, past.read_events, offer.rows, raw)
+
+
+@inner_kernel
+def _age_days(lives: _Lives, row: int, at_ms: int) -> float:
+    first_ms, live, trained, trained_rows, least_days = lives
+    # A store with far fewer of the item's events than training had does not hold its start.
+    if not first_ms[row] or 2 * live[row, -1] < trained[trained_rows[min(row, len(trained_rows) - 1)], 0, -1]:
+        return UNKNOWN_AGE_DAYS
+    age_days: float = max((at_ms - first_ms[row]) / DAY_MS, least_days)
+    return age_days
+
+
+@inner_kernel
+def _of_life(
+    lives: _Lives, t_now_ms: Ints, event_rows: Ints, ages_days: Floats, read_events: int, rows: Ints, raw: Floats
+) -> None:
+    for user in range(len(rows)):
+        log_ages = youth = 0.0
+        weights = 1e-9
+        for back, event in enumerate(event_rows[user, :read_events]):
+            if event:
+                when_chosen = max(_age_days(lives, max(event, 0), t_now_ms[user]) - ages_days[user, back], 0.0)
+                log_ages += np.log1p(when_chosen) / (3 + back)
+                youth += YOUNG_DAYS / (YOUNG_DAYS + when_chosen) / (3 + back)
+                weights += 1 / (3 + back)
+        usual_age = np.expm1(log_ages / weights)
+        for place in range(rows.shape[1]):
+            own = raw[user, place]
+            own[ITEM_AGE] = _age_days(lives, max(rows[user, place], 0), t_now_ms[user])
+            own[OWN_ITEM_AGE], own[OWN_ITEM_YOUTH] = usual_age, youth / weights
