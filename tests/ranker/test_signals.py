@@ -16,6 +16,7 @@ from marsrank.ranker.model.features import Encoded, Feature, FeatureGroup
 from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.model.signal_table import SIGNALS, Family, default_signals
 from marsrank.ranker.model.signals.inputs import Past
+from marsrank.ranker.model.signals.life import UNKNOWN_AGE_DAYS
 from marsrank.ranker.model.signals.links import HOP_EVENTS, HOP_ITEMS, LinkSignals
 from marsrank.ranker.model.signals.live import Signals
 
@@ -42,16 +43,19 @@ def shop():
 
 
 def of_families(*families):
-    return {name: scale for name, scale in default_signals(True).items() if SIGNALS[name].family in families}
+    return {
+        name: scale for name, scale in default_signals(True, repeats=True).items() if SIGNALS[name].family in families
+    }
 
 
-def signals_of(shop, listed, reads_skips=False):
+def signals_of(shop, listed, reads_skips=False, trained=None):
     featuriser = Featuriser(
         model_events=READ,
         resolution_ms=1000,
         traffic=TRAFFIC.tolist(),
         signals=listed,
         actions=["buy"],
+        wanted_actions=["buy"],
         item=shop.group,
         user=FeatureGroup(),
         context=FeatureGroup(),
@@ -59,7 +63,7 @@ def signals_of(shop, listed, reads_skips=False):
         action_worth=[0.1, 0.7],
     )
     blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
-    return Signals(featuriser, shop.catalog, *blank, lambda: Encoded(shop.tokens, None))
+    return Signals(featuriser, shop.catalog, *(trained or blank), lambda: Encoded(shop.tokens, None))
 
 
 def filled(signals, past, rows, overrides=None):
@@ -209,3 +213,38 @@ def test_a_candidates_own_values_replace_its_tokens(shop):
     rows[:, 1] = like
     assert values[1, 1].any()
     np.testing.assert_array_equal(values, filled(signals, past, rows))
+
+
+def one_past(rows, ages_days, actions=None):
+    columns = (np.array([rows], np.int32), np.array([ages_days], np.float32), np.array([actions or [0] * len(rows)]))
+    weights = np.ones((1, len(rows), 2), np.float32)
+    return Past(*columns[:2], columns[2].astype(np.int32), weights, np.zeros((1, 1), np.int32), np.array([NOW_MS]))
+
+
+def by_name(shop, family, past, candidates, **options):
+    listed = of_families(*family)
+    values = expanded(filled(signals_of(shop, listed, **options), past, np.array([candidates], np.int32)), listed)
+    return dict(zip(listed, values[0].T.tolist(), strict=True))
+
+
+def test_a_habit_counts_visits_and_not_the_lines_of_a_basket(shop):
+    past = one_past([6, 5, 5, 7, 5, 5], [1, 21, 21, 30, 31, 41], [0, 0, 0, 1, 1, 1])
+    found = by_name(shop, [Family.HABITS], past, [5, 6, 8])
+    assert found["habit_interval"] == pytest.approx([10, 0, 0], rel=1e-3)
+    assert found["habit_overdue"] == pytest.approx([2.1, 0, 0], rel=1e-3)
+    assert found["habit_by_moment"] == pytest.approx([9 / 16 + 1 / 4 + 9 / 49, 1, 0], rel=1e-3)
+    assert found["habit_wanted"] == pytest.approx([2, 0, 0], rel=1e-3)
+    assert found["habit_wanted_lately"] == pytest.approx([1 / 31, 0, 0], rel=1e-3)
+
+
+def test_an_item_is_as_old_as_its_first_event_and_one_whose_start_is_lacking_is_old(shop):
+    ages = (NOW_MS - shop.catalog.trend.first_ms[[1, 2]]) / DAY_MS
+    past, families = one_past([2], [ages[1] - 7]), [Family.LIFE, Family.OWN_LIFE]
+    found = by_name(shop, families, past, [1, 2, ITEMS, -1])
+    assert found["item_age"] == pytest.approx([*ages, UNKNOWN_AGE_DAYS, UNKNOWN_AGE_DAYS], rel=1e-3)
+    assert (found["own_item_age"][0], found["own_item_youth"][0]) == pytest.approx((7, 0.5), rel=1e-3)
+    # Training had far more of the first item's events than this store has.
+    trained = np.zeros((2, 2, RATES), np.float32), np.array([0, 1, 0], np.int32)
+    trained[0][1] = 1e6
+    found = by_name(shop, families, past, [1, 2], trained=trained)
+    assert found["item_age"] == pytest.approx([UNKNOWN_AGE_DAYS, ages[1]], rel=1e-3)

@@ -44,7 +44,7 @@ def test_mars_recovers_each_groups_half_life():
     found = [np.median(half_lives[groups == group]) for group in GROUPS]
     assert found[0] * 2 < found[1] < found[2] / 2
     for own, planted in zip(found, Shop().half_lives_days, strict=True):
-        assert planted / 2.5 < own < planted * 2.5
+        assert planted / 2 < own < planted * 2
 
 
 def test_the_diversity_term_keeps_the_rates_apart_and_its_opposite_does_not(monkeypatch):
@@ -131,7 +131,7 @@ def test_an_item_that_is_liked_beats_one_that_is_often_shown(tmp_path):
     for past in ([], ["i58", "i59"]):
         served = scores(ranker, [f"i{n}" for n in range(58)], past)
         assert served[0::2].min() > served[1::2].max()
-        assert served[0::2].mean() / served[1::2].mean() == pytest.approx(4, rel=0.25)
+        assert (served[0::2].mean(), served[1::2].mean()) == pytest.approx((0.6, 0.15), abs=0.08)
 
 
 def test_an_item_gains_nothing_from_the_position_that_it_was_shown_in(tmp_path):

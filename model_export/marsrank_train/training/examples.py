@@ -28,6 +28,8 @@ from marsrank_train.training.sequence_model import SequenceModel
 # The most examples from one period. A head has few weights, and gains little from more.
 MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 6000, 100_000
 MOST_CALIBRATING = 20_000  # labelled rows, where they only calibrate a ranking of choices
+# At a log's start every user looks new and no item has counts, which would teach that counts say little for new users.
+WARM_UP_SHARE = 0.15
 AT_ONCE = 512
 MATCHED_ITEMS = 16_000
 TRAFFIC_MOMENTS = 200
@@ -122,7 +124,10 @@ class ExampleMaker:
 
         chosen = {}
         if dataset.featuriser.reads_skips:
-            chosen["clicks"] = some(within(self._table("clicks")), MOST_CLICKS * (1 + is_seen))
+            shown = self._table("clicks")
+            rows = within(shown)
+            rows = rows[shown.time_ms[rows] >= np.quantile(shown.time_ms, WARM_UP_SHARE, method="lower")]
+            chosen["clicks"] = some(rows, MOST_CLICKS * (1 + is_seen))
         elif dataset.has_enough_labels and not is_seen:
             chosen["clicks"] = some(within(self._table("clicks")), MOST_CALIBRATING)
         # An item's first event is left out: the log does not show which other items were on offer with no events yet.

@@ -1,6 +1,7 @@
 """Fits the heads: to rank choices, and then, where the log has labels, to predict clicks."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.timeline import Impressions, TimelineRows
 from marsrank.ranker.model.features import Encoded, FeatureGroup
-from marsrank.ranker.model.featuriser import feature_inputs
+from marsrank.ranker.model.featuriser import Featuriser, feature_inputs
 from marsrank.ranker.model.signal_table import PERSONAL_FAMILIES, Family
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, HAS_FEATURES, MATCH, ChoiceHead, ClickHead, Head, Range
@@ -26,6 +27,7 @@ LEARNING_RATE = 0.004
 MOST_EPOCHS, FINAL_EPOCHS = 12, 2
 LEAST_STEPS = 60
 FEATURE_DROPOUT = NEW_SHARE = 0.03
+UNREPORTED_SHARE = 0.05  # of users, who pose as having had nothing reported
 # A softmax leaves each user's level free. This much of a pull makes a score's odds SCORE_GAIN times the item's chance.
 LEVEL_PULL, SCORE_GAIN = 0.02, 10.0
 WITHIN_REACH, LEAST_REACH = 30, 0.05
@@ -54,6 +56,8 @@ class HeadFit:
         self._usable: Ints = np.arange(len(examples.places))
         self._has_texts = any(feature.kind in ("text", "vector") for feature in dataset.featuriser.item.features)
         self._link_places = dataset.featuriser.candidate_signals.places(Family.LINKS)
+        listed = dataset.featuriser.user_signals
+        self._click_places = [place for place in listed.places(Family.CLICKS) if "skip" in listed.names[place]]
         self._groups = {name: getattr(dataset.featuriser, name) for name in ("item", "user", "context")}
         self._trained = nn.ModuleList()
 
@@ -93,6 +97,8 @@ class HeadFit:
         inputs = {name: self._tensor(array) for name, array in (feature_inputs("item", features) | request).items()}
         if self.head.training:
             _drop_features(inputs, self._groups)
+            users = inputs["user_signals"]
+            users[:, self._click_places] *= torch.rand(len(users), 1, device=users.device) >= UNREPORTED_SHARE
         signals = self._signals.index_select(0, torch.as_tensor(examples).long()).to(self._setting.team.device).float()
         if self.head.training and self._has_texts:
             _pose_as_new(signals, self._link_places)
@@ -171,6 +177,8 @@ class LabelledFit(HeadFit):
     """Its examples are rows that were shown."""
 
     def __init__(self, name: str, dataset: Dataset, shown: Impressions, examples: Examples, setting: Setting) -> None:
+        if name == FALLBACK:
+            examples = _without_histories(examples, dataset.featuriser)
         super().__init__(name, dataset, shown.rows, examples, setting)
         self._labels, self._lengths = shown.label[examples.places], dataset.history_lengths(shown.rows, examples.places)
         if self.name != FALLBACK and self._lengths.any():
@@ -222,9 +230,6 @@ class ClickFit(LabelledFit):
         super().__init__(choice.name, dataset, shown, examples, setting)
         self._positions = np.clip(shown.position[examples.places] + 1, 0, POSITIONS)
         signals, users = self._ranges()
-        if self.name == FALLBACK:  # it learns from returning users' rows too, without their items
-            signals.scale[dataset.featuriser.candidate_signals.places(*PERSONAL_FAMILIES)] = 0
-            users.scale[dataset.featuriser.user_signals.places(Family.HISTORY)] = 0
         # Most rows are older than the periods, and have no match. It reaches this head through the choice head alone.
         signals.scale[[MATCH, HAS_EMBEDDING]] = 0
         base_logit = math.log((self._labels.sum() + 1) / (len(self._labels) - self._labels.sum() + 1))
@@ -242,6 +247,14 @@ class ClickFit(LabelledFit):
         logits = logits + 5 * self._of_position(self._tensor(self._positions[examples]))
         labels = self._tensor(self._labels[examples]).float()
         return functional.binary_cross_entropy_with_logits(logits[:, 0], labels, reduction="none")
+
+
+def _without_histories(examples: Examples, featuriser: Featuriser) -> Examples:
+    """The fallback learns from returning users' rows too. It must see them as it will see a new user's."""
+    users, signals = examples.request["user_signals"].copy(), next(iter(examples.signals.values())).copy()
+    users[:, featuriser.user_signals.places(Family.HISTORY)] = 0
+    signals[..., [*featuriser.candidate_signals.places(*PERSONAL_FAMILIES), MATCH]] = 0
+    return replace(examples, signals={FALLBACK: signals}, request=examples.request | {"user_signals": users})
 
 
 def _pose_as_new(signals: Tensor, link_places: list[int]) -> None:

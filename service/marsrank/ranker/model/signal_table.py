@@ -23,6 +23,7 @@ class Family(IntEnum):
     VECTOR = auto()
     OWN_TREND = auto()
     LIFE = auto()
+    OWN_LIFE = auto()
     SKIP_TREND = auto()
     SKIPPED = auto()
     # Of a user. A signal x reaches a model as scale · x.
@@ -32,8 +33,16 @@ class Family(IntEnum):
 
 USER_FAMILIES = Family.HISTORY, Family.CLICKS
 CLICK_FAMILIES = Family.SKIP_TREND, Family.SKIPPED, Family.CLICKS  # only a model of clicks is trained with these
-UNPERSONAL_FAMILIES = Family.TREND, Family.SKIP_TREND, Family.SKIPPED  # the others read the user's events
-PERSONAL_FAMILIES = tuple(family for family in Family if family not in UNPERSONAL_FAMILIES + USER_FAMILIES)
+# These are 0 without a history.
+PERSONAL_FAMILIES = (
+    Family.LINKS,
+    Family.REPEATS,
+    Family.HABITS,
+    Family.CONTENT,
+    Family.VECTOR,
+    Family.OWN_TREND,
+    Family.OWN_LIFE,
+)
 
 
 class Signal(NamedTuple):
@@ -82,8 +91,8 @@ SIGNALS = {
     "own_trend_14d": Signal(Family.OWN_TREND, 4),
     "own_trend_ever": Signal(Family.OWN_TREND, 4),
     "item_age": Signal(Family.LIFE, 1),  # days since its first event
-    "own_item_age": Signal(Family.LIFE, 1),  # the same of the user's items when they chose them, as a geometric mean
-    "own_item_youth": Signal(Family.LIFE, 32),  # about the share of those that were in their first week
+    "own_item_age": Signal(Family.OWN_LIFE, 1),  # the same of the user's items when chosen, as a geometric mean
+    "own_item_youth": Signal(Family.OWN_LIFE, 32),  # about the share of those that were in their first week
     **{f"skip_trend_{span}": Signal(Family.SKIP_TREND, 4) for span in TREND_SPANS},  # the item's decayed skips
     "skipped": Signal(Family.SKIPPED, 4),  # how often this user skipped it
     # Logarithms: of the newest, the mean and the oldest age that a network reads, and of two counts.

@@ -23,9 +23,14 @@ class LifeSignals:
     def __init__(self, featuriser: Featuriser, catalog: Catalog, trained: Floats, trained_rows: Ints) -> None:
         self._catalog, self._trained = catalog, (trained, trained_rows, featuriser.resolution_ms / DAY_MS)
 
-    def fill(self, past: Past, offer: Offer, raw: Floats) -> None:
-        lives = self._catalog.trend.first_ms, self._catalog.trend.counts, *self._trained
-        _of_life(lives, past.t_now_ms, past.rows, past.ages_days, past.read_events, offer.rows, raw)
+    def of_candidates(self, past: Past, offer: Offer, raw: Floats) -> None:
+        _of_candidates(self._lives(), past.t_now_ms, offer.rows, raw)
+
+    def of_history(self, past: Past, _: Offer, raw: Floats) -> None:
+        _of_history(self._lives(), past.t_now_ms, past.rows, past.ages_days, past.read_events, raw)
+
+    def _lives(self) -> _Lives:
+        return self._catalog.trend.first_ms, self._catalog.trend.counts, *self._trained
 
 
 @inner_kernel
@@ -39,10 +44,17 @@ def _age_days(lives: _Lives, row: int, at_ms: int) -> float:
 
 
 @inner_kernel
-def _of_life(
-    lives: _Lives, t_now_ms: Ints, event_rows: Ints, ages_days: Floats, read_events: int, rows: Ints, raw: Floats
-) -> None:
+def _of_candidates(lives: _Lives, t_now_ms: Ints, rows: Ints, raw: Floats) -> None:
     for user in range(len(rows)):
+        for place in range(rows.shape[1]):
+            raw[user, place, ITEM_AGE] = _age_days(lives, max(rows[user, place], 0), t_now_ms[user])
+
+
+@inner_kernel
+def _of_history(
+    lives: _Lives, t_now_ms: Ints, event_rows: Ints, ages_days: Floats, read_events: int, raw: Floats
+) -> None:
+    for user in range(len(event_rows)):
         log_ages = youth = 0.0
         weights = 1e-9
         for back, event in enumerate(event_rows[user, :read_events]):
@@ -52,7 +64,5 @@ def _of_life(
                 youth += YOUNG_DAYS / (YOUNG_DAYS + when_chosen) / (3 + back)
                 weights += 1 / (3 + back)
         usual_age = np.expm1(log_ages / weights)
-        for place in range(rows.shape[1]):
-            own = raw[user, place]
-            own[ITEM_AGE] = _age_days(lives, max(rows[user, place], 0), t_now_ms[user])
-            own[OWN_ITEM_AGE], own[OWN_ITEM_YOUTH] = usual_age, youth / weights
+        for place in range(raw.shape[1]):
+            raw[user, place, OWN_ITEM_AGE], raw[user, place, OWN_ITEM_YOUTH] = usual_age, youth / weights

@@ -41,6 +41,7 @@ class Signals:
         self.width, self._scales = len(listed), listed.scales.copy()
         self._scales[listed.places(Family.OWN_TREND)] = AS_IT_IS
         trend, repeats = TrendSignals(featuriser, catalog, trained, trained_rows), RepeatSignals(featuriser)
+        life = LifeSignals(featuriser, catalog, trained, trained_rows)
         # Each writes its own columns of the raw values, which start as zeros: float32 [B, N, raw_width].
         families: dict[Family, Callable[[Past, Offer, Floats], None]] = {
             Family.TREND: trend.of_candidates,
@@ -50,7 +51,8 @@ class Signals:
             Family.CONTENT: ContentSignals(featuriser.item, lambda: features().tokens).fill,
             Family.VECTOR: VectorSignals(featuriser.item, features).fill,
             Family.OWN_TREND: trend.of_history,
-            Family.LIFE: LifeSignals(featuriser, catalog, trained, trained_rows).fill,
+            Family.LIFE: life.of_candidates,
+            Family.OWN_LIFE: life.of_history,
             Family.SKIP_TREND: trend.of_skips,
             Family.SKIPPED: repeats.of_skips,
         }
