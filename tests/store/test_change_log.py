@@ -247,3 +247,13 @@ async def test_the_trend_and_links_recover_once_a_clock_is_mended(worker, monkey
         assert found["trend"][:, 0] == pytest.approx([1, 6, 5], rel=0.01)
         assert found["links"][1, 2] == pytest.approx([5, 5, 5], rel=0.01)
     record_property("outcome", "the first event after the clock is mended counts in full")
+
+
+async def test_a_snapshot_keeps_the_name_of_an_attribute_that_no_item_has_any_more(worker, eager_compaction):
+    store = worker()
+    await store.set_items(["a"], [{"recalled": True}])
+    await store.delete_item("a")
+    await compact(store)
+    successor = worker()
+    await successor.refresh()
+    assert successor.replica.follower.snapshot.chunks and list(successor.catalog.items.columns) == ["recalled"]

@@ -327,6 +327,11 @@ class ItemTable:
         self._replace(rows, codes, deleted=np.frombuffer(chunk.deleted, bool))
         return rows
 
+    def know_attributes(self, names: Iterable[str]) -> None:
+        """Rules may name these, even while no item has them."""
+        for name in names:
+            self._column(name)
+
     def _replace(self, rows: Ints, codes: Mapping[str, Ints], deleted: Flags | bool) -> None:
         nothing = np.zeros(len(rows), np.int32)
         changed = [column.write(rows, codes.get(name, nothing)) for name, column in self.columns.items()]

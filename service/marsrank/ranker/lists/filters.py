@@ -8,7 +8,7 @@ import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.events import MILLISECONDS_FROM
-from marsrank.ranker.catalog.items import Column, ItemTable, key_of
+from marsrank.ranker.catalog.items import AVAILABLE, Column, ItemTable, key_of
 from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.requests.messages import MAX_VALUE_LENGTH, BadRequestError
 from marsrank.ranker.spelling import date_ms_or_none, feature_name, number_or_none, value_text
@@ -16,6 +16,7 @@ from marsrank.ranker.spelling import date_ms_or_none, feature_name, number_or_no
 MAX_CHOICES = 1000
 COMPARISONS = ("lt", "lte", "gt", "gte")
 NOW = "now"
+_TRUE_SPELLINGS = frozenset({"true", "t", "1", "yes", "y"})
 # What a range's bounds are. Those of times are in milliseconds.
 NUMBERS, TIMES, MOMENT = range(3)
 
@@ -51,7 +52,7 @@ class Filter(NamedTuple):
     @classmethod
     def parse(cls, field: str, given: Mapping[str, Any], clock: Clock | None = None) -> "Filter":
         parts = [_conditions(f"{field}.{name}", feature_name(name), wanted, clock) for name, wanted in given.items()]
-        return cls(tuple(sorted([condition for part in parts for condition in part])))
+        return cls(tuple(sorted([condition for part in parts for condition in part if condition != _IS_AVAILABLE])))
 
     def within(self, other: "Filter") -> "Filter":
         return self._replace(conditions=self.conditions + other.conditions)
@@ -92,6 +93,8 @@ class Filter(NamedTuple):
 
 
 NO_FILTER = Filter()
+# It holds for every item that a list can have, whether or not a post has said so.
+_IS_AVAILABLE = Condition(AVAILABLE, negated=True)
 
 
 def _conditions(field: str, name: str, wanted: object, clock: Clock | None) -> list[Condition]:
@@ -102,7 +105,8 @@ def _conditions(field: str, name: str, wanted: object, clock: Clock | None) -> l
     conditions, ranges = [], dict[int, tuple[float, float]]()
     for operator, value in wanted.items():
         if operator == "not":
-            conditions.append(_one_of(f"{field}.not", name, value)._replace(negated=True))
+            opposite = _one_of(f"{field}.not", name, value)
+            conditions.append(opposite._replace(negated=not opposite.negated))
             continue
         if operator not in COMPARISONS:
             raise BadRequestError(f"{field}.{operator}", f"is no operator; use {', '.join(COMPARISONS)} or not")
@@ -127,7 +131,10 @@ def _one_of(field: str, name: str, wanted: object) -> Condition:
     values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
     if len(values) > MAX_CHOICES:
         raise BadRequestError(field, f"holds {len(values):,} values, and the limit is {MAX_CHOICES:,}")
-    keys = sorted({key_of(text) for value in values if value is not None for text in _spellings(field, value)})
+    texts = [text for value in values if value is not None for text in _spellings(field, value)]
+    if name == AVAILABLE and not _TRUE_SPELLINGS.isdisjoint(map(str.lower, texts)):
+        return _IS_AVAILABLE
+    keys = sorted(set(map(key_of, texts)))
     or_missing = any(value is None for value in values)
     return Condition(name, keys=np.array(keys, np.int64).tobytes(), or_missing=or_missing)
 

@@ -4,10 +4,12 @@ is a rule on a declared vector, and each of the others gets a sentence in `warni
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from marsrank.events import action_name
 from marsrank.ranker.catalog.catalog import MOST_ACTIONS, Catalog
-from marsrank.ranker.catalog.items import ItemTable
-from marsrank.ranker.lists.filters import COMPARISONS
+from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
+from marsrank.ranker.lists.filters import COMPARISONS, Filter
 from marsrank.ranker.model.features import Feature
 from marsrank.ranker.requests.messages import BadRequestError, ListRequest
 from marsrank.ranker.requests.query import Query
@@ -41,6 +43,10 @@ class _Attributes:
         key = feature_name(name)
         return bool(self._items.column_or_empty(key).present) or any(key in record for record in self._sent)
 
+    def has_had(self, name: str) -> bool:
+        """A rule must not break when the last item with its attribute goes."""
+        return (key := feature_name(name)) == AVAILABLE or key in self._items.columns or self.has(name)
+
     def has_numbers(self, name: str) -> bool:
         key = feature_name(name)
         column = self._items.column_or_empty(key)
@@ -70,8 +76,15 @@ def _on_attributes(query: Query, request: ListRequest, known: _Attributes) -> It
     filters += [(f"boost[{index}].filter", boost.filter) for index, boost in enumerate(request.boost or ())]
     for field, given in filters:
         for name, wanted in (given or {}).items():
-            if not known.has(name):
+            if not known.has_had(name):
                 raise BadRequestError(f"{field}.{name}", f"no item has this attribute; {known.advice()}")
+            if feature_name(name) == AVAILABLE and wanted in (False, {"not": True}):
+                yield f"{field}: an item that is not available is in no list, so none passes"
+                continue
+            if not known.has(name):
+                if not _passes_without(name, wanted):
+                    yield f"{field}: no item has {name!r} at present, so none passes"
+                continue
             if wanted not in (None, {"not": None}):
                 yield from known.as_no_vector(field, name)
             if isinstance(wanted, dict) and wanted.keys() & COMPARISONS and not known.can_be_compared(name):
@@ -89,6 +102,11 @@ def _on_attributes(query: Query, request: ListRequest, known: _Attributes) -> It
                 yield f"{field}: no item has the attribute {name!r}; {known.advice()}"
     if request.variety and not (known.has(TITLE) or known.has(CATEGORY) or known.vectors):
         yield f"variety: no item has a title or a category; {known.advice()}"
+
+
+def _passes_without(name: str, wanted: object) -> bool:
+    """Whether an item that lacks the attribute passes."""
+    return bool(Filter.parse("", {name: wanted}, lambda _: 0).matches(ItemTable(), np.zeros(1, np.int64))[0])
 
 
 def _on_basket(query: Query, items: ItemTable, vectors: Sequence[Feature]) -> Iterator[str]:

@@ -69,6 +69,7 @@ class WholeChunk(Struct, array_like=True, tag=4):
     showing_totals: tuple[Floats, int]
     fatigue: tuple[Floats, Floats]
     actions: list[str]
+    attributes: list[str] = []  # also those that no item has any more
 
     def add_to(self, catalog: Catalog, rows: Ints) -> None:
         catalog.items.tombstones = self.tombstones
@@ -77,6 +78,7 @@ class WholeChunk(Struct, array_like=True, tag=4):
         catalog.showings.totals, catalog.showings.newest_ms = self.showing_totals
         catalog.fatigue.weights, catalog.fatigue.precision = self.fatigue
         catalog.actions = set(self.actions)
+        catalog.items.know_attributes(self.attributes)
 
 
 Chunk = ItemsChunk | TrendChunk | LinksChunk | ShowingsChunk | WholeChunk
@@ -121,6 +123,7 @@ def chunks_of(catalog: Catalog, kept: Flags) -> list[ChunkMaker]:
         (showings.totals, showings.newest_ms),
         (fatigue.weights, fatigue.precision),
         sorted(catalog.actions),
+        sorted(items.columns),
     )
     return [
         *_in_chunks(lambda rows: ItemsChunk(items.dump(rows)), np.flatnonzero(kept), ITEMS_IN_CHUNK),
