@@ -2,10 +2,11 @@
 
 Takes the folder of a split whose baskets share one time. `validation` holds out the last tenth of train.csv.gz, and is
 where settings are chosen. `test` holds out later.csv.gz. No model takes part, so nothing is trained.
+`pages` takes any split, and counts how many product pages one item is on.
 """
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -27,7 +28,7 @@ from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.routes import STORED_EVENTS
 
-TOP = 10
+TOP, PAGES = 10, 200
 DISCOUNTS = 1 / np.log2(2 + np.arange(TOP))
 RANKERS = ("cosine", "marsrank", "marsrank, with the user")
 
@@ -44,20 +45,29 @@ class Shop:
     def __init__(self, item_ids: list[str]) -> None:
         self.catalog, self.histories = Catalog(), defaultdict(lambda: History.of([]))
         popular = Popular(self.catalog, None)
-        self.similar = Similar(self.catalog, popular, Candidates(self.catalog, popular), Titles(self.catalog.items))
+        self.similar = Similar(
+            self.catalog, popular, Candidates(self.catalog, popular), Titles(self.catalog.items), None
+        )
         self.item_ids, self.index = item_ids, {item: number for number, item in enumerate(item_ids)}
-        self.together = np.zeros((len(item_ids), len(item_ids)), np.float32)
+        # How many baskets hold both items. It is sparse, since a grocer has tens of thousands of them.
+        self.together: list[Counter[int]] = [Counter() for _ in item_ids]
+        self.baskets = np.zeros(len(item_ids))
 
     def add(self, basket: Basket) -> None:
         events, history = [(basket.at_ms, item, "") for item in basket.items], self.histories[basket.user]
         self.catalog.count(Activity.of_users([(history, events)]))
         self.histories[basket.user] = (history + History.of(events))[-STORED_EVENTS:]
         places = [self.index[item] for item in basket.items]
-        self.together[np.ix_(places, places)] += 1
+        self.baskets[places] += 1
+        for place in places:
+            self.together[place].update(places)
 
     def by_cosine(self, given: list[str]) -> list[str]:
-        places, sizes = [self.index[item] for item in given], np.sqrt(np.maximum(self.together.diagonal(), 1))
-        scores = (self.together[places] / sizes[places, None]).sum(axis=0) / sizes
+        places, sizes = [self.index[item] for item in given], np.sqrt(np.maximum(self.baskets, 1))
+        scores = np.zeros(len(sizes))
+        for place in places:
+            scores[list(self.together[place])] += np.array(list(self.together[place].values())) / sizes[place]
+        scores /= sizes
         scores[places] = -1
         return [self.item_ids[place] for place in np.argsort(-scores, kind="stable")[:TOP]]
 
@@ -113,7 +123,24 @@ def measure(shop: Shop, held_out: list[Basket], live: bool) -> Iterator[list[str
             yield [page, "daily" if live else "never", str(len(rows)), name, *cells]
 
 
+def most_pages(folder: Path) -> None:
+    """On how many pages of the most chosen items the commonest item is."""
+    events = sorted(
+        {(one["user_id"], one["timestamp"] * 1000, one["item_id"]) for one in events_of(folder / "train.csv.gz")}
+    )
+    users, times_ms, items = map(np.array, zip(*events, strict=True))
+    (item_ids, items), users = np.unique(items, return_inverse=True), np.unique(users, return_inverse=True)[1]
+    shop = Shop([])
+    shop.catalog.count(Activity.of_log(item_ids.tolist(), users, items, times_ms))
+    leading = item_ids[np.argsort(-np.bincount(items), kind="stable")[:PAGES]].tolist()
+    pages = Counter(other for item in leading for other in shop.by_marsrank([item], int(times_ms.max()), None))
+    print(f"The commonest item is on {max(pages.values())} of the pages of the {len(leading)} most chosen")
+
+
 def main(_: Path, folder: str, part: str = "validation") -> None:
+    if part == "pages":
+        most_pages(Path(folder))
+        return
     earlier, held_out = split(Path(folder), part)
     shop = Shop(sorted({item for basket in earlier + held_out for item in basket.items}))
     for basket in earlier:

@@ -5,7 +5,7 @@ import pytest
 
 from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.catalog.links import MARKS, SHARPNESS, WIDEST, LinkSums, add_links, find_links, link_at
+from marsrank.ranker.catalog.links import MARKS, WIDEST, LinkSums, add_links, find_links, link_at
 
 ITEMS = 40  # fewer than a row has slots
 
@@ -23,14 +23,13 @@ def counts_of(links, row):
     return dict(zip(exported.neighbours.tolist(), exported.counts.tolist(), strict=True))
 
 
-@pytest.mark.parametrize("sharp", [False, True])
-def test_links_are_summed_by_neighbour(links, sharp):
+def test_links_are_summed_by_neighbour(links):
     weights, mix, expected, found = {3: 1.0, 0: 1.0, 7: 0.5, 11: 2.0}, (1.0, 1e-9, 3.0), np.zeros(ITEMS + 1), 0
-    sums = LinkSums(np.zeros(ITEMS + 1), np.zeros(len(weights) * WIDEST + 1, np.int32), sharp)
+    sums = LinkSums(np.zeros(ITEMS + 1), np.zeros(len(weights) * WIDEST + 1, np.int32))
     for source, weight in weights.items():
         found = add_links(links.table, source, mix, weight, sums, found)
         for neighbour, counts in counts_of(links, source).items():
-            expected[neighbour] += (weight * np.dot(mix, counts)) ** (SHARPNESS if sharp else 1)
+            expected[neighbour] += weight * np.dot(mix, counts)
     assert 5 < found < ITEMS and sorted(sums.rows[:found]) == np.flatnonzero(expected).tolist()
     np.testing.assert_allclose(sums.values, expected)
 

@@ -1,3 +1,5 @@
+import numpy as np
+
 from marsrank.events import DAY_MS
 from tests.ranker.shelf import Shelf
 
@@ -52,3 +54,13 @@ def test_a_user_tilts_the_list_to_their_own_items():
     shelf.buy(*[["teapot", "cup"]] * 12, *[["teapot", "pan"]] * 11)
     assert shelf.similar("teapot", top_k=2) == ["cup", "pan"]
     assert shelf.similar("teapot", top_k=2, past=["pan"]) == ["pan", "cup"]
+
+
+def test_a_products_own_companion_comes_before_what_is_in_most_baskets():
+    random, shelf = np.random.default_rng(0), Shelf({})
+    baskets = [[f"kettle{n % 12}", f"filter{n % 12}"] for n in range(240)] + [[] for _ in range(1500)]
+    for basket in baskets:
+        basket += [f"other{random.integers(50)}"] + ["carrier"] * (random.random() < 0.75)
+    shelf.buy(*random.permutation(np.array(baskets, object)))
+    assert [shelf.similar(f"kettle{n}", top_k=1) for n in range(12)] == [[f"filter{n}"] for n in range(12)]
+    assert not any("carrier" in shelf.similar(f"kettle{n}", top_k=3) for n in range(12))

@@ -103,7 +103,7 @@ def _draw(links: LinkTable, pool: _Pool, chosen: Ints, past: Past, matches: Ints
 @kernel
 def _sum_links(links: LinkTable, at_ms: int, events: Ints, weights: Floats, strengths: Floats) -> Ints:
     """Adds the history's links to `strengths`, and gives the rows that have any."""
-    sums, found = LinkSums(strengths, np.empty(len(weights) * WIDEST + 1, np.int32), False), 0
+    sums, found = LinkSums(strengths, np.empty(len(weights) * WIDEST + 1, np.int32)), 0
     for back, row in enumerate(events[: len(weights)]):
         slow, fast = links_left(links, row, at_ms, NEAR), links_left(links, row, at_ms, FRESH)
         slow /= np.sqrt(link_total(links, row, NEAR) * slow + 1)

@@ -32,7 +32,6 @@ LONGEST_SILENCE_EPOCHS = 3
 LEAST_WEIGHT = 1e-3
 _VALUES_IN_PAGE = 1024
 
-SHARPNESS = 2.5
 MARKS = 1 << 16  # `find_links` tells rows apart by their low 16 bits
 
 
@@ -61,7 +60,6 @@ class LinkSums(NamedTuple):
 
     values: Floats  # by row; all 0 at first
     rows: Ints  # int32: those whose sum is above 0. It needs room for WIDEST a source, and one more.
-    sharp: bool  # each link is raised to the power SHARPNESS, so that one strong link beats many weak ones
 
 
 class Links:
@@ -212,8 +210,6 @@ def add_links(table: LinkTable, source: int, mix: tuple[Any, Any, Any], weight: 
     for slot in range(table.neighbours.shape[1]):
         neighbour, near, fresh, follows = link_at(table, source, np.uint32(slot))
         added = max((near * mix[NEAR] + fresh * mix[FRESH] + follows * mix[FOLLOWS]) * weight, np.float32(0))
-        if sums.sharp:
-            added *= added * np.sqrt(added)  # ** SHARPNESS, several times quicker
         # An empty slot adds 0, and to a row of its own, or each would wait for the one before.
         row = neighbour if neighbour else min(np.uint32(slot), last)
         sums.rows[np.uint64(found)] = row

@@ -22,7 +22,6 @@ class LinkWeighting(NamedTuple):
     mix: Floats  # near, fresh, follows
     prior: float
     power: float
-    sharp: bool = False  # as in `LinkSums`
 
 
 class Candidates:
@@ -156,9 +155,9 @@ def _sink(keys: Ints, held: Ints, size: int, key: int, place: int) -> None:
 def _linked(
     table: LinkTable, at_ms: int, sources: Ints, weights: Floats, weighting: tuple[Any, ...], values: Floats
 ) -> tuple[Ints, Floats]:
-    mix, prior, power, sharp = weighting
+    mix, prior, power = weighting
     rows, found, gains = np.empty(len(sources) * WIDEST + 1, np.int32), 0, np.empty(KINDS, np.float32)
-    sums = LinkSums(values, rows, sharp)
+    sums = LinkSums(values, rows)
     for place, source in enumerate(sources):
         if source <= 0 or weights[place] <= 0:
             continue

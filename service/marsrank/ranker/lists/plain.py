@@ -118,7 +118,7 @@ class PlainLists:
 def _cosines(table: LinkTable, counts: Floats, sources: Ints, weights: Floats, now_ms: int, sums: Floats) -> Scored:
     """The items j that are linked to some sources i, each with its weighted sum of near ÷ √(count_i · count_j)."""
     rows, found = np.empty(len(sources) * WIDEST + 1, np.int32), 0
-    own = LinkSums(sums, rows, False)
+    own = LinkSums(sums, rows)
     for place, row in enumerate(sources):
         gain = links_left(table, row, now_ms, NEAR) / np.sqrt(max(counts[row, -1], 1.0))
         found = add_links(table, row, (gain, 0.0, 0.0), weights[place], own, found)

@@ -6,9 +6,9 @@ import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.catalog.links import SHARPNESS
 from marsrank.ranker.lists.alike import Alike
-from marsrank.ranker.lists.candidates import Candidates, LinkWeighting, Scored
+from marsrank.ranker.lists.candidates import Candidates, Scored
+from marsrank.ranker.lists.companions import Companions
 from marsrank.ranker.lists.filters import MAX_CHOICES, Filter
 from marsrank.ranker.lists.popular import Popular, Selection
 from marsrank.ranker.lists.rules import Rules
@@ -17,12 +17,6 @@ from marsrank.ranker.requests.messages import DEFAULT_TOP_K
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.spelling import CATEGORY, TITLE, value_parts
 
-# Chosen on the last part of the training split of Online Retail, with loadtest/bench/similar.py.
-LINKS = LinkWeighting(np.array([1.0, 0.1, 0.0]), prior=80.0, power=1.0, sharp=True)
-# An item's counts at each of the trend's rates, plus a prior, are raised to these powers. Together they discount an
-# item that is popular anyway, and favour one that is on the rise.
-COUNT_PRIORS = np.array([1.0, 1.0, 1.5, 1.0, 10.0, 1.0])
-COUNT_POWERS = np.array([0.0, 0.04, 0.06, 0.2, -0.47, 0.0])
 HAD_BEFORE_GAIN = 1.2
 
 # An item with this many events is judged half by its links, and half by its description.
@@ -46,7 +40,7 @@ class Similar:
         self, catalog: Catalog, popular: Popular, candidates: Candidates, titles: Titles, alike: Alike | None
     ) -> None:
         self._catalog, self._popular, self._candidates, self._titles = catalog, popular, candidates, titles
-        self._alike = alike
+        self._alike, self._companions = alike, Companions(catalog)
 
     def scored(self, query: Query, rules: Rules) -> Scored:
         """Rows that the rules allow, and scores above 0. Without a user, the best has at most 1."""
@@ -55,7 +49,7 @@ class Similar:
         events = self._catalog.trend.counts[basket, -1].clip(0)
         trust = events / (events + HALF_KNOWN_EVENTS)
 
-        rows, scores = self._by_links(basket)
+        rows, scores = self._companions.of(basket)
         scores *= trust.mean()
         little_known = np.argsort(events, kind="stable")[:MOST_DESCRIBED_ITEMS]
         if np.count_nonzero(self._popular.mask(selection, rows)[rows]) >= top_k + len(basket):
@@ -109,14 +103,6 @@ class Similar:
         if self._alike and vector is not None:
             likeness = (1 - VECTOR_SHARE) * likeness + VECTOR_SHARE * self._alike.to(vector, rows).clip(0, 1)
         return likeness
-
-    def _by_links(self, basket: Ints) -> Scored:
-        trend = self._catalog.trend
-        sources = np.unique(basket) if len(basket) > 1 else basket
-        rows, links = self._candidates.linked(sources, np.ones(len(sources), np.float32), LINKS)
-        counts = np.maximum(trend.counts.take(rows, axis=0), 0) * trend.left() + COUNT_PRIORS
-        scores = np.exp(np.log(links) / SHARPNESS + np.einsum("nk,k->n", np.log(counts), COUNT_POWERS))
-        return rows, scores / scores.max(initial=1e-30)
 
     def _by_description(
         self, row: Ints, own: dict[str, object], rules: Rules, selection: Selection, top_k: int

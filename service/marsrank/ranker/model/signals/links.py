@@ -169,7 +169,7 @@ def _sum_links(
 def _choose_hops(links: LinkTable, scratch: _Scratch, newest_ms: int, events: Ints) -> int:
     """Puts the events' strongest neighbours in `hops`, and gives their number. Ties go by the id's hash."""
     strengths, near_and_follows = scratch.strengths, (np.float32(1), np.float32(0), np.float32(1))
-    sums, linked = LinkSums(strengths, scratch.linked, False), 0
+    sums, linked = LinkSums(strengths, scratch.linked), 0
     for back, event in enumerate(events):
         if event > 0:
             slow_left, slow_norm, _, _ = _norms(links, scratch.left, event, newest_ms)
