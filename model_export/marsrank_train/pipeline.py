@@ -31,6 +31,10 @@ from marsrank_train.training.run import TrainingRun, training_setting
 
 # The index of nearest neighbours holds the most chosen of the items, so that it is built within a minute.
 MOST_INDEXED = 200_000
+NO_RETURNS = (
+    "No user chose at two different times, so there is no decay to learn. `similar` and a new user's list work as"
+    " usual. A returning user's list follows the trend and the links by a fixed rule."
+)
 
 # Takes the folder of the version as it was before it saw the rows from a time on, and that time. It adds to the card.
 Review = Callable[[Path, int, ModelCard], None]
@@ -60,9 +64,12 @@ def train_and_publish(
             if not is_first:
                 return None
             card, validation_ms = write_version(folder, run, routes, is_final=True), run.validation_ms
+            has_returns = len(run.dataset.targets) > 0
         del run, routes  # the assessment needs their memory
         assessment = assess(Path(checked), timeline, validation_ms, final=folder)
         card.quality, card.reference = assessment.quality, assessment.reference
+        if not has_returns:
+            card.quality.warnings.append(NO_RETURNS)
         if review:
             review(Path(checked), validation_ms, card)
         write_training_report(folder / REPORT, card, assessment.findings, maps)

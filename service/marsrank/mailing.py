@@ -1,5 +1,6 @@
 """A list for every user of a log, made on all cores and written to one file."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -78,7 +79,8 @@ def write_lists(
     if not mailing.user_ids:
         raise MarsrankError("the store has deleted every user of this log")
     # A bad rule stops here, and the workers inherit the filter's cached lists.
-    ranker.recommend(mailing.user_ids[0], top_k, **mailing.fields)
+    for warning in ranker.recommend(mailing.user_ids[0], top_k, **mailing.fields).warnings or ():
+        logging.getLogger("marsrank").warning("Warning: %s", warning)
     starts = range(0, len(mailing.user_ids), USERS_A_TASK)
     with tempfile.TemporaryDirectory(prefix="marsrank-") as scratch:
         lists = Path(scratch, "lists.jsonl")

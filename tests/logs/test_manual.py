@@ -12,7 +12,7 @@ from tests.logs.reading import T, json_lines, validate
 
 MANUAL = (Path(__file__).parents[2] / "docs/logs.md").read_text(encoding="utf-8")
 RECIPES = dict(re.findall(r"^\| ([\w ]+).*? \| `marsrank validate (.*)` \|$", MANUAL, re.MULTILINE))
-EXAMPLES = re.findall(r"^marsrank validate ((?!events.csv).*)$", MANUAL.replace("\\\n", ""), re.MULTILINE)
+EXAMPLES = re.findall(r"^marsrank validate ((?!events.csv|orders_export).*)$", MANUAL.replace("\\\n", ""), re.MULTILINE)
 EVENTS = [(n % 4 + 1, n % 5 + 1, T + 60 * n) for n in range(20)]  # user, item, time
 ITEMS = range(1, 6)
 

@@ -52,7 +52,8 @@ class TrainingRun:
         """Learns from all that is before the validation period."""
         periods = list(pairwise([*self._starts_ms, LATEST_MS]))
         self.epochs = self._next_item.fit(*periods[0])
-        log.info("Trained %s: best after epoch %d", " and ".join(self.model.networks), self.epochs)
+        if len(self.dataset.targets):
+            log.info("Trained %s: best after epoch %d", " and ".join(self.model.networks), self.epochs)
         self._fit_heads(self._replay(periods))
         return self._fitted(self._starts_ms[0] if len(periods) < 3 else periods[-2][0], self.validation_ms)
 

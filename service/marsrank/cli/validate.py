@@ -47,7 +47,8 @@ def _report(summary: Summary, profile: "Profile", skip_bad_rows: bool) -> None:
         for line in _faults(account):
             typer.echo(line)
     if any(account.bad for account in accounts) and not skip_bad_rows:
-        typer.echo("Mend these rows, or leave them out with --where or --skip-bad-rows.")
+        # --where sees neither the items nor a row that is too broken to have cells.
+        typer.echo("Mend these rows, or leave them out with --skip-bad-rows.")
         raise typer.Exit(1)
 
 

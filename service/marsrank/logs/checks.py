@@ -148,8 +148,13 @@ def check_trainable(db: Database, positive_actions: Sequence[str], features: Fea
         if kind == "vector":
             _refuse_two_lengths(db, name, key)
     wanted = f"action IN ({', '.join(map(literal, positive_actions))})" if positive_actions else "true"
-    firsts = f"(SELECT user_id, min(timestamp_ms) AS first_ms FROM events WHERE {CHOSEN} GROUP BY 1)"
     teaches = f"label = 0 OR ({CHOSEN} AND {wanted})"
-    returns = f"FROM events JOIN {firsts} USING (user_id) WHERE timestamp_ms > first_ms AND ({teaches})"
-    if not scalar(db, f"SELECT EXISTS ({returns})"):
-        raise MarsrankError("the log is too short to learn from: no user returns after their first event")
+    # Where every customer orders once, the items that are chosen again still teach what to show a new one.
+    if not any(_comes_again(db, name, teaches) for name in ("user_id", "item_id")):
+        raise MarsrankError("the log is too short to learn from: no user and no item comes again at a later time")
+
+
+def _comes_again(db: Database, name: str, teaches: str) -> bool:
+    firsts = f"(SELECT {name}, min(timestamp_ms) AS first_ms FROM events WHERE {CHOSEN} GROUP BY 1)"
+    later = f"FROM events JOIN {firsts} USING ({name}) WHERE timestamp_ms > first_ms AND ({teaches})"
+    return bool(scalar(db, f"SELECT EXISTS ({later})"))

@@ -45,9 +45,9 @@ def read_events(db: Database, sources: list[Source], options: ReadOptions, featu
         identifier(f"f:{name}"): "DOUBLE" if kind == "numeric" else "VARCHAR" for name, kind in features.items()
     }
     rows = CheckedRows(db, "events", COLUMNS | declared, sources, Layout.of_events(options))
-    if rows.groups and not (times.order or times.time_format):
-        texts = [f"SELECT {group.text('timestamp')} AS text FROM {group.relation}" for group in rows.groups]
-        times = replace(times, order=proven_order(db, " UNION ALL ".join(texts)))
+    texts = " UNION ALL ".join(f"SELECT {one.text('timestamp')} AS text FROM {one.relation}" for one in rows.groups)
+    if texts and not (times.order or times.time_format):
+        times = replace(times, order=proven_order(db, texts))
     amounts = ValueReader(rows.groups, options, features)
     for group in rows.groups:
         values, checks = _values_and_checks(db, group, options, features, times)
@@ -60,6 +60,11 @@ def read_events(db: Database, sources: list[Source], options: ReadOptions, featu
     passed_over = amounts.settle(rows)
     summary = rows.keep_good()
     summary.value_passed_over = passed_over
+    if summary.kept and times.timezone != "UTC" and not times.has_local_times(db, texts):
+        summary.warnings.append(
+            f"--timezone {times.timezone} moves no event, since every time is a unix time or names its own zone."
+            " If the export wrote local times as unix times, turn them into dates with --select and make_timestamp"
+        )
     if options.deletions:
         summary.deleted = drop_deleted(db, Path(options.deletions))
         summary.kept -= summary.deleted

@@ -1,5 +1,7 @@
 """Fills the table `items`, from the items file and from the categories that events carry."""
 
+from marsrank.logs.amounts import doubtful_amounts
+from marsrank.logs.availability import as_availability, availability_checks
 from marsrank.logs.names import Layout, standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
 from marsrank.logs.rows import CheckedRows, SourceGroup
@@ -7,6 +9,7 @@ from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, literal
 from marsrank.logs.summary import Fault, Summary
 from marsrank.logs.vectors import as_attribute, vector_checks
+from marsrank.ranker.catalog.items import AVAILABLE
 from marsrank.ranker.spelling import feature_name
 
 CONFLICT = Fault(
@@ -38,15 +41,15 @@ def read_items(db: Database, sources: list[Source], options: ReadOptions, featur
     for group in rows.groups:
         numbers = [group.number_check(name) for name, kind in features.items() if kind == "numeric"]
         values = {"item_id": group.text("item_id"), "listed": _attributes(group, features)}
-        rows.insert(
-            group, values, [*group.id_checks("item_id"), *numbers, *vector_checks(db, group, rows.groups, features)]
-        )
+        checks = [*group.id_checks("item_id"), *numbers, *vector_checks(db, group, rows.groups, features)]
+        rows.insert(group, values, checks + availability_checks(db, group, options.items_select))
     # Every row of a conflict is bad: to keep the first would let the order of rows decide.
     db.execute(f"""UPDATE listed_items SET verdict = {rows.code(CONFLICT)}, bad_value = item_id
         WHERE verdict ISNULL AND item_id IN (
             SELECT item_id FROM listed_items WHERE verdict ISNULL GROUP BY 1
             HAVING min(hash(listed)) < max(hash(listed)))""")
     summary = rows.keep_good()
+    summary.warnings = [one for group in rows.groups for one in doubtful_amounts(db, group, options.items_select)]
     db.execute(MERGE)
     return summary
 
@@ -54,9 +57,12 @@ def read_items(db: Database, sources: list[Source], options: ReadOptions, featur
 def _attributes(group: SourceGroup, features: FeatureKinds) -> str:
     """SQL for a JSON object of the cells that name something, sorted so that the order of columns does not matter."""
     declared = {standard(name): feature_name(name) for name in features}
-    pairs = [
-        f"to_json({literal(declared.get(name, name))}) || ':' || ({as_attribute(name, column)})"
+    cells = {
+        name: as_attribute(name, column)
         for name in sorted(group.named)
         if name != "item_id" and (column := group.column(name))
-    ]
+    }
+    if AVAILABLE in cells:
+        cells[AVAILABLE] = as_availability(group.text(AVAILABLE), cells[AVAILABLE])
+    pairs = [f"to_json({literal(declared.get(name, name))}) || ':' || ({cell})" for name, cell in cells.items()]
     return f"'{{' || concat_ws(',', {', '.join(pairs) or 'NULL'}) || '}}'"

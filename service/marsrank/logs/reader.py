@@ -1,5 +1,6 @@
 """Reads a user's events and items into a scratch database."""
 
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -73,6 +74,8 @@ def open_log(
             _refuse_absent_columns(summary, options, features)
             report("Checking the ids")
             check_ids(db, summary, options)
+        for warning in dict.fromkeys(summary.warnings + (summary.items.warnings if summary.items else [])):
+            logging.getLogger("marsrank").warning("Warning: %s", warning)
         yield Log(db, summary)
 
 

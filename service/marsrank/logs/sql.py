@@ -6,21 +6,28 @@ from typing import Any
 import duckdb
 
 from marsrank.events import REJECTED
+from marsrank.prices import FORMS, LONGEST
 
 Database = duckdb.DuckDBPyConnection
+# DuckDB starts a thread for each core, and each holds buffers that cannot spill, such as a part of a Parquet file.
+BYTES_A_THREAD, MOST_THREADS = 500_000_000, 8
 
 
 def connect(folder: Path) -> Database:
     db = duckdb.connect(
         ":memory:",  # what outgrows the limit spills to the folder
         config={
-            "memory_limit": "1GB",
             "temp_directory": str(folder / "spill"),
             "preserve_insertion_order": False,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
         },
     )
+    # DuckDB's own defaults know a container's quotas. A --select has a second database, hence half of the memory.
+    defaults = "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit')) // 2"
+    cores, most_bytes = db.execute(defaults).fetchall()[0]
+    threads = max(1, min(cores, MOST_THREADS, most_bytes // BYTES_A_THREAD))
+    db.execute(f"SET threads = {threads}; SET memory_limit = '{max(threads, 2) * BYTES_A_THREAD}B'")
     db.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
     return db
 
@@ -44,8 +51,13 @@ def cause_of(error: duckdb.Error) -> str:
 
 def as_number(text: str) -> str:
     """SQL for a cell as a finite number, else NULL. It agrees with `number_or_none`."""
+    priced = " ".join(
+        f"""WHEN length({text}) <= {LONGEST} AND regexp_full_match({text}, {literal(form)})
+            THEN TRY_CAST(replace(regexp_replace({text}, {literal(beside)}, '', 'g'), ',', '.') AS DOUBLE)"""
+        for form, beside in FORMS
+    )
     return f"""CASE WHEN isfinite(TRY_CAST({text} AS DOUBLE)) THEN TRY_CAST({text} AS DOUBLE)
-        WHEN {text} IN ('true', 'True', 'TRUE') THEN 1 WHEN {text} IN ('false', 'False', 'FALSE') THEN 0 END"""
+        WHEN {text} IN ('true', 'True', 'TRUE') THEN 1 WHEN {text} IN ('false', 'False', 'FALSE') THEN 0 {priced} END"""
 
 
 def as_flag(text: str) -> str:

@@ -66,6 +66,7 @@ class Summary:
     items: "Summary | None" = None  # the items file has an account of its own
     value_passed_over: str = ""  # why a column `value` was not read as what events earned
     matches: str = ""  # how many of the log's items the items file has
+    warnings: list[str] = field(default_factory=list)  # what was read, but perhaps not as the user means it
 
     @property
     def bad(self) -> int:

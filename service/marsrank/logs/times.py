@@ -4,7 +4,7 @@ Methods take and return SQL. Milliseconds are DOUBLE until their range is checke
 """
 
 import zoneinfo
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 
@@ -75,6 +75,11 @@ class TimeReader:
 
     def _local_ms(self, moment: str) -> str:
         return _utc_ms(moment if self.timezone == "UTC" else f"timezone({literal(self.timezone)}, {moment})")
+
+    def has_local_times(self, db: Database, texts: str) -> bool:
+        """Whether some time would be another in another zone. `texts` is a query for a column `text`."""
+        here, there = (replace(self, timezone=zone).ms("text") for zone in ("UTC", "Asia/Tokyo"))
+        return bool(db.execute(f"SELECT 1 FROM ({texts}) WHERE {here} <> {there} LIMIT 1").fetchall())
 
     def valid(self, ms: str) -> str:
         return f"CASE WHEN {ms} BETWEEN {EARLIEST_MS} AND {self.latest_ms} THEN ({ms})::BIGINT END"

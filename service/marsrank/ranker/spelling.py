@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from marsrank.dates import parse_date
+from marsrank.prices import price_or_none
 
 CATEGORY = "category"
 TITLE = "title"
@@ -43,13 +44,13 @@ def value_text(value: object) -> str:
 
 
 def number_or_none(value: Any) -> float | None:
-    """A value as a finite number. True is 1 and false is 0, in any spelling."""
+    """A value as a finite number. True is 1 and false is 0, in any spelling, and a price is its amount."""
     if isinstance(value, str) and value[:1].isalpha():
-        return _BOOLEAN_NUMBERS.get(_BOOLEANS.get(value, value))
+        return price_or_none(value) if value[-1] in "0123456789 " else _BOOLEAN_NUMBERS.get(_BOOLEANS.get(value, value))
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
-        return None
+        return price_or_none(value) if isinstance(value, str) else None
     return number if math.isfinite(number) else None
 
 
