@@ -17,7 +17,7 @@ CURRENCY = rf"(?:{'|'.join(_CODES.split())}|[A-Z]{{0,3}}[$¥]|[€£￥₹₩₽
 
 
 def _priced(amount: str) -> str:
-    gap = f"[{_SPACES}]*"
+    gap = f"[{_SPACES}]?"
     return f"{gap}(?:-?{CURRENCY}{gap}(?:{amount})|{CURRENCY}{gap}-(?:{amount})|-?(?:{amount}){gap}{CURRENCY}){gap}"
 
 
@@ -32,13 +32,15 @@ _WITH_COMMA = _priced(
 # Each with what to take out of it, so that a number is left.
 FORMS = [(_WITH_POINT, f"{CURRENCY}|[^0-9.-]"), (_WITH_COMMA, "[^0-9,-]")]
 LONGEST = 40  # in characters
-_HAS_CURRENCY = re.compile(CURRENCY)
+# Every attribute's text is tested, and this rules most out at once.
+_SHAPE = re.compile(rf"[^0-9]{{0,8}}+[0-9][0-9.,{_GROUPING}]*+[^0-9]{{0,8}}")
+_FORMS = [(re.compile(form), re.compile(beside)) for form, beside in FORMS]
 
 
 def price_or_none(text: str) -> float | None:
     """The amount of a text such as `5.00 USD`, `$1,200` or `12,50 €`."""
-    if len(text) <= LONGEST and _HAS_CURRENCY.search(text):
-        for form, beside in FORMS:
-            if re.fullmatch(form, text):
-                return float(re.sub(beside, "", text).replace(",", "."))
+    if len(text) <= LONGEST and _SHAPE.fullmatch(text):
+        for form, beside in _FORMS:
+            if form.fullmatch(text):
+                return float(beside.sub("", text).replace(",", "."))
     return None
