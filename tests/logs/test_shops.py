@@ -15,7 +15,7 @@ from marsrank.ranker.spelling import number_or_none
 from marsrank.versions.bundle import read_card
 from tests.logs.reading import HEADER, T_MS, T, json_lines, run, suggested, validate
 from tests.logs.test_manual import MANUAL
-from tests.ranker.shelf import Shelf
+from tests.ranker.shelf import NOW_MS, Shelf
 
 EVENTS = HEADER + "".join(f"\nu,{item},{T + at}" for at, item in enumerate("abcd"))
 PRICES = {
@@ -172,3 +172,27 @@ def test_a_shop_whose_customers_order_once_trains(tmp_path):
     ranker = marsrank.Ranker.load(tmp_path / "models", log)
     assert ranker.similar(["printer3"]).ranked[0].item_id == "toner3"
     assert [ranker.recommend(user).ranked[0].item_id for user in ("new", "u0")] == ["bag", "bag"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "held", "meeting"),
+    [
+        ("Sale", "Home > tea, Sale", ["Sale"]),
+        ({"lte": 9}, "1250", "9.00 USD"),
+        ({"gt": "now"}, 20990101, "2099-01-01"),
+        ({"gt": "2024-01-01"}, "31/12/2099", 4070908800),
+    ],
+)
+def test_a_condition_that_no_value_meets_gets_a_warning_until_one_does(wanted, held, meeting):
+    shelf = Shelf({"a": {"x": held}})
+    for kind in ("recommend", "rank", "recommend"):
+        [warning] = shelf.ask(kind, ["a"], filter={"x": wanted})[1].warnings
+        assert "none passes" in warning and str(held) in warning
+    assert not shelf.ask("rank", ["a"], features=[{"x": meeting}], filter={"x": wanted})[1].warnings
+    shelf.post({"b": {"x": meeting}})
+    assert not shelf.ask("recommend", filter={"x": wanted})[1].warnings
+
+
+def test_the_warning_comes_when_the_last_offer_has_expired():
+    shelf, rule = Shelf({"a": {"expires": NOW_MS + 1000}}), {"filter": {"expires": {"gt": "now"}}}
+    assert [len(shelf.ask("recommend", at_ms=NOW_MS + later, **rule)[1].warnings) for later in (0, 2000)] == [0, 1]

@@ -247,7 +247,7 @@ def test_some_rules_are_wrong_whatever_the_catalogue(rules, field):
         {"fields": ["sku"]},
         {"variety": 0.3},
         {"boost": [{"by": "price"}]},
-        {"filter": {"price": {"lt": 5}}},
+        {"filter": {"price": {"lt": 15}}},
         {"only_seen": ["buy"]},
     ],
 )

@@ -3,20 +3,24 @@ is a rule on a declared vector, and each of the others gets a sentence in `warni
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from marsrank.events import action_name
 from marsrank.ranker.catalog.catalog import MOST_ACTIONS, Catalog
-from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
-from marsrank.ranker.lists.filters import COMPARISONS, Filter
+from marsrank.ranker.catalog.items import AVAILABLE, REMOVED, SHARED_VALUES, Column, ItemTable
+from marsrank.ranker.lists.filters import COMPARISONS, NOW, Filter
 from marsrank.ranker.model.features import Feature
 from marsrank.ranker.requests.messages import BadRequestError, ListRequest
 from marsrank.ranker.requests.query import Query
-from marsrank.ranker.spelling import CATEGORY, TITLE, feature_name, number_or_none
+from marsrank.ranker.spelling import CATEGORY, TITLE, date_ms_or_none, feature_name, number_or_none
 from marsrank.ranker.vectors import vector_or_none
 
 MOST_CHECKED_ITEMS = 4
+# For each column and condition: how many values the column had when none met it, or None once one has.
+_UNMET_AT: WeakKeyDictionary[Column, dict[int, int | None]] = WeakKeyDictionary()
+MOST_REMEMBERED = 1024
 
 
 def idle_rules(query: Query, request: ListRequest, catalog: Catalog, vectors: Sequence[Feature]) -> list[str]:
@@ -36,7 +40,7 @@ class _Attributes:
     """Those of the catalogue, and those that were sent with the candidates."""
 
     def __init__(self, items: ItemTable, query: Query, vectors: Sequence[Feature]) -> None:
-        self._items, self.vectors = items, {feature.key for feature in vectors}
+        self._items, self._query, self.vectors = items, query, {feature.key for feature in vectors}
         self._sent: Sequence[Mapping[str, Any]] = (query.item_features or ()) if query.kind == "rank" else ()
 
     def has(self, name: str) -> bool:
@@ -55,7 +59,29 @@ class _Attributes:
 
     def can_be_compared(self, name: str) -> bool:
         column = self._items.column_or_empty(key := feature_name(name))
-        return column.had_numbers or column.had_dates or any(key in record for record in self._sent)
+        sent = (record.get(key) for record in self._sent)
+        return column.had_numbers or column.had_dates or any(map(_is_comparable, sent))
+
+    def can_meet(self, name: str, wanted: object) -> bool:
+        """False only if no value does that the attribute has held. A request seldom pays for a scan of them."""
+        column = self._items.column_or_empty(key := feature_name(name))
+        if any(key in record for record in self._sent) or (self._query.kind == "rank" and column.size > SHARED_VALUES):
+            return True
+        spelled, unmet_at = repr(wanted), _UNMET_AT.setdefault(column, {})
+        moment = column.steady_moment(self._query.t_now_ms) if NOW in spelled.lower() else 0
+        if unmet_at.get(asked := hash((spelled, moment)), -1) not in (None, column.size):
+            if len(unmet_at) >= MOST_REMEMBERED:
+                unmet_at.clear()
+            codes = np.arange(column.size, dtype=np.int32)
+            for condition in Filter.parse("", {name: wanted}, lambda _: moment).conditions:
+                codes = codes[condition.passes(column, codes)]
+            unmet_at[asked] = None if len(codes) else column.size
+        return unmet_at[asked] is None
+
+    def examples(self, name: str) -> str:
+        column = self._items.column_or_empty(feature_name(name))
+        values = column.json[REMOVED + 1 : column.size][:3].tolist()
+        return f"; it has held values such as {', '.join(value[:60] for value in values)}" if values else ""
 
     def as_no_vector(self, field: str, name: str) -> Iterator[str]:
         """For a rule that compares values. One stray vector among tags must not make each such request fail."""
@@ -88,7 +114,9 @@ def _on_attributes(query: Query, request: ListRequest, known: _Attributes) -> It
             if wanted not in (None, {"not": None}):
                 yield from known.as_no_vector(field, name)
             if isinstance(wanted, dict) and wanted.keys() & COMPARISONS and not known.can_be_compared(name):
-                yield f"{field}: no item's {name!r} is a number or a time, so none passes"
+                yield f"{field}: no item's {name!r} is a number or a time, so none passes{known.examples(name)}"
+            elif not known.can_meet(name, wanted):
+                yield f"{field}: no item's {name!r} meets the condition, so none passes{known.examples(name)}"
     for index, boost in enumerate(request.boost or ()):
         if boost.by and not known.has_numbers(boost.by):
             yield f"boost[{index}]: no item has a number for {boost.by!r}; {known.advice()}"
@@ -102,6 +130,10 @@ def _on_attributes(query: Query, request: ListRequest, known: _Attributes) -> It
                 yield f"{field}: no item has the attribute {name!r}; {known.advice()}"
     if request.variety and not (known.has(TITLE) or known.has(CATEGORY) or known.vectors):
         yield f"variety: no item has a title or a category; {known.advice()}"
+
+
+def _is_comparable(value: object) -> bool:
+    return number_or_none(value) is not None or date_ms_or_none(value) is not None
 
 
 def _passes_without(name: str, wanted: object) -> bool:
