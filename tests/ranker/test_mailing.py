@@ -99,3 +99,8 @@ def test_a_killed_run_leaves_no_process_and_no_list(shop, tmp_path, victim):
         _, errors = process.communicate(timeout=60)
     assert victim == "parent" or b"a worker was killed" in errors
     assert not (tmp_path / "lists.csv").exists()
+
+
+def test_a_filter_that_no_item_can_pass_is_not_silent(shop, tmp_path):
+    done = run(shop, tmp_path / "lists.csv", "--filter", '{"category": "no such"}')
+    assert "no item's 'category' meets the condition" in done.stderr, done.stderr
