@@ -74,6 +74,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The Kafka consumers are more than five minutes behind.
+      - alert: MarsrankKafkaLost
+        # A consumer usually finds the loss at its start, so the first scrape already has it and shows no increase.
+        expr: |
+          sum(increase(marsrank_kafka_lost_messages_total[1h]) > 0
+            or (marsrank_kafka_lost_messages_total > 0 unless marsrank_kafka_lost_messages_total offset 1h > 0))
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka deleted messages before they were read. The consumer's log has their offsets.
+      - alert: MarsrankKafkaSetAside
+        expr: |
+          sum(rate(marsrank_kafka_messages_total{outcome="set_aside"}[15m]))
+          / sum(rate(marsrank_kafka_messages_total[15m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Many of Kafka's messages are bad. The consumer's --rejected file has the causes.
       # Compose's Prometheus names the job. One that finds pods by their annotations copies their `app` label.
       - alert: MarsrankDown
         expr: (up{job="marsrank"} or up{app="marsrank"}) == 0

@@ -104,6 +104,25 @@ tests:
           - exp_labels: {severity: critical, cause: vanished}
             exp_annotations: {summary: "Instances have vanished: 0 left."}
 
+  - name: a consumer finds a loss before its first scrape and another later, and then its messages go bad
+    interval: 1m
+    input_series:
+      - {series: 'up{job="marsrank"}', values: 1x200}
+      - {series: marsrank_kafka_lost_messages_total, values: _x10 500x89 700x100}
+      - {series: 'marsrank_kafka_messages_total{outcome="stored"}', values: 0+1000x200}
+      - {series: 'marsrank_kafka_messages_total{outcome="set_aside"}', values: 0+1x169 170+100x30}
+    promql_expr_test:
+      - {expr: count by (alertname) (ALERTS), eval_time: 90m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 12m
+        exp_samples: [{labels: '{alertname="MarsrankKafkaLost"}', value: 1}]
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 105m
+        exp_samples: [{labels: '{alertname="MarsrankKafkaLost"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 190m
+        exp_samples: [{labels: '{alertname="MarsrankKafkaSetAside"}', value: 1}]
+
   - name: a service that Prometheus has never found is down
     alert_rule_test:
       - eval_time: 5m

@@ -12,7 +12,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from marsrank.consumer import consuming
+from marsrank.consumer import topics
 from marsrank.consumer.metrics import Metrics
 from marsrank.consumer.settings import Subscription
 from marsrank.errors import MarsrankError
@@ -165,11 +165,11 @@ def test_tls_is_verified_and_sasl_is_asked_for(kafka, tmp_path, monkeypatch):
         login = ["# a comment", "security.protocol = SASL_SSL", "sasl.mechanism=PLAIN", "sasl.username=a"]
         (tmp_path / "client").write_text("\n".join([*login, "sasl.password=s3=cret", *lines]))
         with pytest.raises(MarsrankError) as caught:
-            consuming.Topics(Subscription.of(f"kafka://127.0.0.1:{port}/t", "g", None, tmp_path / "client"), Metrics())
+            topics.Topics(Subscription.of(f"kafka://127.0.0.1:{port}/t", "g", None, tmp_path / "client"), Metrics())
         assert "cret" not in str(caught.value)
         return str(caught.value)
 
-    monkeypatch.setattr(consuming, "CONNECT_WAIT_S", 2)
+    monkeypatch.setattr(topics, "CONNECT_WAIT_S", 2)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port, thread = listener.getsockname()[1], threading.Thread(target=relay, args=[listener], daemon=True)
         thread.start()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 from confluent_kafka import Message
 
+from marsrank.consumer.formats import UNREADABLE, decode_fields, unwrapped
 from marsrank.ranker.requests.messages import bad_request
 from marsrank.server.ingest_schemas import Item, NewEvent
 
@@ -15,7 +16,6 @@ class TopicEvent(NewEvent, forbid_unknown_fields=False, kw_only=True):
 
 
 decode_event = msgspec.json.Decoder(TopicEvent).decode
-decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 decode_item = msgspec.json.Decoder(Item).decode
 
 
@@ -33,17 +33,19 @@ class Batch:
             try:
                 batch.events.append(decode_event(message.value() or b""))
                 batch.event_messages.append(message)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
+            except UNREADABLE:
                 batch._add_other(message)
         return batch
 
     def _add_other(self, message: Message) -> None:
-        value = message.value() or b""
+        value = unwrapped(message.value() or b"")
         try:
             if decode_fields(value).keys() & {"user_id", "timestamp"}:
-                decode_event(value)
-            self.items.append((message, decode_item(value)))
+                self.events.append(decode_event(value))
+                self.event_messages.append(message)
+            else:
+                self.items.append((message, decode_item(value)))
         except msgspec.ValidationError as error:
             self.bad.append((message, str(bad_request(error))))
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except UNREADABLE as error:
             self.bad.append((message, f"is not JSON: {error}" if value else "is empty"))

@@ -16,6 +16,12 @@ class Metrics:
             ["topic", "partition"],
             registry=registry,
         )
+        self.lost = Counter(
+            "marsrank_kafka_lost_messages", "Messages that Kafka deleted before they were read.", registry=registry
+        )
+        self.erasure_failures = Counter(
+            "marsrank_journal_erasure_failures", METRICS["journal_erasure_failures"].help, registry=registry
+        )
         self._clicks = Counter("marsrank_clicks", METRICS["clicks"].help, METRICS["clicks"].labels, registry=registry)
         self.kafka_errors = Counter("marsrank_kafka_errors", "Errors of the Kafka client.", registry=registry)
         self.write_errors = Counter(

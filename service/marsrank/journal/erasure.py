@@ -101,7 +101,7 @@ class Eraser:
         except Exception as error:  # whatever it was, the next sweep must still run
             log.error("deleted users may still be in the journal: %s", error)
             on_failure()
-        await asyncio.sleep(min(max(SWEEP_EVERY_S, REST_FACTOR * (time.monotonic() - started)), LONGEST_REST_S))
+        await rest_after(started)
 
     def _sweep_files(self) -> list[Exception]:
         before = {} if self._has_news else self._clean_bytes
@@ -171,17 +171,17 @@ class Eraser:
             events = [
                 event
                 for event in record.events
-                if not _is_deleted(until[event.user_id], record.arrived_ms or event.time_ms, event.time_ms)
+                if not is_deleted(until[event.user_id], record.arrived_ms or event.time_ms, event.time_ms)
             ]
             if len(events) < len(record.events):
                 return frame(msgspec.structs.replace(record, events=events)) if events else b""
         elif isinstance(record, MergedRecord):
-            if _is_deleted(max(map(self._until_ms, (record.user_id, record.from_id))), record.arrived_ms):
+            if is_deleted(max(map(self._until_ms, (record.user_id, record.from_id))), record.arrived_ms):
                 return b""
         elif record.user_id is not None and (until_ms := self._until_ms(record.user_id)):
             scored = _decode_scored(body)
             times_ms = [event[0] for event in (*scored.history, *scored.skipped)]
-            if _is_deleted(until_ms, scored.arrived_ms or scored.t_now_ms, *times_ms):
+            if is_deleted(until_ms, scored.arrived_ms or scored.t_now_ms, *times_ms):
                 return b""
         return whole
 
@@ -199,6 +199,11 @@ class Eraser:
             time.sleep(PAUSE_S)
 
 
-def _is_deleted(until_ms: int, arrived_ms: int, *event_times_ms: int) -> bool:
+async def rest_after(started: float) -> None:
+    """Waits for the next sweep, after one that began at this time."""
+    await asyncio.sleep(min(max(SWEEP_EVERY_S, REST_FACTOR * (time.monotonic() - started)), LONGEST_REST_S))
+
+
+def is_deleted(until_ms: int, arrived_ms: int, *event_times_ms: int) -> bool:
     """True if the record, or an event in it, came before the deletion. What a user does after coming back stays."""
     return bool(until_ms) and min([arrived_ms - SLACK_MS, *event_times_ms]) <= until_ms
