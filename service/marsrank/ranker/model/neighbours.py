@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-import numba  # noqa: F401  # If USearch is first to load a C++ runtime, importing ONNX Runtime later crashes.
+import numba  # noqa: F401  # It starts the C++ runtime before USearch can upset it: see cpp_runtime.py.
 import numpy as np
 from usearch.index import Index as Index
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.items import with_room
 from marsrank.ranker.kernels import kernel, summing_kernel
+from marsrank.ranker.model.cpp_runtime import mend_after_usearch
+
+mend_after_usearch()  # the program may have imported it first
 
 EXACT_UP_TO = 20_000
 SEARCH_BREADTH = 40
