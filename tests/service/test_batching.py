@@ -17,7 +17,7 @@ from marsrank.ranker.ranker import BATCH_ROWS, BATCH_USERS, MOST_PADDING
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import BadRequestError, ListRequest
 from marsrank.ranker.requests.query import MESSAGES, Query
-from marsrank.server.admission import AdmissionControl, work_of
+from marsrank.server.admission import AdmissionControl, Price, Work
 from marsrank.server.batching import Batcher, Job
 from marsrank.versions.loading import load_ranker
 from marsrank_train.generated.shop import GeneratedLog
@@ -73,15 +73,15 @@ def together(pairs, still_reading=0):
 
     async def run():
         admission, ended = AdmissionControl(1000), asyncio.Queue()
-        jobs = [Job(ranker, query, work_of(query)) for ranker, query in pairs]
+        jobs = [Job(ranker, query, admission.work_of(query)) for ranker, query in pairs]
         places = {id(job): place for place, job in enumerate(jobs)}
 
         def end(job, outcome):
             ended.put_nowait((places[id(job)], outcome))
 
         batcher = Batcher(admission, monitor, lambda *done: list(map(end, *done)), end)
-        for units in [job.units for job in jobs] + [1] * still_reading:
-            admission.admit(units)
+        for work in [job.work for job in jobs] + [Work(Price(), 1)] * still_reading:
+            admission.admit(work)
         batcher.add(jobs)
         outcomes = dict([await asyncio.wait_for(ended.get(), 60) for _ in jobs])
         assert admission.in_flight == still_reading

@@ -9,7 +9,7 @@ import pytest
 from loadtest.client import all_at_once, encode
 from marsrank.journal.format import read_journal
 from marsrank.server import admission
-from marsrank.server.admission import AdmissionControl
+from marsrank.server.admission import AdmissionControl, Price, Work
 from marsrank.versions.graph import Graph
 from tests.redis_servers import RedisServer, wait_until
 from tests.running import RunningService, marsrank
@@ -144,11 +144,11 @@ def test_a_queue_that_has_overflowed_stays_short_for_a_while(monkeypatch):
     monkeypatch.setattr(admission, "time", clock)
 
     def taken():
-        count = 0
+        count, work = 0, Work(Price(), 1000)
         while not queue.overloaded:
-            queue.admit(1000)
+            queue.admit(work)
             count += 1
-        queue.release(count, count * 1000)
+        queue.release([work] * count)
         return count
 
     burst = taken()

@@ -1,53 +1,116 @@
 """Knows how much scoring is waiting, and when more work would only wait."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from marsrank.ranker.ranker import candidates_of
 from marsrank.ranker.requests.query import Query
 
 # A request costs about as much as this many more candidates. So does a run of a graph, which queued requests share.
 REQUEST_UNITS, RUN_UNITS = 200, 400
+FIRST_UNIT_S = 1e-6
 # Roughly what HTTP and the store add to a request's scoring.
 AROUND_SCORING_S = 0.00013
+# A run moves a price by at least this share of its error. One that takes LONG_RUN_S moves it by half.
+LEAST_STEP, LONG_RUN_S = 0.05, 0.025
+MOST_SURPRISE = 8  # a run that is slower still has met something that happens once
+MOST_SHAPES = 4096
 # The full queue is for bursts. Once it has overflowed, it is kept short for a while: in a lasting overload, a long one
 # only makes every answer late, and outgrows the CPU's caches.
 SHORT_QUEUE_SHARE = 0.125
 SHORT_QUEUE_FOR_S = 10.0
 
+Shape = tuple[object, ...]
 
-def work_of(query: Query) -> int:
-    """A query's cost, in candidates."""
-    return REQUEST_UNITS + candidates_of(query)
+
+@dataclass(eq=False, slots=True)
+class Price:
+    """What a unit of work has lately cost in requests of one shape."""
+
+    unit_s: float = FIRST_UNIT_S
+    runs: float = 0  # that it was learnt from
+    waiting: int = 0  # units
+
+
+class Work(Struct, gc=False):
+    price: Price
+    units: int  # about one for each candidate
+
+    @property
+    def seconds(self) -> float:
+        return self.units * self.price.unit_s
+
+
+def shape_of(query: Query) -> Shape:
+    """Requests of one shape cost about the same for a candidate. It is empty for a score or a list with few rules."""
+    sizes: list[int] = [query.explain]
+    if rules := query.rules:
+        listed, filters = query.top_k or len(query.items), (rules.filter, *query.shelf_filters)
+        sizes += (
+            listed // 32,
+            len(query.items) // 16 if query.kind == "similar" else 0,
+            len(rules.exclude or ()) // 256,
+            sum(map(len, filter(None, filters))) // 2,
+            len(rules.boost or ()),
+            sum(len(boost.filter or ()) for boost in rules.boost or ()),
+            len(rules.max_per or ()) + bool(rules.max_per_category),
+            len(rules.fields or ()),
+            bool(rules.variety),
+            bool(rules.because),
+        )
+    return (query.kind, query.plain, *map(int.bit_length, sizes)) if any(sizes) else ()
 
 
 class AdmissionControl:
-    """Work is counted in units of one candidate, at the CPU cost that recent jobs had."""
+    """A rule's cost depends on the catalogue, so it is measured: each shape of request has a price of its own."""
 
     def __init__(self, max_queue_ms: float) -> None:
         self._max_queue_s = max_queue_ms / 1000
-        self._unit_s = 1e-6
-        self.in_flight = self._backlog = 0
-        self._short_until = 0.0
+        self._usual = Price(runs=1 / LEAST_STEP)
+        self._prices: dict[Shape, Price] = {}
+        self.in_flight = 0
+        self._queue_s = self._short_until = 0.0
 
     @property
     def overloaded(self) -> bool:
-        queue_s = self._backlog * self._unit_s
-        if queue_s > self._max_queue_s:
+        if self._queue_s > self._max_queue_s:
             self._short_until = time.monotonic() + SHORT_QUEUE_FOR_S
             return True
-        return queue_s > self._max_queue_s * SHORT_QUEUE_SHARE and time.monotonic() < self._short_until
+        return self._queue_s > self._max_queue_s * SHORT_QUEUE_SHARE and time.monotonic() < self._short_until
 
-    def admit(self, units: int) -> None:
+    def work_of(self, query: Query) -> Work:
+        price = self._usual
+        if shape := shape_of(query):
+            # The last to be used comes last, so that a caller who keeps changing shapes pushes out no common one.
+            price = self._prices[shape] = self._prices.pop(shape) if shape in self._prices else Price()
+            if len(self._prices) > MOST_SHAPES:
+                del self._prices[next(iter(self._prices))]
+        return Work(price, REQUEST_UNITS + candidates_of(query))
+
+    def admit(self, work: Work) -> None:
         self.in_flight += 1
-        self._backlog += units
+        work.price.waiting += work.units
+        self._queue_s += work.seconds
 
-    def release(self, requests: int, units: int) -> None:
-        self.in_flight -= requests
-        self._backlog -= units
+    def release(self, works: Sequence[Work]) -> None:
+        self.in_flight -= len(works)
+        for work in works:
+            work.price.waiting -= work.units
+            self._queue_s -= work.seconds
+        if not self.in_flight:
+            self._queue_s = 0.0  # so that rounding errors do not add up
 
-    def measured(self, requests: int, units: int, seconds: float) -> None:
-        unit_s = (seconds + requests * AROUND_SCORING_S) / (units + RUN_UNITS)
-        self._unit_s += (unit_s - self._unit_s) * 0.05
-
-    def units_in(self, seconds: float) -> float:
-        return seconds / self._unit_s
+    def measured(self, works: Sequence[Work], seconds: float) -> None:
+        """Learns from jobs that ran together. What is still waiting is counted anew, at the new prices."""
+        expected_s = sum([work.seconds for work in works]) + RUN_UNITS * works[0].price.unit_s
+        ratio = (seconds + len(works) * AROUND_SCORING_S) / expected_s
+        step = max(LEAST_STEP, min(max(seconds, expected_s) / LONG_RUN_S, 1) / 2)
+        for price in {work.price for work in works}:
+            error = (min(ratio, MOST_SURPRISE) if price.runs else ratio) - 1
+            price.runs += 1
+            change = price.unit_s * error * max(step, 1 / price.runs)
+            price.unit_s += change
+            self._queue_s += price.waiting * change

@@ -12,21 +12,21 @@ from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.result import Result
-from marsrank.server.admission import AdmissionControl
+from marsrank.server.admission import AdmissionControl, Work
 
 # How long a request waits for others that have arrived and are still reading their histories.
 LONGEST_WAIT_S = 0.001
 # After this much scoring the loop looks at its sockets again, so that refusals and store replies stay quick.
 # With 2 ms, large requests run one at a time on cold caches, and cost a sixth more.
 SLICE_S = 0.008
-# A job of this size lets the smaller ones of its slice be answered first.
-LARGE_UNITS = 2000
+# A job that takes this long lets the smaller ones of its slice be answered first.
+LARGE_S = 0.002
 
 
 class Job(Struct, gc=False):
     ranker: CoreRanker
     query: Query
-    units: int  # the work that admission control counted for it
+    work: Work  # what admission control counted for it
 
 
 AnyJob = TypeVar("AnyJob", bound=Job)
@@ -61,14 +61,12 @@ class Batcher(Generic[AnyJob]):
             self._timer = asyncio.get_running_loop().call_later(LONGEST_WAIT_S, self._run_slice)
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
-        """Answers jobs of one ranker at once, and measures it."""
+        """Answers jobs of one ranker at once."""
         ranker = jobs[0].ranker
         runs, started = ranker.runs, time.thread_time()
         results = ranker.answer([job.query for job in jobs])
-        seconds = time.thread_time() - started
-        self._admission.measured(len(jobs), sum([job.units for job in jobs]), seconds)
         self._monitor.count("graph_runs", ranker.runs - runs)
-        self._monitor.count("graph_cpu_seconds", seconds)
+        self._monitor.count("graph_cpu_seconds", time.thread_time() - started)
         return results
 
     def _run_slice(self) -> None:
@@ -77,11 +75,16 @@ class Batcher(Generic[AnyJob]):
             self._timer = None
         small: list[AnyJob] = []
         large: list[AnyJob] = []
-        room = self._admission.units_in(SLICE_S)
-        while self._ready and room > 0:
+        room_s = SLICE_S
+        while self._ready and room_s > 0:
             job = self._ready.popleft()
-            (small if job.units < LARGE_UNITS else large).append(job)
-            room -= job.units
+            # A shape of request that has never run could cost anything, so it is measured alone.
+            seconds = job.work.seconds if job.work.price.runs else SLICE_S
+            if seconds >= SLICE_S and large:
+                self._ready.appendleft(job)
+                break
+            (small if seconds < LARGE_S else large).append(job)
+            room_s -= seconds
         self._work(*filter(None, (small, large)))
 
     def _work(self, jobs: Sequence[AnyJob] = (), later: Sequence[AnyJob] = ()) -> None:
@@ -100,6 +103,7 @@ class Batcher(Generic[AnyJob]):
                 asyncio.get_running_loop().call_soon(self._run_slice)
 
     def _answer(self, jobs: list[AnyJob]) -> None:
+        works, started = [job.work for job in jobs], time.thread_time()
         try:
             results = self.run(jobs)
         except Exception as error:
@@ -107,8 +111,9 @@ class Batcher(Generic[AnyJob]):
                 self._answer(jobs[: len(jobs) // 2])
                 self._answer(jobs[len(jobs) // 2 :])
             else:
-                self._admission.release(1, jobs[0].units)
+                self._admission.release(works)
                 self._fail(jobs[0], error)
         else:
-            self._admission.release(len(jobs), sum([job.units for job in jobs]))
-            self._finish(jobs, results)
+            self._admission.release(works)
+            self._finish(jobs, results)  # encoding a long list can cost more than making it
+            self._admission.measured(works, time.thread_time() - started)

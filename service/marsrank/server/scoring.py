@@ -20,7 +20,7 @@ from marsrank.ranker.requests.messages import AnyRequest, ListRequest
 from marsrank.ranker.requests.query import set_history, to_query
 from marsrank.ranker.result import Result, request_ids_for, to_answer
 from marsrank.server.access import check_read_only
-from marsrank.server.admission import AdmissionControl, work_of
+from marsrank.server.admission import AdmissionControl
 from marsrank.server.batching import Batcher, Job
 from marsrank.server.errors import HTTPError
 from marsrank.server.loaded_versions import LoadedVersions, Serving
@@ -70,14 +70,14 @@ class Scorer:
         started_s, query = perf_counter(), to_query(request, arrived_ms, *self._limits)
         if query.kind != "score" and not self._store.replica.is_loaded:
             raise self._store.not_reached()  # nothing says yet which items are hidden or deleted
-        serving, units = self._versions.active, work_of(query)  # until the history is read
+        serving, work = self._versions.active, self.admission.work_of(query)  # until the history is read
         if not self._arrived:
             self._loop.call_soon(self._read_histories)
         answer: asyncio.Future[bytes] = self._loop.create_future()
         self._arrived.append(
-            Admitted(serving.ranker, query, units, serving, request, arrived_ms, read_only, trace_id, started_s, answer)
+            Admitted(serving.ranker, query, work, serving, request, arrived_ms, read_only, trace_id, started_s, answer)
         )
-        self.admission.admit(units)
+        self.admission.admit(work)
         return answer
 
     def _read_histories(self, counted: int = 0) -> None:
@@ -121,7 +121,7 @@ class Scorer:
                 try:
                     serving = self._place(job, rules)
                 except Exception as error:
-                    self.admission.release(1, job.units)
+                    self.admission.release([job.work])
                     _fail(job, error)
                     continue
             job.serving = serving or versions.choose(job.query)
@@ -138,9 +138,9 @@ class Scorer:
             check_read_only(job.request)
             if job.query.plain == "buy_again" and request.history is None:
                 raise HTTPError(403, "lists the user's stored events, which a read-only key may not see", "shelf")
-        self.admission.release(1, job.units)
-        job.units = work_of(job.query)
-        self.admission.admit(job.units)
+        self.admission.release([job.work])
+        job.work = self.admission.work_of(job.query)
+        self.admission.admit(job.work)
         return self._versions.of_arms[version] if version else None
 
     def _finish(self, jobs: list[Admitted], results: list[Result]) -> None:
@@ -186,7 +186,7 @@ class Scorer:
         )
         if self._journal and not request.probe:
             about = serving.ranker.model.version, is_shadow, request_id, job.trace_id, job.arrived_ms
-            self._journal.add(job.units, scored_record, result, *about)
+            self._journal.add(job.work.units, scored_record, result, *about)
 
     def _queue_shadow(self, job: Admitted, request_id: str) -> None:
         if len(self._shadowed) >= SHADOW_QUEUE:
@@ -209,7 +209,7 @@ class Scorer:
                 continue
             try:
                 query = msgspec.structs.replace(job.query, explain=False)
-                [result] = self._batcher.run([Job(shadow.ranker, query, job.units)])
+                [result] = self._batcher.run([Job(shadow.ranker, query, job.work)])
             except Exception as error:  # a shadow may be broken, or read a feature in another way
                 log.debug("the shadow failed: %r", error)
                 self._monitor.count("shadow_dropped")
