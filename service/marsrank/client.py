@@ -6,10 +6,9 @@ import random
 import ssl
 import time
 from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Iterable, Mapping
 from datetime import date
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
@@ -17,6 +16,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from marsrank.connections import LoopConnections, TimedTransport
 from marsrank.errors import MarsrankError
 from marsrank.questions import Id, Questions, Ranking, Scores, to_json
 from marsrank.ranker.requests.messages import BadRequestError, Kind, Problem, RankAnswer, ScoreAnswer
@@ -25,13 +25,13 @@ from marsrank.server.user_schemas import User
 
 PASSING_STATUSES = (429, 502, 503, 504)
 FIRST_PAUSE_S = 0.1
-MOST_AT_ONCE = 100  # of an AsyncClient's calls; the others wait for a connection
 
 Stored = TypeVar("Stored")
 Item = TypeVar("Item")
 History = TypeVar("History")
 Moved = TypeVar("Moved")
 Gone = TypeVar("Gone")
+Held = TypeVar("Held")
 
 
 class ServiceError(MarsrankError):
@@ -55,12 +55,8 @@ class _Call:
 
     def __init__(self, request: httpx.Request, answer: Any, timeout: float, retries: int) -> None:
         self.request, self._answer = request, answer
-        self._deadline, self._retries, self._failures = time.monotonic() + timeout, retries, 0
+        self.deadline, self._retries, self._failures = time.monotonic() + timeout, retries, 0
         self._retry_after_s = 0.0
-
-    @property
-    def left_s(self) -> float:
-        return max(self._deadline - time.monotonic(), 0.001)
 
     def read(self, response: httpx.Response) -> Any:
         status = response.status_code
@@ -87,7 +83,7 @@ class _Call:
         # The random part keeps callers that failed together from coming back together.
         pause_s = self._retry_after_s + FIRST_PAUSE_S * 2.0 ** min(self._failures, 6) * random.uniform(0.5, 1)
         self._failures += 1
-        if self._failures <= self._retries and time.monotonic() + pause_s < self._deadline:
+        if self._failures <= self._retries and time.monotonic() + pause_s < self.deadline:
             return pause_s
         if isinstance(error, UnavailableError):
             raise error
@@ -121,9 +117,12 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
         self._headers = {"content-type": "application/json"} | (
             {"authorization": f"Bearer {api_key}"} if api_key else {}
         )
-        self._tls = httpx.create_ssl_context(verify)
-        # A transport for each call under way. One that holds many connections checks them all on every call.
-        self._idle_by_process: dict[int, list[Any]] = {}
+        self._tls, self._arguments = httpx.create_ssl_context(verify), (url, api_key, timeout, retries, verify)
+        self._by_process: dict[int, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens connections of its own."""
+        return type(self), self._arguments
 
     def add_events(self, events: Iterable[Mapping[str, Any]], skip_bad: bool = False, probe: bool = False) -> Stored:
         """Stores events. One that is sent again counts once."""
@@ -189,21 +188,10 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
     def _ask(self, kind: Kind, fields: Mapping[str, Any]) -> Any:
         return self._call("POST", kind, ScoreAnswer if kind == "score" else RankAnswer, fields)
 
-    @property
-    def _idle(self) -> list[Any]:
+    def _own(self, empty: Held) -> Held:
         """A forked child inherits its parent's sockets, and on one of those it could read another process's answer."""
-        return self._idle_by_process.setdefault(os.getpid(), [])
-
-    @contextmanager
-    def _transport(self, kind: type) -> Iterator[Any]:
-        try:
-            transport = self._idle.pop()
-        except IndexError:
-            transport = kind(verify=self._tls)
-        try:
-            yield transport
-        finally:
-            self._idle.append(transport)
+        own: Held = self._by_process.setdefault(os.getpid(), empty)
+        return own
 
     def _call(self, method: str, path: str, answer: Any, fields: Mapping[str, Any] | None = None) -> Any:
         body = None if fields is None else to_json(fields)
@@ -235,11 +223,19 @@ class Client(_Endpoints[ScoreAnswer, RankAnswer, Accepted, StoredItem | None, Us
                 time.sleep(call.pause_after(error))
 
     def _attempt(self, call: _Call) -> httpx.Response:
-        call.request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write"), call.left_s)
-        with self._transport(httpx.HTTPTransport) as transport:
-            response: httpx.Response = transport.handle_request(call.request)
-            response.read()
-            return response
+        try:
+            transport = self._idle.pop()
+        except IndexError:
+            transport = TimedTransport(self._tls)
+        try:
+            return transport.exchange(call.request, call.deadline)
+        finally:
+            self._idle.append(transport)
+
+    @property
+    def _idle(self) -> list[TimedTransport]:
+        """A transport for each call under way. One that holds many connections checks them all on every call."""
+        return self._own([])
 
 
 class AsyncClient(
@@ -253,11 +249,10 @@ class AsyncClient(
         Awaitable[Deleted],
     ]
 ):
-    """`Client` for asyncio: await each call."""
+    """`Client` for asyncio: await each call. It may be used in one event loop after another, or in several."""
 
     async def close(self) -> None:
-        while self._idle:
-            await self._idle.pop().aclose()
+        await self._connections.close()
 
     aclose = close
 
@@ -267,9 +262,15 @@ class AsyncClient(
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    @cached_property
-    def _connections(self) -> asyncio.Semaphore:
-        return asyncio.Semaphore(MOST_AT_ONCE)
+    @property
+    def _connections(self) -> LoopConnections:
+        by_loop: dict[asyncio.AbstractEventLoop, LoopConnections] = self._own({})
+        if (loop := asyncio.get_running_loop()) not in by_loop:
+            for earlier in list(by_loop):
+                if earlier.is_closed():
+                    by_loop.pop(earlier, None)
+            by_loop[loop] = LoopConnections(self._tls)
+        return by_loop[loop]
 
     async def _send(self, call: _Call) -> Any:
         while True:
@@ -280,11 +281,8 @@ class AsyncClient(
 
     async def _attempt(self, call: _Call) -> httpx.Response:
         try:
-            async with asyncio.timeout(call.left_s), self._connections:
-                with self._transport(httpx.AsyncHTTPTransport) as transport:
-                    response: httpx.Response = await transport.handle_async_request(call.request)
-                    await response.aread()
-                    return response
+            async with asyncio.timeout(call.deadline - time.monotonic()):
+                return await self._connections.exchange(call.request)
         except TimeoutError:
             raise httpx.TimeoutException("") from None
 

@@ -3,10 +3,10 @@
 import dataclasses
 import logging
 import os
-import threading
+import pickle
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import islice, repeat
 from pathlib import Path
@@ -19,6 +19,7 @@ from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.tables import warnings_of
 from marsrank.evaluation.timeline import Timeline, load_timeline
 from marsrank.events import now_ms
+from marsrank.forking import lock_across_forks
 from marsrank.logs.options import LogInput, ReadOptions
 from marsrank.logs.reader import open_log
 from marsrank.questions import Id, ListFields, Questions, to_json
@@ -31,17 +32,18 @@ from marsrank.ranker.result import request_ids_for, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
 from marsrank.store.reader import StoreReader
 from marsrank.versions.bundle import MANIFEST, read_card
-from marsrank.versions.copies import private_copy
-from marsrank.versions.loading import load_ranker
+from marsrank.versions.carried import CarriedVersion
 from marsrank.versions.pointer import Versions
 from marsrank.versions.shelves import Shelves, read_shelves
 
 # The server's limits protect its other callers. Here the only limit is what a row number can hold.
 MOST_ENTRIES = 2**31 - 1
 USERS_AT_ONCE = 256
+MOST_UNPICKLED = 2
 
 Folder = str | os.PathLike[str]
 _DECODERS = {kind: decoder_of(kind) for kind in MESSAGES}
+_UNPICKLED: dict[bytes, "Ranker"] = {}
 
 
 def train(
@@ -78,23 +80,60 @@ def require_train_extra() -> None:
         )
 
 
-class Ranker(Questions[ScoreAnswer, RankAnswer]):
-    """Answers as a service would that has imported the same log. Threads may share one, and take turns."""
+@dataclasses.dataclass
+class _Source:
+    """All that a ranker is made from, and all that a pickle of one holds."""
 
-    def __init__(
-        self,
-        ranker: CoreRanker,
-        timeline: Timeline | None,
-        max_events: int,
-        negative_actions: frozenset[str],
-        store: StoreReader | None,
-        versions: Versions,
-        load: Callable[[Path], CoreRanker],
-    ) -> None:
-        self._ranker, self._timeline, self._max_events = ranker, timeline, max_events
-        self._negative_actions, self._store = negative_actions, store
-        self._versions, self._load, self._of_arms = versions, load, {ranker.model.version: ranker}
-        self._lock = threading.Lock()
+    version: CarriedVersion
+    timeline: Timeline | None
+    max_events: int
+    dense_from: int | None
+    negative_actions: frozenset[str]
+    store: StoreReader | None
+    versions: Versions
+    shelves: Shelves | None = None
+    of_arms: dict[str, CarriedVersion] = dataclasses.field(default_factory=dict)
+    token: bytes = dataclasses.field(default_factory=lambda: os.urandom(16))
+
+    def catalog(self) -> Catalog:
+        catalog = self.store.catalog() if self.store else Catalog()
+        if self.timeline:
+            replay = Replay(self.timeline, catalog, only_gaps=bool(self.store))
+            # A store that has imported the log must not count it twice. Repeats count in part, hence a quarter.
+            if catalog.trend.totals[-1] > len(self.timeline.events) / 4:
+                replay.describe()
+            else:
+                replay.advance()
+        return catalog
+
+    def read_shelves(self) -> Shelves:
+        if self.shelves is None:
+            self.shelves = read_shelves(self.versions.folder, self.versions.names())
+        return self.shelves
+
+    def of_arm(self, name: str) -> CarriedVersion:
+        if name not in self.of_arms:
+            self.of_arms[name] = CarriedVersion.read(self.versions.path(name))
+        return self.of_arms[name]
+
+
+class Ranker(Questions[ScoreAnswer, RankAnswer]):
+    """Answers as a service would that has imported the same log. Threads may share one, and take turns. It may be
+    inherited by a fork, or pickled."""
+
+    def __init__(self, source: _Source) -> None:
+        self._source, self._timeline, self._store = source, source.timeline, source.store
+        self._lock = lock_across_forks()
+        with self._lock:  # a fork must not catch a kernel as it is compiled, either
+            self._ranker = source.version.ranker(source.catalog(), source.dense_from)
+        self._of_arms = {self.model_version: self._ranker}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            with suppress(MarsrankError):  # the copy says so, if it is ever asked for a shelf
+                for name in self._source.read_shelves().versions - {self.model_version}:
+                    self._source.of_arm(name)
+            return _unpickled, (self._source.token, pickle.dumps(self._source, pickle.HIGHEST_PROTOCOL))
 
     @classmethod
     def load(
@@ -123,29 +162,17 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
         if max_events < 1 or (dense_from is not None and dense_from < 1):
             raise MarsrankError("`max_events` and `dense_from` must be 1 or more")
         folder = Path(models) if Path(models, MANIFEST).exists() else Versions(Path(models)).path(version)
-        catalog, timeline = _store.catalog() if _store else Catalog(), None
+        carried, timeline = CarriedVersion.read(folder), None
         if events is not None:
             with open_log(events, items, options) as log:
                 timeline = load_timeline(log.db, {}, with_user_ids=True)
-            replay = Replay(timeline, catalog, only_gaps=bool(_store))
-            # A store that has imported the log must not count it twice. Repeats count in part, hence a quarter.
-            if catalog.trend.totals[-1] > len(timeline.events) / 4:
-                replay.describe()
-            else:
-                replay.advance()
+        versions = Versions(Path(models))
+        return cls(_Source(carried, timeline, max_events, dense_from, options.rejecting_actions(), _store, versions))
 
-        def load(path: Path) -> CoreRanker:
-            with private_copy(path) as copy:
-                return load_ranker(copy, catalog, dense_from)
-
-        return cls(
-            load(folder), timeline, max_events, options.rejecting_actions(), _store, Versions(Path(models)), load
-        )
-
-    @cached_property
+    @property
     def shelves(self) -> Shelves:
         """The models folder's, as they were when first needed."""
-        return read_shelves(self._versions.folder, self._versions.names())
+        return self._source.read_shelves()
 
     @property
     def model_version(self) -> str:
@@ -185,20 +212,22 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
             request = _DECODERS[kind](to_json(fields))
         except msgspec.ValidationError as error:
             raise bad_request(error) from None
-        limits = MOST_ENTRIES, MOST_ENTRIES, self._negative_actions
+        limits = MOST_ENTRIES, MOST_ENTRIES, self._source.negative_actions
         query = to_query(request, at_ms, *limits)
         if self._timeline and request.history is None and query.user_id is not None:
             user = bisect_left(self._timeline.user_ids, query.user_id)
             if self._timeline.user_ids[user : user + 1] == [query.user_id]:
-                history = self._timeline.history(user, None, self._max_events, with_earlier=kind != "score")
-                set_history(query, request, history.joined(*stored, self._max_events) if stored else history)
+                most = self._source.max_events
+                history = self._timeline.history(user, None, most, with_earlier=kind != "score")
+                set_history(query, request, history.joined(*stored, most) if stored else history)
         if not isinstance(request, ListRequest) or request.shelf is None:
             return query, self._ranker
         with self._lock:
             # All of the shelf's at once, so that a mailing's workers inherit them.
             for arm in self.shelves.arms_of(request.shelf):
                 if arm.version and arm.version not in self._of_arms:
-                    self._of_arms[arm.version] = self._load(self._versions.path(arm.version))
+                    carried = self._source.of_arm(arm.version)
+                    self._of_arms[arm.version] = carried.ranker(self._ranker.catalog, self._source.dense_from)
         placed, query = self.shelves.place(request, query, lambda filled: to_query(filled, at_ms, *limits))
         return query, self._of_arms[placed.arm.version] if placed.arm.version else self._ranker
 
@@ -211,6 +240,14 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
             own = map(to_answer, results, request_ids_for(results), repeat(ranker.model.version))
             answers.update(zip(places, own, strict=True))
         return [answers[place] for place in range(len(asked))]
+
+
+def _unpickled(token: bytes, source: bytes) -> Ranker:
+    """A pool sends the ranker again with every task, so a process keeps the last few that it has built."""
+    ranker = _UNPICKLED[token] = _UNPICKLED.get(token) or Ranker(pickle.loads(source))
+    for old in list(_UNPICKLED)[:-MOST_UNPICKLED]:
+        _UNPICKLED.pop(old, None)
+    return ranker
 
 
 def _take_read_options(settings: dict[str, Any]) -> ReadOptions:

@@ -1,13 +1,16 @@
 """Both clients, against the service and against a proxy in front of it that fails on demand."""
 
 import asyncio
+import gc
 import inspect
+import pickle
+import socket
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -110,7 +113,8 @@ def test_a_report_posts_a_row_for_each_item_that_was_shown(own, connect, tmp_pat
     posted = [one.events for one in read_journal(tmp_path / "journal") if isinstance(one, EventsRecord)]
     listed_ms, scored_ms = round(listed.t_now * 1000), round(scored.t_now * 1000)
     showings = [("ada", listed_ms, item, "", 0, listed.request_id, place) for place, item in enumerate((a, b, c))]
-    assert posted == [
+    assert {row.value for rows in posted for row in rows} == {None}
+    assert [[row[:-1] for row in rows] for rows in posted] == [
         showings,
         [showings[0], ("ada", listed_ms + 2000, b, "buy", 1, listed.request_id, 1)],
         [("ada", scored_ms, "i3", "", 0, scored.request_id, 0), ("ada", scored_ms, "7", "", 1, scored.request_id, 1)],
@@ -177,6 +181,54 @@ def test_the_timeout_covers_all_attempts(service, connect):
         with pytest.raises(marsrank.UnavailableError, match="did not answer in time"):
             client.recommend("u1")
         assert len(arrivals) == 1
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\nContent-Length: 600\r\n\r\n"])
+def test_a_reply_that_trickles_does_not_outlast_the_timeout(connect, start):
+    def trickle(listener):
+        """True if the client hung up before the half minute was over."""
+        with listener.accept()[0] as caller, suppress(ConnectionError):
+            caller.sendall(start)
+            for _ in range(600):
+                caller.sendall(b" ")
+                time.sleep(0.05)
+            return False
+        return True
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as threads:
+        hung_up, url = threads.submit(trickle, listener), f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with connect(url, timeout=1) as client, pytest.raises(marsrank.UnavailableError, match="in time"):
+            client.recommend("u1")
+        assert hung_up.result()
+
+
+def test_a_name_that_is_never_resolved_does_not_outlast_the_timeout(monkeypatch):
+    over = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: over.wait(30) and [])
+    with marsrank.Client("http://localhost", timeout=0.2) as client:
+        with pytest.raises(marsrank.UnavailableError, match="in time"):
+            client.recommend("u1")
+        over.set()
+
+
+def test_an_async_client_serves_any_number_of_loops_and_leaves_no_socket_open(service):
+    client = marsrank.AsyncClient(service.url, retries=0, timeout=60)
+
+    async def ask(count):
+        return len(await asyncio.gather(*(client.score("u1", ["i1"]) for _ in range(count))))
+
+    assert [asyncio.run(ask(110)) for _ in range(2)] == [110, 110]
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(lambda count: asyncio.run(ask(count)), range(1, 10))) == list(range(1, 10))
+    asyncio.run(client.close())
+    gc.collect()  # a socket that was left open would now warn
+
+
+def test_a_used_client_can_be_pickled(service):
+    with marsrank.Client(service.url) as client:
+        client.get_user("u1")
+        with pickle.loads(pickle.dumps(client)) as copy:
+            assert copy.get_user("u2").user_id == "u2"
 
 
 def test_a_service_that_is_not_there_is_named(connect):
