@@ -5,6 +5,7 @@ import gc
 import inspect
 import pickle
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -18,7 +19,7 @@ import pytest
 
 import marsrank
 from marsrank.journal.format import EventsRecord, read_journal
-from tests.redis_servers import free_port
+from tests.redis_servers import Certificate, free_port
 from tests.running import RunningService
 from tests.shops import event
 
@@ -43,7 +44,7 @@ def connect(request):
 
 
 @contextmanager
-def proxy(service, faults):
+def proxy(service, faults, tls=None):
     """Each request meets the next fault: a status, a lost reply or silence. Then requests pass."""
     arrivals, ended = [], threading.Event()
 
@@ -68,9 +69,11 @@ def proxy(service, faults):
             self.wfile.write(body)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", arrivals
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", arrivals
         finally:
             ended.set()
             server.shutdown()
@@ -229,6 +232,16 @@ def test_a_used_client_can_be_pickled(service):
         client.get_user("u1")
         with pickle.loads(pickle.dumps(client)) as copy:
             assert copy.get_user("u2").user_id == "u2"
+
+
+def test_a_certificate_is_verified(service, connect, tmp_path):
+    certificate, tls = Certificate(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate.path, certificate.key)
+    with proxy(service, [], tls) as (url, _):
+        with connect(url, verify=ssl.create_default_context(cafile=certificate.path)) as client:
+            assert len(client.score("u1", ["i1"] * 5000).scores) == 5000
+        with connect(url, retries=0) as client, pytest.raises(marsrank.UnavailableError, match="CERTIFICATE_VERIFY"):
+            client.recommend("u1")
 
 
 def test_a_service_that_is_not_there_is_named(connect):
