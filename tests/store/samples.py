@@ -36,7 +36,7 @@ class PlainStore(Store):
             user: Posted(sorted(set(events.get(user, ()))), distinct_skips(skips.get(user, ())))
             for user in events | skips
         }
-        return await self.add(by_user, probe)
+        return (await self.add(by_user, probe)).new_events
 
 
 async def stored(store: Store, user_id: str) -> list[tuple[int, str, str]]:

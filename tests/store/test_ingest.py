@@ -99,6 +99,17 @@ def test_a_visitor_who_logs_in_keeps_their_history(service, name):
     assert service.request("POST", f"/v1/users/{name}/merge", {"from": ""}, 422)["field"] == "from"
 
 
+def test_the_answer_names_the_events_from_before_a_deletion(service, name):
+    service.request("DELETE", f"/v1/users/{name}")
+    old, new = event(name, "old", 60), event(name, "new", -5)
+    answer = service.request("POST", "/v1/events", {"events": [old]})
+    assert answer["accepted"] == 0 and "deletion" in answer["not_stored"][0]["detail"]
+    batch = ["bad", new, old | {"label": 0}, old | {"user_id": f"other-{name}"}, old | {"label": -1}]
+    answer = service.request("POST", "/v1/events", {"events": batch, "skip_bad": True})
+    assert [[one["index"] for one in answer[part]] for part in ("rejected", "not_stored")] == [[0], [2, 4]]
+    assert (answer["accepted"], history(service, name)) == (2, ["new"])
+
+
 def test_export_honours_merges_keeps_positions_and_spells_features_once(own, tmp_path):
     with RunningService(**own, journal=tmp_path / "journal") as service:
         for visitor, member, context in ("v1", "member", {"Device": "phone"}), ("v2", "deleted", {}):

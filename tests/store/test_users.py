@@ -1,6 +1,7 @@
 """One behaviour on every backend: skips, merges and deletions."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 
@@ -149,8 +150,9 @@ async def test_a_merge_does_not_give_a_deleted_user_a_past(worker):
     store, later = worker(), (now_ms() + 5000, "later", "")
     await store.add_events({"visitor": [*events(2), later]})
     await store.delete_user("member")
-    await store.merge_user("member", "visitor")
-    assert await stored(store, "member") == [later]
+    assert [await store.merge_user("member", "visitor") for _ in range(2)] == [1, 0]
+    assert await store.add_events({"visitor": events(3)}) == 1
+    assert (await stored(store, "member"), await stored(store, "visitor")) == ([later], events(3))
 
 
 @pytest.mark.fault
@@ -178,3 +180,52 @@ async def test_a_worker_hears_of_each_deletion_even_after_a_flush(own_redis, ope
     own_redis.command("FLUSHALL")
     second = await store.delete_user("second")
     assert await listener.deletions() == first | second
+
+
+@pytest.mark.parametrize("detour", [[], ["phone"]])
+async def test_an_account_that_was_merged_away_and_back_outlives_the_visitor(worker, detour):
+    store, stops = worker(), ["member", "visitor", *detour, "member"]
+    await store.add_events({"member": events(3), "earlier": events(1, 3), "visitor": events(1, 4)})
+    for source, target in [("earlier", "member"), *pairwise(stops)]:
+        await store.merge_user(target, source)
+    for visitor in stops[1:-1]:
+        assert (await store.delete_user(visitor)).keys() == {hash_user(visitor)}
+    assert await store.add_events({"member": events(1, -1), "earlier": events(1, -2)}) == 2
+    assert await stored(store, "member") == events(7, -2)
+    assert (await store.delete_user("member")).keys() == set(map(hash_user, ["earlier", *stops]))
+
+
+@pytest.mark.parametrize("ring", ["ab", "abc"])
+async def test_merges_in_a_ring_at_once_lose_nothing(worker, ring):
+    stores = [worker() for _ in ring]
+    for turn in range(5):
+        names = [f"{name}{turn}" for name in ring]
+        await stores[0].add_events({name: events(2, 2 * at) for at, name in enumerate(names)})
+        await asyncio.gather(*(store.merge_user(names[at - 1], names[at]) for at, store in enumerate(stores)))
+        await stores[0].add_events({name: events(1, -1 - at) for at, name in enumerate(names)})
+        held = [event for name in names for event in await stored(stores[0], name)]
+        assert sorted(set(held)) == events(3 * len(ring), -len(ring))
+        assert len(held) == len(set(held)) or len(ring) > 2  # a third merge can carry a first try's copy away
+
+
+async def test_one_merge_sent_twice_at_once_moves_each_event_once(worker):
+    await worker().add_events({"visitor": events(3)})
+    assert sorted(await asyncio.gather(*(worker().merge_user("member", "visitor") for _ in range(2)))) == [0, 3]
+
+
+async def test_late_rows_of_a_visitor_reach_whoever_has_the_others(worker, run_import):
+    store = worker()
+    for number, member in (10, "ada"), (20, "bea"):
+        await store.add_events({"visitor": events(1, number)})
+        await store.merge_user(member, "visitor")
+    await store.merge_user("cy", "bea")
+    late = {"visitor": events(1, 5) + events(1, 15) + events(1, 25)}
+    assert [await store.add_events(late, {"visitor": events(1, 6)}) for _ in range(2)] == [3, 0]
+    await run_import(rows_of({"visitor": events(2, 4)}))
+    assert [await stored(store, user) for user in ("ada", "bea", "cy", "visitor")] == [
+        events(2, 4) + events(1, 10),
+        [],
+        events(1, 15) + events(1, 20),
+        events(1, 25),
+    ]
+    assert (await skipped(store, "ada"), await counted(store)) == (events(1, 6), 6)

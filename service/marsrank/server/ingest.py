@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -81,7 +82,18 @@ class Writer:
         batch, rejected = _good_events(request.events, arrived_ms) if request.skip_bad else (None, None)
         given, events = batch or _batch(request.events, arrived_ms)
         labels = [label_of(one, self._negative_actions) for one in given]
-        await self._store.add(_by_user(given, events, labels), request.probe)
+        added = await self._store.add(_by_user(given, events, labels), request.probe)
+        not_stored = None
+        if refused_ms := added.refused_ms:
+            kept = [
+                event[0] not in refused_ms.get(str(one.user_id), ()) for one, event in zip(given, events, strict=True)
+            ]
+            given, events, labels = (
+                list(compress(given, kept)),
+                list(compress(events, kept)),
+                list(compress(labels, kept)),
+            )
+            not_stored = _not_stored(kept, rejected or [])
         self._count("events", len(events), ())
         if not request.probe:
             for one, event, label in zip(given, events, labels, strict=True):
@@ -89,7 +101,7 @@ class Writer:
                     self._count("clicks", 1, ("true" if was_explored(one.request_id, event[1]) else "false",))
             if self._journal and events:
                 self._journal.add(len(events), _events_record, given, events, labels, trace_id, arrived_ms)
-        return Accepted(len(events), rejected)
+        return Accepted(len(events), rejected, not_stored or None)
 
     async def set_items(self, request: ItemsRequest, delivery: Delivery | None = None) -> Accepted:
         check_count("items", request.items, self._max_batch)
@@ -161,6 +173,16 @@ def _by_user(given: list[NewEvent], events: list[Event], labels: list[int | None
             posted.events, posted.rejections = sorted(set(posted.events)), sorted(set(posted.rejections))
             posted.skips = distinct_skips(posted.skips)
     return by_user
+
+
+def _not_stored(kept: list[bool], rejected: list[Rejected]) -> list[Rejected]:
+    """`kept` has no place for the events that were rejected."""
+    bad, found = {one.index for one in rejected}, []
+    for is_kept, index in zip(kept, (index for index in count() if index not in bad), strict=False):
+        if not is_kept:
+            field = f"events[{index}].timestamp"
+            found.append(Rejected(index, field, f"{field}: is from before the user's deletion, so it was not stored"))
+    return found
 
 
 def _good_events(given: list[Any], arrived_ms: int) -> tuple[_Batch, list[Rejected]]:

@@ -72,6 +72,9 @@ class Accepted(Struct, omit_defaults=True):
     rejected: Annotated[list[Rejected] | None, Meta(description="With `skip_bad`, the events that were left out.")] = (
         None
     )
+    not_stored: Annotated[
+        list[Rejected] | None, Meta(description="The events from before their user's deletion. They are not accepted.")
+    ] = None
 
 
 class StoredItem(Struct):

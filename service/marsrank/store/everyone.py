@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from marsrank.store.errors import StoreError
 from marsrank.store.keys import HASH_CHARACTERS, hash_in, identity_key
 from marsrank.store.store import USERS_AT_ONCE, Store
+from marsrank.store.users.identity import Identity
 from marsrank.store.users.state import UserState
-from marsrank.store.users.users import Identity
 
 
 class Everyone:

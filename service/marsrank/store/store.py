@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
 from time import monotonic
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from marsrank.deletions import Deletions
 from marsrank.errors import MarsrankError
@@ -29,7 +29,7 @@ from marsrank.store.rounds import Rounds, shared
 from marsrank.store.upgrade.migration import upgrade
 from marsrank.store.users.record import MOST_EVENTS
 from marsrank.store.users.state import Posted
-from marsrank.store.users.users import Deliver, Outcomes, UserRecords
+from marsrank.store.users.users import Deliver, Outcome, Outcomes, UserRecords
 
 __all__ = ["Store", "StoreError"]
 
@@ -39,6 +39,11 @@ _POLL_S = 0.5
 _PURGE_EVERY_S = 60.0
 
 logger = logging.getLogger(__name__)
+
+
+class Added(NamedTuple):
+    new_events: int
+    refused_ms: dict[str, Collection[int]]  # by user: the times of rows that a deletion kept out
 
 
 class Store:
@@ -102,11 +107,11 @@ class Store:
     def not_reached(self) -> Unreachable:
         return Unreachable(f"the store {self.description} is down: this worker has not yet been able to read it")
 
-    async def add(self, by_user: Mapping[str, Posted], probe: bool = False) -> int:
-        """Stores each user's rows in one step with what is to be counted of them. A probe's count for nothing.
-        Returns how many events were new."""
-        posted = list(zip(map(self.keys.user, by_user), by_user.values(), strict=True))
-        new_events = 0
+    async def add(self, by_user: Mapping[str, Posted], probe: bool = False) -> Added:
+        """Stores each user's rows in one step with what is to be counted of them. A probe's count for nothing."""
+        ids = dict(zip(map(self.keys.user, by_user), by_user, strict=True))
+        posted = list(zip(ids, by_user.values(), strict=True))
+        new_events, refused_ms = 0, {}
         for start in range(0, len(posted), USERS_AT_ONCE):
             async with self.timeout():
                 await self.open()
@@ -115,9 +120,12 @@ class Store:
                     by_server[self.backend.server_of(key)][key] = rows
                 for outcomes in await asyncio.gather(*(self._submit(*pair, probe) for pair in by_server.items())):
                     new_events += count_new(outcomes, Chosen)
+                    for key, outcome in outcomes.items():
+                        if isinstance(outcome, Outcome) and outcome.refused_ms:
+                            refused_ms[ids[key]] = outcome.refused_ms
         if not (probe or self.keys.is_sharded):
             await self._catch_up_briefly()
-        return new_events
+        return Added(new_events, refused_ms)
 
     async def set_items(self, ids: list[str], records: list[dict[str, Any]], delivery: Delivery | None = None) -> None:
         """Sets what each record names, and removes what it gives as None."""
@@ -236,7 +244,9 @@ class Store:
         outcomes, shares = await self.users.add(together, log), []
         for request in requests:
             shares.append({key: outcomes[key] for key in request})
-            outcomes |= {key: () for key in request if not isinstance(outcomes[key], StoreError)}
+            for key in request:  # only the first request counts the changes
+                if isinstance(outcome := outcomes[key], Outcome):
+                    outcomes[key] = Outcome((), outcome.refused_ms)
         return shares
 
     async def _catch_up_briefly(self) -> None:
@@ -253,7 +263,7 @@ def count_new(outcomes: Outcomes, kind: type[Any]) -> int:
     for outcome in outcomes.values():
         if isinstance(outcome, StoreError):
             raise type(outcome)(str(outcome))
-        changes += outcome
+        changes += outcome.changes
     return sum([change.run.kinds.count(NEW) for change in changes if isinstance(change, kind)])
 
 

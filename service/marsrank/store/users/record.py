@@ -135,12 +135,13 @@ def histories_of(tracks: Sequence[Track]) -> list[History]:
 
 class Record(Struct, array_like=True, gc=False):
     events: Track
-    # Events up to these times are refused: they were deleted, or a merge moved them to another user.
+    # Events up to the first time are refused, and those up to the second go where a merge moved the others.
     deleted_until_ms: int = 0
     moved_until_ms: int = 0
     packed_skips: Raw = _NOTHING  # a Track, decoded only when it is needed
     has_rejections: bool = False  # they are in the archive
     split_key: bytes | None = None  # the hash of the visitor that this user was, which keeps them in their arms
+    last_merge: int = 0  # the highest number of a merge into this user or out of them
 
     def has_skips(self) -> bool:
         return len(self.packed_skips) > len(_NOTHING)

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import chain, filterfalse
 from types import MappingProxyType
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from marsrank.ranker.catalog.activity import REPEAT_COUNTS_AFTER_MS
 from marsrank.ranker.requests.request_ids import was_rested
 from marsrank.store.changes import ActionsUsed, Change, Chosen, Clicked, Skipped, Taught
 from marsrank.store.users.archive import Archive
+from marsrank.store.users.identity import Move
 from marsrank.store.users.record import Record, Track
 from marsrank.store.users.reports import Citation, lesson_of, shown_clicks
 from marsrank.store.users.runs import insert
@@ -33,10 +34,20 @@ class Posted(Struct, array_like=True, gc=False):
 
     def __or__(self, other: "Posted") -> "Posted":
         events, rejections = sorted({*self.events, *other.events}), sorted({*self.rejections, *other.rejections})
-        lists = {**(self.lists or {}), **(other.lists or {})}
+        lists = self.lists if other.lists is None else {**(self.lists or {}), **other.lists}
         return Posted(
             events, distinct_skips([*self.skips, *other.skips]), rejections, {**self.cited, **other.cited}, lists
         )
+
+    def times_ms(self) -> set[int]:
+        return {row[0] for row in chain(self.events, self.skips, self.rejections)}
+
+    def at(self, times_ms: Container[int]) -> "Posted":
+        """Only the rows of these times."""
+        parts = self.events, self.skips, self.rejections
+        events, skips, rejections = ([row for row in rows if row[0] in times_ms] for rows in parts)
+        lists = self.lists and {ms: request_id for ms, request_id in self.lists.items() if ms in times_ms}
+        return Posted(events, skips, rejections, self.cited, lists)
 
 
 def distinct_skips(skips: Iterable[Event]) -> list[Event]:
@@ -55,8 +66,6 @@ class UserState(Struct, gc=False):
     def add(self, posted: Posted, max_events: int) -> list[Change]:
         """Gives what is to be counted."""
         record, events, skips, rejections = self.record, posted.events, posted.skips, posted.rejections
-        if refused_until_ms := max(record.deleted_until_ms, record.moved_until_ms):
-            events, skips, rejections = (_after(rows, refused_until_ms) for rows in (events, skips, rejections))
         changes: list[Change] = []
         actions = {row[2] for row in chain(events, rejections) if row[2]}.difference(record.events.actions)
         if skips or (events and record.has_skips()):
@@ -92,9 +101,12 @@ class UserState(Struct, gc=False):
             record.split_key = None
         return until_ms
 
-    def take_over(self, source: "UserState", source_hash: bytes, max_events: int) -> None:
-        """Copies in another user's events and skips. They have been counted already."""
+    def take_over(self, source: "UserState", source_hash: bytes, max_events: int) -> tuple[int, int]:
+        """Copies in another user's rows, which have been counted already, but none from before this user's deletion.
+        Returns the merge's number, and the time of that deletion."""
         record, skips = self.record, self.record.skips()
+        # The clock keeps the numbers rising when a record has expired.
+        record.last_merge = max(now_ms(), record.last_merge + 1, source.record.last_merge + 1)
         # An account that was in use before this visit has arms already, and the visitor goes back to them.
         visit_ms = min([now_ms() - _VISIT_MS, *source._times_ms()])
         if not record.split_key and not any(0 < visit_ms - ms <= _ARMS_KEPT_FOR_MS for ms in self._times_ms()):
@@ -108,21 +120,36 @@ class UserState(Struct, gc=False):
         self._set_rejected([*self.archive.rejected(), *_after(source.archive.rejected(), record.deleted_until_ms)])
         record.set_skips(skips.trimmed(max_events))
         self._trim(max_events)
+        return record.last_merge, record.deleted_until_ms
 
-    def give_up(self, moved: "UserState") -> None:
-        """Removes what another user has taken over. Events that have arrived since stay."""
-        record, skips = self.record, self.record.skips()
-        record.moved_until_ms = max(record.moved_until_ms, moved.newest_ms())
-        taken = {*moved.record.events.events(), *moved.archive.track.events()}
-        kept = {*record.events.events(), *self.archive.track.events()} - taken
-        rejected = set(self.archive.rejected()).difference(moved.archive.rejected())
-        record.events, self.archive = Track.of(sorted(kept)), Archive(Track())
+    def give_up(self, copied: "UserState", move: Move, max_events: int) -> int | None:
+        """Removes what another user has taken over, and returns how many events of the history that is. It does nothing
+        and returns None if the copy is out of date. Newer rows stay."""
+
+        def has_moved(row: Event) -> bool:
+            return move.after_ms < row[0] <= move.until_ms
+
+        record, rows = self.record, self._rows()
+        is_copied = not any(any(map(has_moved, new - old)) for old, new in zip(copied._rows(), rows, strict=True))
+        if not is_copied or record.last_merge != copied.record.last_merge:
+            return None
+        moved = sum(map(has_moved, record.events.events()))
+        record.last_merge, record.moved_until_ms = move.number, max(record.moved_until_ms, move.until_ms)
+        events, skips, rejected = (sorted(filterfalse(has_moved, kind)) for kind in rows)
+        record.events, self.archive = Track.of(events), Archive(Track())
+        record.set_skips(Track.of(skips))
         self._set_rejected(rejected)
-        record.set_skips(Track.of(sorted(set(skips.events()).difference(moved.record.skips().events()))))
+        self._trim(max_events)
+        return moved
 
     def newest_ms(self) -> int:
         tracks = self.record.events, self.record.skips(), self.archive.rejections or Track()
         return max(track.time_ms(-1) for track in tracks)
+
+    def _rows(self) -> tuple[set[Event], set[Event], set[Event]]:
+        """Events, skips and rejections."""
+        events = {*self.record.events.events(), *self.archive.track.events()}
+        return events, set(self.record.skips().events()), set(self.archive.rejected())
 
     def _times_ms(self) -> list[int]:
         return [row[0] for track in (self.record.events, self.record.skips()) for row in track.events()]

@@ -1,8 +1,13 @@
 """Users' records in the backend, and what outlives them: deletions and merges."""
 
+import asyncio
+import random
 from asyncio import Future
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from itertools import count
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -17,29 +22,31 @@ from marsrank.store.errors import StoreError
 from marsrank.store.keys import CHANGES, Keys, archive_key, hash_in, identity_key
 from marsrank.store.log import START, CursorLost, appending, body_of, cursor_of, pages_after
 from marsrank.store.rounds import shared
-from marsrank.store.stamps import STAMP_SIZE, decode, encode, new_stamp, require_format, stamp_of
+from marsrank.store.stamps import STAMP_SIZE, encode, new_stamp, require_format, stamp_of
 from marsrank.store.users.archive import Archive
+from marsrank.store.users.identity import Identity, Move, holder, is_part_of
 from marsrank.store.users.record import Record, Track, histories_of, unpack
 from marsrank.store.users.state import Posted, UserState
 
 MOST_MERGES = 10_000
+_MERGE_PAUSE_S = 0.01
+Result = TypeVar("Result")
 # Takes some users' places among those that were asked for, and each one's history or the reason why there is none.
 Deliver = Callable[[Sequence[int], Sequence[History | Exception]], object]
-# For each user, what a write gave to be counted, or why it failed.
-Outcomes = dict[bytes, Sequence[Change] | StoreError]
+
+
+class Outcome(Struct, gc=False):
+    """Of a write to one user."""
+
+    changes: Sequence[Change]  # what is to be counted
+    refused_ms: Collection[int] = ()  # the times of the rows that were not stored, since a deletion came after them
+
+
+Outcomes = dict[bytes, Outcome | StoreError]
 
 
 class TooManyMerges(MarsrankError):
     pass
-
-
-class Identity(Struct):
-    """What is kept for ever of a user who was deleted or merged, since their record can expire."""
-
-    deleted_until_ms: int = 0
-    moved_until_ms: int = 0
-    merged_from: list[bytes] = []  # users' hashes
-    merged_into: list[tuple[int, bytes]] = []  # the time up to which events went to a user, and that user's hash
 
 
 class UserRecords:
@@ -80,24 +87,22 @@ class UserRecords:
 
         With `rewrite`, a record that does not change is written too: an earlier try may not be on the replica yet.
         """
-        outcomes: Outcomes = {}
-
-        async def prepare(keys: list[bytes]) -> list[Write]:
-            stamp, writes = new_stamp(), []
-            for key, stored in zip(keys, await self._read(keys), strict=True):
-                try:
-                    state = _state(*stored)
-                    outcomes[key] = changes = state.add(posted[key], self._max_events)
-                except StoreError as damage:
-                    outcomes[key] = damage
-                    continue
-                write = self._write(key, state, stamp, changes if log else (), log or CHANGES)
-                if rewrite or write.value is not state.stored:
-                    writes.append(write)
-            return writes
-
-        failures = await try_update(self._backend, list(posted), prepare)
-        return outcomes | {key: failures[key] for key in failures.keys() & posted.keys()}
+        outcomes, moved_ms = await self._add(posted, log, rewrite, are_forwarded=False)
+        if not moved_ms:
+            return outcomes
+        # What is no newer than the rows that a merge took belongs with those.
+        shares, forwarded = await self._holders(moved_ms), dict[bytes, Posted]()
+        for (key, target), times_ms in shares.items():
+            rows = posted[key].at(times_ms)
+            forwarded[target] = forwarded[target] | rows if target in forwarded else rows
+        theirs, _ = await self._add(forwarded, log, rewrite, are_forwarded=True)
+        for (key, target), times_ms in shares.items():
+            if isinstance(more := theirs[target], StoreError):
+                outcomes[key] = more
+            elif isinstance(own := outcomes[key], Outcome):
+                refused_ms = {*own.refused_ms, *times_ms.intersection(more.refused_ms)}
+                outcomes[key], more.changes = Outcome([*own.changes, *more.changes], refused_ms), ()
+        return outcomes
 
     async def load(self, keys: Sequence[bytes]) -> list[UserState]:
         return [_state(*stored) for stored in await self._read(keys)]
@@ -113,16 +118,17 @@ class UserRecords:
         return states
 
     async def identities(self, keys: Sequence[bytes]) -> list[Identity]:
-        return list(map(_identity, await self._backend.read(list(map(identity_key, keys))) if keys else []))
+        return list(map(Identity.unpack, await self._backend.read(list(map(identity_key, keys))) if keys else []))
 
     async def delete(self, key: bytes) -> Deletions:
-        """Deletes a user, and those who were merged into them."""
-        keys, unvisited = {key}, [key]
+        """Deletes a user, and those who were merged into them and have not been merged away again."""
+        user, known = hash_in(key), dict[bytes, Identity]()
+        unvisited = {user}
         while unvisited:
-            sources = {source for one in await self.identities(unvisited) for source in one.merged_from}
-            unvisited = list(set(map(self._keys.user_of_hash, sources)) - keys)
-            keys.update(unvisited)
-        return await self.erase(dict.fromkeys(keys))
+            await self._learn(known, unvisited)
+            unvisited = {source for one in unvisited for source in known[one].merged_from} - known.keys()
+        parts = [one for one in known if one == user or is_part_of(known, one, user)]
+        return await self.erase(dict.fromkeys(map(self._keys.user_of_hash, parts)))
 
     async def erase(self, until_ms: Mapping[bytes, int | None]) -> Deletions:
         """Deletes each user's events up to a time, or with None all of them."""
@@ -140,12 +146,13 @@ class UserRecords:
         return await self.keep_deletions(erased)
 
     async def merge(self, key: bytes, source_key: bytes) -> int:
-        """Moves a user's events to another, and returns their number. A crash never leaves them with neither."""
-        [source] = await self.load([source_key])
-        await self._note_merge(key, source_key, source.newest_ms())
-        await self._change(key, lambda state: state.take_over(source, hash_in(source_key), self._max_events))
-        await self._change(source_key, lambda state: state.give_up(source))
-        return len(source.record.events)
+        """Moves a user's events to another, and returns their number. They are copied first, and removed only if the
+        source has been in no other merge meanwhile. So neither a crash nor an opposite merge leaves them with neither.
+        """
+        tries = count(1)
+        while (moved := await self._try_merge(key, source_key)) is None:
+            await asyncio.sleep(random.random() * _MERGE_PAUSE_S * next(tries))
+        return moved
 
     async def deletions(self) -> Deletions:
         """Every deletion that this process has seen in the store. It reads only those that are new to it."""
@@ -166,6 +173,53 @@ class UserRecords:
 
     async def close(self) -> None:
         await self._deletions_reads.close()
+
+    async def _add(
+        self, posted: Mapping[bytes, Posted], log: bytes | None, rewrite: bool, are_forwarded: bool
+    ) -> tuple[Outcomes, dict[bytes, set[int]]]:
+        """Also gives, by user, the times of the rows that it left out because a merge may have moved their place."""
+        outcomes: Outcomes = {}
+        moved_ms: dict[bytes, set[int]] = {}
+
+        async def prepare(keys: list[bytes]) -> list[Write]:
+            stamp, writes = new_stamp(), []
+            for key, stored in zip(keys, await self._read(keys), strict=True):
+                try:
+                    state, rows, outcome = _state(*stored), posted[key], Outcome(())
+                    deleted_until_ms = state.record.deleted_until_ms
+                    if cut_ms := max(deleted_until_ms, 0 if are_forwarded else state.record.moved_until_ms):
+                        times_ms = rows.times_ms()
+                        outcome.refused_ms = {ms for ms in times_ms if ms <= deleted_until_ms}
+                        moved_ms[key] = {ms for ms in times_ms if deleted_until_ms < ms <= cut_ms}
+                        rows = rows.at({ms for ms in times_ms if ms > cut_ms})
+                    outcomes[key], outcome.changes = outcome, state.add(rows, self._max_events)
+                except StoreError as damage:
+                    outcomes[key] = damage
+                    continue
+                write = self._write(key, state, stamp, outcome.changes if log else (), log or CHANGES)
+                if rewrite or write.value is not state.stored:
+                    writes.append(write)
+            return writes
+
+        failures = await try_update(self._backend, list(posted), prepare)
+        outcomes |= {key: failures[key] for key in failures.keys() & posted.keys()}
+        return outcomes, {key: times_ms for key, times_ms in moved_ms.items() if times_ms}
+
+    async def _holders(self, times_ms: Mapping[bytes, set[int]]) -> dict[tuple[bytes, bytes], set[int]]:
+        """Shares out each user's times among the users who now have their rows of those times."""
+        known: dict[bytes, Identity] = {}
+        while True:
+            shares: dict[tuple[bytes, bytes], set[int]] = defaultdict(set)
+            for key, own in times_ms.items():
+                user = hash_in(key)
+                for time_ms in own:
+                    shares[key, holder(known, user, time_ms)].add(time_ms)
+            if not (unknown := {target for _, target in shares} - known.keys()):
+                return {(key, self._keys.user_of_hash(target)): own for (key, target), own in shares.items()}
+            await self._learn(known, unknown)
+
+    async def _learn(self, known: dict[bytes, Identity], users: Collection[bytes]) -> None:
+        known.update(zip(users, await self.identities(list(map(self._keys.user_of_hash, users))), strict=True))
 
     async def _read(self, keys: Sequence[bytes], everything: bool = False) -> list[tuple[bytes | None, ...]]:
         """Each user's record, archive and identity. A record stands for the identity, so only a user with none needs
@@ -207,31 +261,38 @@ class UserRecords:
             self._deletions_cursor = START
             await self._read_deletions()
 
-    async def _note_merge(self, key: bytes, source_key: bytes, newest_ms: int) -> None:
+    async def _try_merge(self, key: bytes, source_key: bytes) -> int | None:
+        """None if the source has changed in a way that the copy lacks."""
         user_hash, source_hash = hash_in(key), hash_in(source_key)
+        (target, source), [identity] = await asyncio.gather(self.load([key, source_key]), self.identities([source_key]))
+        last = identity.moves[-1] if identity.moves else None
+        is_repeat = last and last.into == user_hash and last.number >= source.record.last_merge
+        if is_repeat and source.newest_ms() <= target.record.deleted_until_ms:
+            await self._change(source_key, lambda _: None)  # the first try may not be on the replica yet
+            return 0
+        _check_merges(len(identity.moves) + 1)
 
         def note_source(_: bytes, identity: Identity) -> None:
             if source_hash not in identity.merged_from:
                 identity.merged_from.append(source_hash)
-            _check_merges(identity)
-
-        def note_target(_: bytes, identity: Identity) -> None:
-            targets = identity.merged_into
-            if newest_ms > identity.moved_until_ms or not targets or targets[-1][1] != user_hash:
-                targets.append((max(now_ms(), newest_ms), user_hash))
-            identity.moved_until_ms = max(identity.moved_until_ms, newest_ms)
-            _check_merges(identity)
+            _check_merges(len(identity.merged_from))
 
         await edit(self._backend, [identity_key(key)], Identity, note_source)
-        await edit(self._backend, [identity_key(source_key)], Identity, note_target)
+        number, after_ms = await self._change(key, lambda state: state.take_over(source, source_hash, self._max_events))
+        move = Move(number, user_hash, after_ms, source.newest_ms())
+        await edit(self._backend, [identity_key(source_key)], Identity, lambda _, one: one.note_move(move, now_ms()))
+        return await self._change(source_key, lambda state: state.give_up(source, move, self._max_events))
 
-    async def _change(self, key: bytes, change: Callable[[UserState], None]) -> None:
+    async def _change(self, key: bytes, change: Callable[[UserState], Result]) -> Result:
+        results: list[Result] = []
+
         async def prepare(keys: list[bytes]) -> list[Write]:
             [state] = await self.load(keys)
-            change(state)
+            results.append(change(state))
             return [self._write(key, state, new_stamp())]
 
         await update(self._backend, [key], prepare)
+        return results[-1]
 
 
 def _histories(stored: Sequence[bytes | None], archives: Sequence[bytes | None], skips: bool) -> list[History]:
@@ -272,14 +333,10 @@ def _has_archive(stored: bytes) -> bool:
         return False
 
 
-def _identity(stored: bytes | None) -> Identity:
-    return decode(stored, Identity, "a user's deletions and merges") if stored else Identity()
-
-
 def _state(stored: bytes | None, archive: bytes | None, stored_identity: bytes | None) -> UserState:
     record = _record(stored)
     if stored_identity:
-        identity = _identity(stored_identity)
+        identity = Identity.unpack(stored_identity)
         record.deleted_until_ms = max(record.deleted_until_ms, identity.deleted_until_ms)
         record.moved_until_ms = max(record.moved_until_ms, identity.moved_until_ms)
     return UserState(record, Archive.unpack(archive), stored, archive)
@@ -299,6 +356,6 @@ def _state_or_blank(stored: bytes | None, archive: bytes | None, identity: bytes
     return state
 
 
-def _check_merges(identity: Identity) -> None:
-    if max(len(identity.merged_from), len(identity.merged_into)) > MOST_MERGES:
+def _check_merges(merges: int) -> None:
+    if merges > MOST_MERGES:
         raise TooManyMerges(f"a user takes part in at most {MOST_MERGES:,} merges")
