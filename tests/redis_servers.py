@@ -1,5 +1,6 @@
 """Real redis-server processes on free loopback ports. Each class is a context manager with a `url` for the store."""
 
+import os
 import shutil
 import signal
 import socket
@@ -18,6 +19,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.retry import Retry
 
 HOST = "127.0.0.1"
+PROGRAM = os.environ.get("REDIS_SERVER", "redis-server")
 LOGIN = "ranker:s3cret%2Fp%40ss@"
 
 
@@ -84,7 +86,7 @@ class RedisServer:
         log = self.folder / "server.log"
         log.write_text("")
         common = ["--bind", HOST, "--dir", str(self.folder), "--logfile", str(log)]
-        self.process = subprocess.Popen(["redis-server", str(self.folder / "redis.conf"), *common, *self._arguments()])
+        self.process = subprocess.Popen([PROGRAM, str(self.folder / "redis.conf"), *common, *self._arguments()])
 
         def ready() -> bool:
             if not self.alive:

@@ -8,7 +8,7 @@ import pytest
 from marsrank.events import DAY_MS, now_ms
 from marsrank.ranker.catalog import links
 from marsrank.store.catalog import chunks, compaction, follower, item_writer, snapshots
-from marsrank.store.errors import Unreachable
+from marsrank.store.errors import CatalogLost, StoreError, Unreachable
 from marsrank.store.keys import CHANGES
 from tests.store.samples import (
     T0,
@@ -24,6 +24,8 @@ from tests.store.samples import (
     eventually,
     following,
     random_log,
+    rows_of,
+    stored,
 )
 
 
@@ -195,18 +197,55 @@ async def test_a_compaction_cut_short_harms_nothing_and_is_cleared_away(worker, 
     assert await counted(worker()) == 50
 
 
-@pytest.mark.parametrize(("lost", "left"), [("changes", 3), ("snapshot", 2)])
-async def test_keys_that_were_evicted_cost_only_their_own_counts(own_redis, open_store, eager_compaction, lost, left):
+@pytest.mark.fault
+@pytest.mark.parametrize(("lost", "left"), [(":changes", 3), (":snapshot", 2), (":head", 2), ("{catalog}", 0)])
+async def test_a_lost_catalogue_is_an_outage_until_an_import(
+    own_redis, open_store, eager_compaction, run_import, lost, left, record_property
+):
+    """Part of the catalogue's keys are removed from Redis"""
     store = open_store()
     await store.add_events({"u": events(3)})
+    await store.delete_item("recalled")
     await compact(store)
     await store.add_events({"u": events(2, 3)})
-    own_redis.command("DEL", *own_redis.command("KEYS", f"*:{lost}*"))
-    successor = open_store()
-    assert await counted(successor) == left
-    await successor.add_events({"u": events(1, 9)})
-    await compact(successor)
-    assert await counted(successor) == await counted(open_store()) == left + 1
+    own_redis.command("DEL", *own_redis.command("KEYS", f"*{lost}*"))
+    # A running worker that can still follow the log has a whole catalogue.
+    workers = [open_store(), store] if lost in (":changes", "{catalog}") else [open_store()]
+    for one in workers:
+        with pytest.raises(CatalogLost):
+            await one.refresh()
+        assert not one.replica.is_loaded and "marsrank import" in str(one.not_reached())
+        assert await stored(one, "u") == events(5)
+    await run_import(rows_of({"u": events(1, 9)}))
+    assert [await counted(one) for one in (*workers, store)] == [left + 1] * (len(workers) + 1)
+    record_property("outcome", "lists are refused until an import, and histories are still read")
+
+
+async def test_the_loss_of_a_small_store_that_hides_an_item_is_noticed(own_redis, open_store):
+    store = open_store()
+    await store.delete_item("recalled")
+    await compact(store)
+    own_redis.command("DEL", *own_redis.command("KEYS", "*{catalog}*"))
+    with pytest.raises(CatalogLost):
+        await open_store().refresh()
+
+
+async def test_the_start_stops_where_redis_may_evict_the_catalogue(own_redis, open_store):
+    own_redis.command("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+    with pytest.raises(StoreError, match="maxmemory-policy allkeys-lru"):
+        await open_store().open()
+    own_redis.command("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+    await open_store().open()
+
+
+async def test_the_start_asks_each_node_of_a_cluster_whether_it_evicts(shared_cluster, open_store):
+    for node in shared_cluster.nodes:
+        node.command("CONFIG", "SET", "maxmemory-policy", "allkeys-random")
+        try:
+            with pytest.raises(StoreError, match="allkeys-random"):
+                await open_store(shared_cluster.url).open()
+        finally:
+            node.command("CONFIG", "SET", "maxmemory-policy", "noeviction")
 
 
 @pytest.mark.fault

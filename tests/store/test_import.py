@@ -123,6 +123,27 @@ async def test_an_import_changes_only_what_it_names_and_a_logs_category_fills_ga
     ]
 
 
+async def test_an_import_applies_only_the_cells_that_changed_since_the_last(worker, run_import, capsys):
+    store, rows = worker(), [("u", T0, "gone", "", 1, "log")]
+    first = "item_id,stock,price\nsold,5,1\ngone,5,1\nagain,5,1\nbare,,\n"
+    await run_import(rows, first)
+    for item in "gone", "again", "bare":
+        await store.delete_item(item)
+    await store.set_items(["sold", "again"], [{"stock": 0}, {"price": 3}])
+
+    async def after(items):
+        await run_import(rows, items)
+        await store.refresh()
+        return [await store.get_item(item) for item in ("sold", "gone", "again", "bare")]
+
+    assert await after(first) == [{"stock": 0, "price": "1"}, None, {"price": 3}, None]
+    assert capsys.readouterr().out.endswith("(0 changed)\n")
+    await after("item_id,colour\nsold,red\ngone,\n")
+    sold = {"stock": 0, "price": "2", "colour": "red"}
+    assert await after(first.replace("sold,5,1", "sold,5,2")) == [sold, None, {"price": 3}, None]
+    assert (await after(first.replace("gone,5,1", "gone,5,2")))[1] == {"stock": "5", "price": "2"}
+
+
 @pytest.mark.fault
 async def test_an_import_stopped_at_any_write_is_finished_by_the_next(
     open_store, run_import, tmp_path, monkeypatch, record_property

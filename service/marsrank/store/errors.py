@@ -21,3 +21,7 @@ class Forbidden(StoreError):
 
 class Conflict(StoreError):
     """Another writer changed the key first."""
+
+
+class CatalogLost(StoreError):
+    """What is left of the catalogue may lack deletions and hidden items, so no list may be made of it."""

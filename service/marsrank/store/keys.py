@@ -28,6 +28,7 @@ class Keys:
         self.head = self.catalog + b"head"
         self.attributes = self.catalog + b"attributes"
         self.deletions = self.catalog + b"deleted"
+        self.witness = self.shards[0] + b"has-catalog"  # apart from the catalogue, to tell a lost one from none
 
     def user(self, user_id: str) -> bytes:
         return self.user_of_hash(hash_user(user_id))
@@ -44,6 +45,9 @@ class Keys:
 
     def chunks(self, table: str, count: int) -> list[bytes]:
         return [self.catalog + f"snapshot:{table}:{number}".encode() for number in range(count)]
+
+    def imported(self, item_id: str) -> bytes:
+        return self.catalog + b"i:" + item_id.encode()
 
     def receipt(self, name: str) -> bytes:
         return self.catalog + f"receipt:{name}".encode()

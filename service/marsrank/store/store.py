@@ -104,7 +104,9 @@ class Store:
         else:
             deliver(range(len(user_ids)), [self.not_reached()] * len(user_ids))
 
-    def not_reached(self) -> Unreachable:
+    def not_reached(self) -> StoreError:
+        if self.replica.loss:
+            return StoreError(str(self.replica.loss))
         return Unreachable(f"the store {self.description} is down: this worker has not yet been able to read it")
 
     async def add(self, by_user: Mapping[str, Posted], probe: bool = False) -> Added:
@@ -227,6 +229,8 @@ class Store:
 
     async def _open(self) -> None:
         self.keys.is_sharded = await self.backend.is_sharded([shard + CHANGES for shard in self.keys.shards])
+        if not self._is_open:
+            await self.backend.require_no_eviction(self.keys.logs(CHANGES))
         await upgrade(self.snapshots, self.users)
         self.backend.warm()
         self._is_open = True

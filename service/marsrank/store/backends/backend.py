@@ -49,6 +49,9 @@ class Backend(Protocol):
     async def is_sharded(self, keys: Sequence[bytes]) -> bool:
         """Finds out whether these keys of different slots must be written apart. Call it before all else."""
 
+    async def require_no_eviction(self, keys: Sequence[bytes]) -> None:
+        """Fails if a server of these keys says that it may drop values that have no lifetime."""
+
     def server_of(self, key: bytes) -> str:
         """Keys of different servers must not wait for each other, since one server can be frozen."""
 

@@ -39,6 +39,9 @@ class SqliteBackend:
     async def is_sharded(self, keys: Sequence[bytes]) -> bool:
         return False
 
+    async def require_no_eviction(self, keys: Sequence[bytes]) -> None:
+        """SQLite drops nothing."""
+
     def server_of(self, key: bytes) -> str:
         return ""
 

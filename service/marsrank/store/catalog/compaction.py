@@ -8,6 +8,7 @@ from time import monotonic
 import numpy as np
 
 from marsrank.arrays import Flags
+from marsrank.ranker.catalog.items import AVAILABLE
 from marsrank.store.catalog.chunks import chunks_of, frozen, has_state
 from marsrank.store.catalog.follower import Follower
 from marsrank.store.catalog.forgetting import LEAST_SHARE, forgettable
@@ -45,6 +46,9 @@ class Compactor:
         erased_since = _first_erasure(follower, current)
         wait_s = np.clip(current.size * ERASURE_WAIT_S_A_BYTE, *ERASURE_WAITS_S)
         is_due = _has_outgrown(follower, current) or (erased_since and monotonic() >= erased_since + wait_s)
+        # Until there is a snapshot, a lost log looks like a new store, and hidden items would return.
+        items = follower.catalog.items
+        is_due = is_due or (not current.name and (items.has_deleted or AVAILABLE in items.columns))
         if head.is_claimed() or not (is_due or self._has_many_to_forget(follower)):
             return
         with suppress(Conflict):
@@ -74,7 +78,7 @@ class Compactor:
             await self._mark(claim, follower)
             if not follower.is_following or follower.snapshot.edition != current.edition:
                 await follower.close()
-                await (follower := Follower(self._snapshots)).load(current)
+                await (follower := Follower(self._snapshots, follower.salvages)).load(current)
             if not follower.is_following:
                 raise Conflict("the snapshot was replaced while it was read")
         finally:
@@ -87,7 +91,10 @@ class Compactor:
         await follower.counter.count_reports(others)
         kept = has_state(follower.catalog)
         chunks = await asyncio.to_thread(chunks_of, follower.catalog, kept)
-        await claim.save(chunks, int(kept.sum()), follower.cursors, claim.name if backlogs else current.edition)
+        cursors = {log: cursor for log, cursor in follower.cursors.items() if cursor != ANYWHERE}
+        await claim.save(
+            chunks, int(kept.sum()), cursors, claim.name if backlogs or follower.has_gap else current.edition
+        )
         await self._trim(claim.head.current)
 
     async def _save_live(self, claim: Claim, follower: Follower) -> None:

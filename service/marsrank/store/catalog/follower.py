@@ -18,13 +18,17 @@ from marsrank.store.catalog.chunks import ITEMS_IN_CHUNK
 from marsrank.store.catalog.counting import RunCounter
 from marsrank.store.catalog.snapshots import Snapshot, Snapshots
 from marsrank.store.changes import Change, Chosen, Described, ItemsDeleted, UserErased, changes_in
-from marsrank.store.errors import StoreError
+from marsrank.store.errors import CatalogLost, StoreError
 from marsrank.store.keys import CHANGES
 from marsrank.store.log import ANYWHERE, START, CursorLost, cursor_of, pages_after
 from marsrank.store.rounds import shared
 
 # No event is more than CLOCK_SLACK_MS ahead of its writer's clock, and clocks differ a little.
 _CLOCK_FAULT_MS = 6 * CLOCK_SLACK_MS
+_LOST = (
+    "part of the catalogue is missing from the store (evicted or deleted?), so lists are refused. Restore a backup, or "
+    "run `marsrank import` and then post and delete again what its files do not hold"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +36,13 @@ logger = logging.getLogger(__name__)
 class Follower:
     """It is loaded once. When it can follow no further, or the store has a new edition, another takes its place."""
 
-    def __init__(self, snapshots: Snapshots) -> None:
+    def __init__(self, snapshots: Snapshots, salvages: bool = False) -> None:
+        self.salvages = salvages  # it takes what is left of a damaged catalogue, in order to write a whole one
         self.catalog = Catalog()
         self.counter, self.turn = RunCounter(self.catalog), asyncio.Lock()  # whoever changes the catalogue has the turn
         self.snapshot = Snapshot()  # the one that it started from
         self.cursors = dict(self.snapshot.cursors)
-        self.is_following = False
+        self.is_following = self.has_loaded = False
         self.has_gap = False  # part of the store was missing, so the snapshot should be replaced
         self.erasures: dict[bytes, tuple[int, float]] = {}  # by log: the last one's position, and when it was read
         self.in_models: Flags = np.zeros(1, bool)  # by row
@@ -47,6 +52,8 @@ class Follower:
     async def load(self, snapshot: Snapshot) -> None:
         """Afterwards it is following, unless a newer snapshot took this one's place meanwhile."""
         self.snapshot, self.cursors = snapshot, dict(snapshot.cursors)
+        if not snapshot.name and await self._snapshots.had_head() and not await self._accept_gap():
+            return
         for prepare in self.catalog.reserve, self.catalog.links.touch:
             await asyncio.to_thread(prepare, snapshot.items + 1)
         rows = np.arange(snapshot.items + 1, dtype=np.int32)
@@ -60,6 +67,7 @@ class Follower:
         self.catalog.hide_only_shown(np.flatnonzero(self.catalog.skips.first_ms[: self.catalog.skips.size]))
         self.is_following = True
         await self.catch_up()
+        self.has_loaded = True
 
     async def catch_up(self, only_catalog: bool = False) -> None:
         """Applies every entry that the logs had at the call. A shard whose server is down is left for later."""
@@ -107,7 +115,8 @@ class Follower:
                 async with self.turn:
                     await self._apply(log, page)
         except CursorLost:
-            if self.cursors.get(log) != self.snapshot.cursors.get(log) or not await self._accept_gap():
+            is_at_start = self.cursors.get(log) == self.snapshot.cursors.get(log)
+            if not (is_at_start and await self._accept_gap(of_items=log == self._keys.changes)):
                 self.is_following = False
                 return
             self.cursors[log] = ANYWHERE
@@ -156,10 +165,15 @@ class Follower:
         present_ms = max(now_ms(), await self._backend.clock_ms(self._keys.head))
         return present_ms if time_ms > present_ms + _CLOCK_FAULT_MS else 0
 
-    async def _accept_gap(self) -> bool:
-        """False if what is missing was removed because a newer snapshot includes it."""
+    async def _accept_gap(self, of_items: bool = True) -> bool:
+        """False if what is missing was removed because a newer snapshot includes it. A shard's log holds only counts,
+        which lists can do without. The rest says which items are hidden."""
         if (await self._snapshots.head())[1].current != self.snapshot:
             return False
+        if of_items and not self.salvages:
+            if self.has_loaded:  # a new load decides: the whole store may have been flushed
+                return False
+            raise CatalogLost(_LOST)
         if not self.has_gap:
             logger.warning("part of the catalogue is missing from the store (evicted or deleted?); using what is left")
         self.has_gap = True

@@ -10,6 +10,7 @@ from marsrank.store.catalog.compaction import Compactor
 from marsrank.store.catalog.counting import warm_up
 from marsrank.store.catalog.follower import Follower
 from marsrank.store.catalog.snapshots import Snapshots
+from marsrank.store.errors import CatalogLost
 from marsrank.store.rounds import shared
 
 _REQUESTS_END_WITHIN_S = 0.5
@@ -23,6 +24,8 @@ class Replica:
     def __init__(self, snapshots: Snapshots, open_store: Callable[[], Awaitable[None]], most_bare_items: int) -> None:
         self.follower = Follower(snapshots)
         self.is_loaded = False
+        self.loss: CatalogLost | None = None  # why it is not loaded, if the store answers
+        self.salvages = False  # set by an import, which then writes a whole catalogue
         self.flushes = 0  # how often this process has found that the store lost its data
         # Called with each new follower before it takes over, so that rankers can move to its catalogue.
         self.on_load: Callable[[Follower], Awaitable[None]] | None = None
@@ -62,7 +65,7 @@ class Replica:
             if not self.is_loaded:
                 await warm_up()
             await self._open_store()  # its data may have been replaced, by an earlier format's too
-            self._successor = successor = Follower(self._snapshots)
+            self._successor = successor = Follower(self._snapshots, self.salvages)
             try:
                 await successor.load((await self._snapshots.head())[1].current)
                 if not successor.is_following:
@@ -70,7 +73,9 @@ class Replica:
                     continue
                 if self.on_load:
                     await self.on_load(successor)
-            except BaseException:
+            except BaseException as fault:
+                if isinstance(fault, CatalogLost):
+                    self.is_loaded, self.loss = False, CatalogLost(str(fault))  # its traceback holds a catalogue
                 await successor.close()
                 raise
             finally:
@@ -80,12 +85,17 @@ class Replica:
     async def _take_over(self, successor: Follower) -> None:
         self._report_loss(successor)
         retired, self.follower, self.is_loaded = self.follower, successor, True
+        self.loss = None
         await retired.retire()
         asyncio.get_running_loop().call_later(_REQUESTS_END_WITHIN_S, _return_free_memory)
 
     async def _is_current(self) -> bool:
         edition = self.follower.snapshot.edition
-        return self.follower.is_following and (await self._snapshots.head())[1].current.edition == edition
+        return (
+            self.is_loaded
+            and self.follower.is_following
+            and (await self._snapshots.head())[1].current.edition == edition
+        )
 
     def _report_loss(self, successor: Follower) -> None:
         had, has = (one.catalog.trend.totals[-1] for one in (self.follower, successor))

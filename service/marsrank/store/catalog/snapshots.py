@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from marsrank.events import now_ms
-from marsrank.store.backends.backend import Backend, Write
+from marsrank.store.backends.backend import ANY, Backend, Write
 from marsrank.store.catalog.chunks import Chunk, ChunkMaker
 from marsrank.store.compare_and_set import put
 from marsrank.store.errors import Conflict, StoreError
@@ -54,6 +54,12 @@ class Snapshots:
         if stored:
             require_format(stored[0])
         return stamp_of(stored), Head(is_upgraded=not stored)
+
+    async def had_head(self) -> bool:
+        """Whether a snapshot was ever saved. In a cluster the witness may be on a node that is down."""
+        with suppress(StoreError):
+            return await self.backend.read([self.keys.witness]) != [None]
+        return False
 
     async def set_head(self, expected: bytes, head: Head) -> bytes:
         """Gives the new stamp. Raises Conflict if another process has changed the head."""
@@ -113,6 +119,7 @@ class Claim:
                 await self._snapshots.remove(snapshot)
             raise
         await self._snapshots.remove(superseded)
+        await self._snapshots.backend.commit([Write(self._snapshots.keys.witness, ANY, new_stamp())])
 
     async def change(self, **fields: Any) -> None:
         async with self._turn:

@@ -50,12 +50,13 @@ class Loader:
     async def _import(self) -> Totals:
         store, totals, replica = self._store, self._totals, self._store.replica
         self._on_progress("Importing items", 0)
+        replica.salvages = True
         await store.refresh()
         totals.items, changed_items = await import_items(self._db, store)
         totals.changed_items = max(totals.changed_items, changed_items)
         is_large = self._log.rows * SNAPSHOT_BYTES_A_ROW > replica.follower.snapshot.size
         await self._write_users(BACKLOG if is_large else CHANGES)
-        await replica.compactor.fold(replica.follower, self._on_progress)
+        await replica.compactor.fold(replica.follower, self._on_progress, always=replica.follower.has_gap)
         return totals
 
     async def _write_users(self, log: bytes) -> None:

@@ -22,6 +22,7 @@ from marsrank.store.deadline import Deadline
 from marsrank.store.errors import Conflict, Forbidden, StoreError, Unreachable
 from marsrank.store.rounds import fail
 
+_OTHER_NODES_WAIT_S = 0.5
 _SILENCE_S = 2.0  # after this, a connection that gives no answer is replaced
 
 
@@ -45,6 +46,23 @@ class RedisBackend:
                     _value(reply)
                 self._client.is_sharded = True
         return self._client.is_sharded
+
+    async def require_no_eviction(self, keys: Sequence[bytes]) -> None:
+        async def check(key: bytes, wait_s: float | None) -> None:
+            info = b""
+            with suppress(StoreError, TimeoutError):  # not every server lets us ask
+                async with asyncio.timeout(wait_s):
+                    info = await self._send_one(key, (b"INFO", "memory"), writes=False)
+            if found := re.search(rb"maxmemory_policy:(allkeys-\w+)", info):
+                raise StoreError(
+                    f"the store {self.description} has `maxmemory-policy {found[1].decode()}`, which can evict the "
+                    "catalogue and the record of deletions; set it to noeviction, or to a volatile-* policy"
+                )
+
+        await check(keys[0], None)
+        # One frozen node of a cluster must not hold up the start.
+        _, *others = self._by_primary(keys).values()
+        await asyncio.gather(*(check(keys[places[0]], _OTHER_NODES_WAIT_S) for places in others))
 
     def server_of(self, key: bytes) -> str:
         return self._client.node_of(key)
