@@ -63,7 +63,7 @@ class Compactor:
         """Counts what waits in the backlog into a new snapshot. The follower is of no use afterwards."""
         while True:
             stamp, head = await self._snapshots.head()
-            if not (always or await self._backlogs(head.current)):
+            if not (always or follower.has_gap or await self._backlogs(head.current)):
                 return await self._trim(head.current, BACKLOG)
             if not head.is_claimed():
                 with suppress(Conflict):

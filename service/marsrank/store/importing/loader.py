@@ -56,7 +56,7 @@ class Loader:
         totals.changed_items = max(totals.changed_items, changed_items)
         is_large = self._log.rows * SNAPSHOT_BYTES_A_ROW > replica.follower.snapshot.size
         await self._write_users(BACKLOG if is_large else CHANGES)
-        await replica.compactor.fold(replica.follower, self._on_progress, always=replica.follower.has_gap)
+        await replica.compactor.fold(replica.follower, self._on_progress)
         return totals
 
     async def _write_users(self, log: bytes) -> None:
