@@ -31,7 +31,7 @@ def version_of(program):
     return re.search(r"\d+\.\d+", run(program, "--version").stdout)[0]
 
 
-@needs("valkey-server")
+@needs("valkey-server", "valkey-cli")
 @pytest.mark.skipif(not os.environ.get("FAULTS_IN_FULL"), reason="takes minutes, so only scripts/faults runs it")
 def test_the_store_works_on_valkey(record_property):
     """The store's tests run on Valkey"""

@@ -14,7 +14,7 @@ from marsrank.events import now_ms
 from marsrank.logs.options import ReadOptions
 from marsrank.logs.reader import open_log
 from marsrank.store.saved_deletions import apply_deletions, save_deletions
-from tests.redis_servers import free_port
+from tests.redis_servers import PROGRAM, free_port
 from tests.running import environment
 from tests.store.samples import (
     as_trained,
@@ -35,6 +35,8 @@ def manual_commands(heading: str) -> list[str]:
 
 
 def run(commands: str, folder: Path, **variables) -> None:
+    # Redis cannot load what Valkey has saved, so both ends use the server that is being tested.
+    commands = re.sub("redis-(?=server|cli)", PROGRAM.removesuffix("server"), commands)
     script = (
         f'marsrank() {{ "{sys.executable}" -m marsrank "$@"; }}\npython() {{ "{sys.executable}" "$@"; }}\n{commands}'
     )
