@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from marsrank.journal.deletions import Owners
+from tests.redis_servers import RedisServer, wait_until
 from tests.running import RunningService, marsrank
 from tests.shops import event
 
@@ -144,3 +145,13 @@ def test_merges_are_followed_in_the_order_in_which_they_happened():
     owners = Owners({"bea": 25}, merges)
     assert [owners.owner("phone", ms) for ms in (5, 22, 30, 50)] == ["new", None, "bea", "phone"]
     assert owners.owner("a", 1) == "a"
+
+
+def test_lists_are_refused_when_redis_has_lost_the_catalogue(own):
+    with RedisServer() as redis, RunningService(**own | {"store": redis.url}) as service:
+        service.request("DELETE", "/v1/items/i1")
+        wait_until(lambda: redis.command("KEYS", "*has-catalog"), "a snapshot")
+        redis.command("DEL", *redis.command("KEYS", "*{catalog}*"))
+        wait_until(lambda: service.http.get("/readyz").status_code == 503, "the loss to be noticed")
+        assert "catalogue is missing" in service.request("POST", "/v1/recommend", {"user_id": "u1"}, 503)["detail"]
+        service.score("u1", ["i2"])
