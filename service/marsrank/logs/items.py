@@ -1,7 +1,7 @@
 """Fills the table `items`, from the items file and from the categories that events carry."""
 
 from marsrank.logs.amounts import doubtful_amounts
-from marsrank.logs.availability import as_availability, availability_checks
+from marsrank.logs.availability import availability_checks
 from marsrank.logs.names import Layout, standard
 from marsrank.logs.options import FeatureKinds, ReadOptions
 from marsrank.logs.rows import CheckedRows, SourceGroup
@@ -9,7 +9,6 @@ from marsrank.logs.source import Source
 from marsrank.logs.sql import Database, literal
 from marsrank.logs.summary import Fault, Summary
 from marsrank.logs.vectors import as_attribute, vector_checks
-from marsrank.ranker.catalog.items import AVAILABLE
 from marsrank.ranker.spelling import feature_name
 
 CONFLICT = Fault(
@@ -62,7 +61,5 @@ def _attributes(group: SourceGroup, features: FeatureKinds) -> str:
         for name in sorted(group.named)
         if name != "item_id" and (column := group.column(name))
     }
-    if AVAILABLE in cells:
-        cells[AVAILABLE] = as_availability(group.text(AVAILABLE), cells[AVAILABLE])
     pairs = [f"to_json({literal(declared.get(name, name))}) || ':' || ({cell})" for name, cell in cells.items()]
     return f"'{{' || concat_ws(',', {', '.join(pairs) or 'NULL'}) || '}}'"

@@ -13,12 +13,12 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from marsrank.arrays import Flags, Floats, Ints
+from marsrank.availability import is_off_sale
 from marsrank.events import MILLISECONDS_FROM
 from marsrank.ranker.spelling import CATEGORY, date_ms_or_none, feature_name, number_or_none, value_parts, value_text
 from marsrank.ranker.vectors import unpacked
 
 AVAILABLE = "available"
-UNAVAILABLE_SPELLINGS = frozenset({"false", "f", "0", "no", "n"})
 # A column's code 0 is "never given". Code 1 is "removed", which is no gap for a log's column to fill.
 NOT_GIVEN, REMOVED = 0, 1
 _ONLY_SHOWN, _VOUCHED_FOR = 1, 2
@@ -355,7 +355,7 @@ class ItemTable:
         self.available[rows] = ~self.deleted[rows]
         if available := self.columns.get(AVAILABLE):
             codes, code_of_row = np.unique(available.codes_of(rows), return_inverse=True)
-            hidden = [value_text(value).strip().lower() in UNAVAILABLE_SPELLINGS for value in available.values(codes)]
+            hidden = [is_off_sale(value_text(value)) for value in available.values(codes)]
             self.available[rows] &= ~np.array(hidden)[code_of_row]
         self.listed[rows] = self.available[rows] & (self.posted[rows] | (self._standing[rows] != _ONLY_SHOWN))
         self.revision += 1
