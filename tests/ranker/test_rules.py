@@ -29,6 +29,8 @@ def ranked(shelf, items=ALL, **fields):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
+        ({"category": {"all": ["books", ["kids", "toys"]]}}, "b"),
+        ({"price": {"all": [{"gt": 5}, {"gt": 10}, {"not": 20}]}}, "b"),
         ({"category": "books"}, "ab"),
         ({"Category ": ["toys", "nothing"]}, "cd"),
         ({"category": {"not": "kids"}}, "ade?"),
@@ -255,3 +257,14 @@ def test_a_rule_that_can_do_nothing_gets_a_warning(rule):
     [warning] = Shelf({"a": {"price": "ask us"}}).ask("recommend", **rule)[1].warnings
     assert warning.startswith(*rule)
     assert not Shelf(RECORDS).ask("recommend", past=[("a", "Buy")], **rule)[1].warnings
+
+
+def test_a_posted_word_for_off_sale_hides_an_item():
+    words = {"a": "out_of_stock", "b": "https://schema.org/SoldOut", "c": -1, "d": "In stock", "e": 3}
+    assert ranked(Shelf({item: {"available": word} for item, word in words.items()}), words) == "de"
+
+
+@pytest.mark.parametrize("parts", [[], "books", ["books"] * 9, [{"all": ["books"]}]])
+def test_all_takes_a_short_flat_list(parts):
+    with pytest.raises(BadRequestError, match=r"filter\.category\.all"):
+        Filter.parse("filter", {"category": {"all": parts}})

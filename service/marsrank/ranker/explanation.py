@@ -130,4 +130,5 @@ def _reason(history_length: int, dense_from: int, degraded: bool) -> str:
     if not history_length:
         return "the user has no events, so the fallback answered"
     comparison = "fewer than" if history_length < dense_from else "at least"
-    return f"the user has {history_length} events, {comparison} the {dense_from} at which the dense route starts"
+    events = "1 event" if history_length == 1 else f"{history_length} events"
+    return f"the user has {events}, {comparison} the {dense_from} at which the dense route starts"

@@ -14,6 +14,7 @@ from marsrank.ranker.ids import IdIndex, ids_at
 from marsrank.ranker.lists.reasons import reasons
 from marsrank.ranker.lists.rules import Rules
 from marsrank.ranker.lists.shortlist import Shortlister
+from marsrank.ranker.lists.similar import filler_places
 from marsrank.ranker.model.batch import Batch, pack
 from marsrank.ranker.model.declared import Overrides, missing_features, overrides_of
 from marsrank.ranker.model.model import Model
@@ -126,6 +127,8 @@ class CoreRanker:
         """No graph runs: these scores come from the links, the titles, the categories and the vectors."""
         rules, results = list(map(self._rules, batch.queries)), new_results(self.model, route, batch)
         self._keep_best(results, rules, map(self._shortlister.similar, batch.queries, rules))
+        for result in results:
+            result.filler = filler_places(result.model_scores, result.explored)
         return results
 
     def _plain(self, route: Route, batch: Batch) -> list[Result]:
@@ -168,7 +171,7 @@ class CoreRanker:
         if rules.request.because:
             result.because = reasons(query, listed, result.explored, self.catalog, self._shortlister.titles)
         result.is_rested = rules.rests and self.catalog.showings.newest_ms > 0
-        result.warnings = rules.warnings or None
+        result.warnings, result.unavailable = rules.warnings or None, rules.unavailable
         return places
 
     def _note_missing(

@@ -41,6 +41,8 @@ class Result(Struct, gc=False):
     missing_features: list[str] | None = None  # None if the version declares none
     explanation: Explanation | None = None
     explored: list[int] = []  # the places in the list that exploration gave
+    filler: list[int] = []  # the places in a list of similar items that popular ones fill
+    unavailable: list[str] | None = None  # candidates that are hidden or deleted
     is_rested: bool = False  # fatigue ordered the list, in a shop that reports what it shows
     warnings: list[str] | None = None
     attributes: list[dict[str, Any]] | None = None  # of each item of the list, if `fields` asked
@@ -120,8 +122,11 @@ def to_answer(result: Result, request_id: str, version: str, as_json: bool = Fal
     ranked = list(map(Ranked, result.items, orjson.loads(text)))
     for place in result.explored:
         ranked[place].explored = True
+    for place in result.filler:
+        ranked[place].filler = True
     for place, attributes in enumerate(result.attributes or ()):
         ranked[place].attributes = attributes
     for place, cause in result.because.items() if result.because else ():
         ranked[place].because = cause
-    return RankAnswer(ranked=ranked, shelf=query.shelf, arm=query.arm, warnings=result.warnings, **fields)
+    fields |= {"warnings": result.warnings, "unavailable_items": result.unavailable}
+    return RankAnswer(ranked=ranked, shelf=query.shelf, arm=query.arm, **fields)

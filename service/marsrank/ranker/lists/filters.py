@@ -13,7 +13,7 @@ from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.requests.messages import MAX_VALUE_LENGTH, BadRequestError
 from marsrank.ranker.spelling import date_ms_or_none, feature_name, number_or_none, value_text
 
-MAX_CHOICES = 1000
+MAX_CHOICES, MOST_JOINED = 1000, 8
 COMPARISONS = ("lt", "lte", "gt", "gte")
 NOW = "now"
 _TRUE_SPELLINGS = frozenset({"true", "t", "1", "yes", "y"})
@@ -108,8 +108,11 @@ def _conditions(field: str, name: str, wanted: object, clock: Clock | None) -> l
             opposite = _one_of(f"{field}.not", name, value)
             conditions.append(opposite._replace(negated=not opposite.negated))
             continue
+        if operator == "all":
+            conditions += _all_of(f"{field}.all", name, value, clock)
+            continue
         if operator not in COMPARISONS:
-            raise BadRequestError(f"{field}.{operator}", f"is no operator; use {', '.join(COMPARISONS)} or not")
+            raise BadRequestError(f"{field}.{operator}", f"is no operator; use {', '.join(COMPARISONS)}, not or all")
         if clock and isinstance(value, str) and value.lower() == NOW:
             bounds, bound = MOMENT, number_or_none(clock(name))
         elif isinstance(value, str | bool):
@@ -125,6 +128,14 @@ def _conditions(field: str, name: str, wanted: object, clock: Clock | None) -> l
             low = max(low, bound if operator == "gte" else math.nextafter(bound, math.inf))
         ranges[bounds] = float(low), float(high)
     return [*conditions, *(Condition(name, *span, bounds=bounds) for bounds, span in ranges.items())]
+
+
+def _all_of(field: str, name: str, parts: object, clock: Clock | None) -> list[Condition]:
+    if not isinstance(parts, list | tuple) or not 0 < len(parts) <= MOST_JOINED:
+        raise BadRequestError(field, f"must be a list of 1 to {MOST_JOINED} conditions")
+    if any(isinstance(part, Mapping) and "all" in part for part in parts):
+        raise BadRequestError(field, "cannot hold another `all`")
+    return [one for at, part in enumerate(parts) for one in _conditions(f"{field}[{at}]", name, part, clock)]
 
 
 def _one_of(field: str, name: str, wanted: object) -> Condition:

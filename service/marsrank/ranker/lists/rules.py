@@ -74,6 +74,7 @@ class Rules:
         if query.kind == "similar":
             ids += query.items
         self._excluded_ids = ids
+        self.unavailable: list[str] | None = None  # of the candidates that were sent, once the list is picked
         self.excluded: Ints = items.find(ids).astype(np.int32) if ids and query.kind != "rank" else _NO_ROWS
         self._only_ids = _seen(query.history, request.only_seen)[::-1] if request.only_seen else None
         # With `only_seen`, all the rows that the list may hold, newest first and with repeats.
@@ -144,6 +145,8 @@ class Rules:
         allowed: Flags = items.available.take(described, mode="clip") | (described < 0)
         if len(self._items.tombstones) and len(unknown := np.flatnonzero(rows < 0)):
             allowed[unknown] &= ~self._items.have_tombstones(ids_at(ids, unknown))
+        if not allowed[: len(ids)].all():
+            self.unavailable = list(dict.fromkeys(ids_at(ids, np.flatnonzero(~allowed[: len(ids)]))))
         if self.filter.conditions:
             allowed &= self.filter.matches(items, described)
         if self._excluded_ids:

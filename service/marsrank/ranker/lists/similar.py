@@ -35,6 +35,11 @@ class Description(NamedTuple):
     vector: Floats | None
 
 
+def filler_places(scores: Floats, explored: list[int]) -> list[int]:
+    """Of a list, from its scores before any rule."""
+    return [place for place, score in enumerate(scores.tolist()) if score <= FILLER_SCORE and place not in explored]
+
+
 class Similar:
     def __init__(
         self, catalog: Catalog, popular: Popular, candidates: Candidates, titles: Titles, alike: Alike | None
@@ -74,8 +79,9 @@ class Similar:
             candidates.take_best(rows, scores, count, self._popular.mask(selection, rows))
             candidates.fill(selection, rules, top_k)
         chosen = candidates.rows.copy()
-        filler = FILLER_SCORE * self._popular.popularity(chosen)
-        return chosen, (candidates.values_at(chosen, rows, scores) + filler).astype(np.float32)
+        own, popularity = candidates.values_at(chosen, rows, scores), self._popular.popularity(chosen)
+        filler = FILLER_SCORE * popularity / (1 + popularity)
+        return chosen, (own + FILLER_SCORE * (own > 0) * 2 + filler).astype(np.float32)
 
     def barely_scored(self, query: Query, rows: Ints) -> Scored:
         """Those of some rows that are like the basket's first item, with tiny scores in proportion to how much."""

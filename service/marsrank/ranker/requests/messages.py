@@ -235,6 +235,9 @@ class Ranked(Struct, omit_defaults=True, gc=False):
     item_id: Annotated[str, Meta(description="The item's id.")]
     score: Annotated[float, Meta(description="Its score, after boosts, fatigue, variety and exploration.")]
     explored: Annotated[bool, Meta(description="Exploration placed it. Absent if not.")] = False
+    filler: Annotated[
+        bool, Meta(description="On `similar`: nothing ties it to the items, and it only fills the list. Absent if not.")
+    ] = False
     attributes: Annotated[dict[str, Any] | None, Meta(description="Those of `fields` that the item has.")] = None
     because: Annotated[
         str | None, Meta(description="The past item that did most to put it here. Absent if none clearly did.")
@@ -246,6 +249,9 @@ class RankAnswer(Answer, kw_only=True):
     shelf: Annotated[str | None, Meta(description="The shelf that the request named.")] = None
     arm: Annotated[str | None, Meta(description="The arm of the shelf's test that this user is in.")] = None
     warnings: Annotated[list[str] | None, Meta(description="A sentence for each rule that could do nothing.")] = None
+    unavailable_items: Annotated[
+        list[str] | None, Meta(description="On `rank`: the candidates that were left out as hidden or deleted.")
+    ] = None
 
 
 class Problem(Struct):
