@@ -90,6 +90,11 @@ def fill(page, **inputs):
     expect(page.locator("#list")).to_have_attribute("aria-busy", "false")
 
 
+def stop(days):
+    """The slider's position."""
+    return [0, 0.25, 0.5, 1, 2, 3, 5, 7, 10, 14, 21, 30, 45, 60].index(days)
+
+
 def listed(page, panel="list"):
     return page.locator(f"#{panel} .item").evaluate_all("buttons => buttons.map(button => button.value)")
 
@@ -166,7 +171,7 @@ def test_the_events_lie_on_the_decay_curve_and_slide_down_it(console, service):
     assert list(map(float, column(console, "why", "time weight"))) == pytest.approx(weights, abs=0.011)
 
     today, before = dots(), listed(console)
-    fill(console, days=60)
+    fill(console, days=stop(60))
     points = console.locator("#why .mix[points]").get_attribute("points").split()
     curve = np.array([point.split(",") for point in points], float)
     for (x, y), (_, y_today) in zip(dots(), today, strict=True):
@@ -205,7 +210,12 @@ def test_bad_input_gets_a_plain_sentence_and_no_list(console):
         ("history", "i7, 99999", "from 0 to 10,000 days ago"),
         ("filter", "books", "such as “price <= 20”, not as “books”."),
         ("filter", "price < cheap", "“price <” needs a number"),
-        ("filter", "brand = elm\nbrand = alder", "says two things about “brand”"),
+        ("filter", "brand != birch, elm", "Separate choices with “|”"),
+        ("filter", "brand = birch or elm", "Separate choices with “|”"),
+        ("filter", "price => 20", "The signs are =, !=, <, <=, > and >=."),
+        ("filter", "brand = elm and price < 20", "Write one condition a line."),
+        ("filter", "brand = [elm]", "with no brackets"),
+        ("filter", "brand = elm || birch", "has an empty choice"),
         ("filter", "colour = red", "The filter cannot use “colour”. No item has this attribute; items have brand,"),
         ("filter", "__proto__ = red", "The filter cannot use “__proto__”."),
         ("filter", "\n".join(f"a{n} = 1" for n in range(33)), "The service cannot read the filter field."),
@@ -239,7 +249,7 @@ def test_only_ids_wrap(console, service, width):
     console.set_viewport_size({"width": width, "height": 800})
     items = [str(uuid.uuid4()), uuid.uuid4().hex * 8]
     service.request("POST", "/v1/items", {"items": [{"item_id": item, "available": False} for item in items]})
-    fill(console, user=new_user(service, *items, "i1"), candidates=f"{uuid.uuid4()}\n{'x' * 256}\ni2", days=50)
+    fill(console, user=new_user(service, *items, "i1"), candidates=f"{uuid.uuid4()}\n{'x' * 256}\ni2", days=stop(45))
     lines = """cells => cells.filter(cell => cell.textContent).map(cell => {
         const range = document.createRange();
         range.selectNodeContents(cell);
@@ -363,8 +373,8 @@ def test_the_read_only_key_gives_lists_and_follows_the_service(page, service, se
 
 def test_the_slider_brings_a_fresh_answer_after_each_change(console, service, serve):
     def out_and_back():
-        fill(console, days=30)
-        fill(console, days=0)
+        fill(console, days=stop(30))
+        fill(console, days=stop(0))
         assert listed(console) == ids(service.recommend(user, probe=True))
         assert "against today" not in console.inner_text("#list")
         return console.inner_text("#list .source")
@@ -387,7 +397,7 @@ def test_answers_from_two_versions_get_no_arrows(console, serve):
 
     console.route("**/v1/recommend", promote_in_between)
     console.route("**/v1/drift", lambda route: None)  # so that the console does not learn of it and ask again
-    fill(console, days=30)
+    fill(console, days=stop(30))
     assert "Scored by v2" in console.inner_text("#list") and "against today" not in console.inner_text("#list")
 
 
@@ -432,11 +442,17 @@ def test_a_store_that_stops_and_returns(console, site):
     try:
         expect(console.locator("#list .warning")).to_contain_text("The store cannot be reached")
         expect(console.locator("#drift .feed")).to_contain_text("The store cannot be reached")
+        expect(console.locator("#health")).to_have_text("the store cannot be reached")
+        expect(console.locator("#drift h2")).to_have_text("Drift: the store cannot be reached")
         assert listed(console, "why") == []
+        fill(console, filter="price < 0")
+        assert "No item passes the filter" not in console.inner_text("#list")
+        fill(console, filter="")
     finally:
         site.redis.start()
     expect(console.locator("#list .source")).to_contain_text("sparse route")
     expect(console.locator("#drift .feed")).to_contain_text("The newest event is")
+    expect(console.locator("#health")).not_to_contain_text("cannot be reached")
 
 
 def test_a_canary_is_named_and_has_its_own_drift_with_the_worst_first(console, service, serve):
@@ -467,5 +483,103 @@ def test_a_store_that_is_down_at_the_start_then_empty_then_stalled(page, shop):
             service.post_events([event("u1", "i1", 3 * DAY)])
             stalled = r"The feed has stalled: the newest event is 3 days old, and the limit is [\d.]+ (hour|minute)s?\."
             expect(feed).to_have_text(re.compile(stalled))
-            page.reload()
+            expect(page.locator("#health")).to_have_text("the feed has stalled")
+            expect(page.locator("#list .source")).to_contain_text("The user has 1 event,")
+            marsrank("import", shop.events, "--items", shop.items, store=redis.url)
+            expect(page.locator("#list .source")).not_to_contain_text("1 event,")
             expect(page.locator("#list tbody tr")).to_have_count(10)
+            service.request("DELETE", "/v1/users/u1")
+            expect(page.locator("#list .source")).to_contain_text("The user has no events")
+
+
+def test_a_filter_means_what_it_says(console, service):
+    prices, tags = {"p1": 12.5, "p2": 13, "p3": 14}, {"p1": ["red", "a, b"], "p2": ["red", "sale"], "p3": ["sale"]}
+    items = [{"item_id": item, "features": {"cost": prices[item], "tags": tags[item]}} for item in prices]
+    service.request("POST", "/v1/items", {"items": items})
+    fill(console, candidates="p1\np2\np3")
+    for lines, passing in [
+        ("cost = 12.50", ["p1"]),
+        ("cost != 12.50", ["p2", "p3"]),
+        ('tags = "sale"', ["p2", "p3"]),
+        ("tags = “a, b” | sale\ncost < 14", ["p1", "p2"]),
+        ("tags = red\ntags = sale", ["p2"]),
+        ("tags = red\ntags != sale", ["p1"]),
+        ("cost > 12\ncost > 13\ncost != 12.5", ["p3"]),
+    ]:
+        fill(console, filter=lines)
+        assert sorted(listed(console)) == passing, lines
+    service.request("POST", "/v1/items", {"items": [{"item_id": item, "available": False} for item in prices]})
+
+
+def test_an_answer_that_missed_its_deadline_is_replaced(console):
+    def degrade(route):
+        route.fulfill(json=route.fetch().json() | {"degraded": True, "history_length": 0})
+
+    console.route(
+        "**/v1/recommend", lambda route: degrade(route) if "because" in route.request.post_data else route.fallback()
+    )
+    fill(console, user="u2")
+    expect(console.locator("#list .warning")).to_contain_text("The store did not answer in time")
+    console.unroute_all(behavior="wait")
+    expect(console.locator("#list .warning")).to_have_count(0)
+
+
+def test_hidden_and_deleted_candidates_are_named(console, service):
+    service.request("POST", "/v1/items", {"items": [{"item_id": "hid", "available": False}, {"item_id": "gone"}]})
+    service.request("DELETE", "/v1/items/gone")
+    fill(console, candidates="hid\ni1\ngone")
+    assert listed(console) == ["i1"]
+    expect(console.locator("#list .warning")).to_have_text("Left out as hidden or deleted: “hid”, “gone”.")
+
+
+def test_filler_is_marked_and_odd_titles_can_be_read_and_clicked(console, service):
+    family = "👨‍👩‍👧"
+    items = {"blank": " \u200b ", "long": "x" * 99 + family + "and more"}
+    service.request(
+        "POST", "/v1/items", {"items": [{"item_id": one, "features": {"title": items[one]}} for one in items]}
+    )
+    fill(console, candidates="long")
+    expect(console.locator("#list .item")).to_have_text("x" * 99 + family + "…")
+    fill(console, candidates="blank")
+    console.click("#list .item:text('blank')")
+    expect(console.locator("#similar .filler")).to_have_count(5)
+    expect(console.locator("#similar .warning")).to_contain_text("Nothing is known to go with this item.")
+    fill(console, candidates="i1")
+    console.click("#list .item")
+    expect(console.locator("#similar .filler")).to_have_count(0)
+    service.request("POST", "/v1/items", {"items": [{"item_id": item, "available": False} for item in items]})
+
+
+def test_the_slider_stops_at_a_day_a_week_and_a_month(console):
+    for days, said in (1, "in 1 day"), (7, "in 7 days"), (30, "in 30 days"):
+        fill(console, days=stop(days))
+        expect(console.locator("#list h2")).to_have_text(f"Recommendations for u1 {said}")
+
+
+def test_a_change_of_key_can_be_cancelled(console):
+    for cancel in (lambda: console.click("#keep-key"), lambda: console.press("#key", "Escape")):
+        console.click("#change-key")
+        console.fill("#key", "half a")
+        cancel()
+        expect(console.locator("#key-form")).to_be_hidden()
+    fill(console, user="u2")
+    assert len(listed(console)) == 10
+
+
+def test_polls_and_new_answers_leave_the_focus_where_it_is(console, service):
+    for number in range(150):
+        service.recommend(f"u{number}")
+    summary = console.locator("#drift summary").first
+    summary.focus()
+    with console.expect_response("**/v1/recommend"):
+        service.post_events([event(str(uuid.uuid4()), "i1", 0)])
+    with console.expect_response("**/v1/recommend"):
+        pass
+    expect(summary).to_be_focused()
+
+    user = new_user(service, "i1", "i2")
+    fill(console, user=user)
+    console.focus("#why .item[value=i1]")
+    service.post_events([event(user, "i3")])
+    expect(console.locator("#why tbody tr")).to_have_count(3)
+    expect(console.locator("#why .item[value=i1]")).to_be_focused()

@@ -14,9 +14,26 @@ export function element(tag, properties = {}, ...children) {
 export const heading = (...children) => element("h2", {}, ...children);
 export const paragraph = (className, ...children) => element("p", { className }, ...children);
 
-/** Replacing what has not changed would take away the reader's selection and focus. */
-export function replaceIfChanged(parent, children) {
-  if (children.map((child) => child.textContent).join("") !== parent.textContent) parent.replaceChildren(...children);
+const FOCUSABLE = "button, summary";
+const nameOf = (node) => [node.className, node.value, node.parentElement.dataset.version].join();
+
+/** The keyboard's focus goes on to the control that takes the place of the one that had it. */
+export function redraw(parent, children) {
+  const focused = document.activeElement;
+  const name = parent.contains(focused) && focused.matches(FOCUSABLE) && nameOf(focused);
+  parent.replaceChildren(...present(children));
+  if (name) [...parent.querySelectorAll(FOCUSABLE)].find((node) => nameOf(node) === name)?.focus({ preventScroll: true });
+}
+
+/** Replaces only the children whose text has changed, which leaves the reader's selection in the others. */
+export function redrawChanges(parent, children) {
+  const old = [...parent.children];
+  if (old.length !== children.length) return redraw(parent, children);
+  children.forEach((child, place) => {
+    if (child.textContent === old[place].textContent) return;
+    if (old[place].contains(document.activeElement)) redraw(old[place], [...child.childNodes]);
+    else old[place].replaceWith(child);
+  });
 }
 
 /**

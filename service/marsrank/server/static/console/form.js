@@ -1,12 +1,13 @@
 // Reads the request that the form describes.
 import { Problem } from "./api.js";
 import { byId, element } from "./dom.js";
-import { DAY_S } from "./format.js";
+import { filterOf } from "./filter.js";
+import { DAY_S, DECIMAL } from "./format.js";
 
 const MAX_ID_LENGTH = 256;
 const MAX_DAYS_AGO = 10_000;
-const COMPARISONS = { "<": "lt", "<=": "lte", ">": "gt", ">=": "gte" };
-const DECIMAL = /^-?(\d+\.?\d*|\.\d+)$/;
+// The slider's stops. Most happens in the first days.
+const DAYS_AHEAD = [0, 0.25, 0.5, 1, 2, 3, 5, 7, 10, 14, 21, 30, 45, 60, 90, 120, 180, 270, 365];
 
 const badInput = (input, message) => new Problem(message, { input });
 const linesOf = (input) =>
@@ -15,8 +16,8 @@ const linesOf = (input) =>
     .map((line) => line.trim())
     .filter(Boolean);
 
-// The slider is quadratic, since most happens in the first days. It ends at a year.
-export const daysAhead = () => Number((365 * (byId("days").value / 100) ** 2).toPrecision(3));
+byId("days").max = DAYS_AHEAD.length - 1;
+export const daysAhead = () => DAYS_AHEAD[byId("days").value];
 
 export const composesHistory = () => linesOf("history").length > 0;
 
@@ -71,37 +72,7 @@ function checkedId(id, input) {
   return id;
 }
 
-/** Lines such as `price <= 20` and `category = books | games`, as the request's `filter`. */
 export function readFilter() {
-  const wanted = new Map();
-  for (const line of linesOf("filter")) {
-    const [name, condition] = readCondition(line);
-    const before = wanted.get(name);
-    if (before && !canJoin(before, condition)) {
-      throw badInput("filter", `The filter says two things about “${name}”. Put its choices on one line, as “a | b”.`);
-    }
-    wanted.set(name, before ? { ...before, ...condition } : condition);
-  }
-  return wanted.size ? { filter: Object.fromEntries(wanted) } : {};
-}
-
-function readCondition(line) {
-  const [, name, sign, value] = line.match(/^([^<>=]+?)\s*(<=|>=|!=|==|[<>=])\s*(.*)$/) ?? [];
-  if (!value) {
-    const advice = "Write each condition as a name, a sign (=, !=, <, <=, > or >=) and a value";
-    throw badInput("filter", `${advice}, such as “price <= 20”, not as “${line}”.`);
-  }
-  if (sign in COMPARISONS) {
-    if (!DECIMAL.test(value)) throw badInput("filter", `“${name} ${sign}” needs a number, not “${value}”.`);
-    return [name, { [COMPARISONS[sign]]: Number(value) }];
-  }
-  const choices = value.split("|").map((text) => typed(text.trim()));
-  return [name, sign === "!=" ? { not: choices } : choices];
-}
-
-// 12.5 goes as a number, which also finds 12.50. 007 stays a text.
-const typed = (text) => (DECIMAL.test(text) && String(Number(text)) === text ? Number(text) : text);
-
-function canJoin(one, other) {
-  return ![one, other].some(Array.isArray) && !Object.keys(other).some((operator) => operator in one);
+  const lines = linesOf("filter");
+  return lines.length ? { filter: filterOf(lines) } : {};
 }

@@ -1,6 +1,7 @@
 // Numbers, lengths of time and sentences, as people read them.
 
 export const DAY_S = 86400;
+export const DECIMAL = /^-?(\d+\.?\d*|\.\d+)$/;
 const UNITS = [
   ["year", 365 * DAY_S],
   ["day", DAY_S],

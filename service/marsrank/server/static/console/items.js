@@ -9,7 +9,6 @@ const LONGEST_VALUE = 30;
 // What each item was when it was last read. A new label shows this until its own answer comes, and so does not flicker.
 const lastSeen = new Map();
 
-const shortened = (text, length) => (text.length > length ? `${text.slice(0, length)}…` : text);
 const spelled = (value) => [value].flat().join(" | ");
 
 /** Makes the labels of one answer. Each item is read once, and not at all unless `mayRead`. */
@@ -21,11 +20,11 @@ export class ItemLabels {
   }
 
   /** A button that asks for similar items. Below it stands `detail`, or else the item's attributes. */
-  label(id, detail, { explored, because } = {}) {
+  label(id, detail, { explored, filler, because } = {}) {
     const button = element("button", { className: "link item", value: id, title: `Items similar to ${id}` });
     const below = element("small");
     this.#follow(id, (item) => {
-      button.textContent = titleOf(item) || id;
+      button.textContent = titleOf(item) || shownId(id);
       const parts = present([titleOf(item) && id, ...(detail ?? attributesOf(item))]);
       below.replaceChildren(...parts.map((text) => element("span", { className: "part" }, text)));
     });
@@ -35,6 +34,7 @@ export class ItemLabels {
       button,
       this.unknown.has(id) && element("span", { className: "tag" }, "unknown"),
       explored && element("span", { className: "tag explored" }, "explored"),
+      filler && element("span", { className: "tag filler" }, "filler"),
       below,
       because && element("small", { className: "because" }, ...this.#reason(id, because)),
     );
@@ -68,7 +68,19 @@ async function read(id, signal) {
   return lastSeen.get(id);
 }
 
-const titleOf = (item) => shortened(spelled(item?.features.title), LONGEST_TITLE);
+/** Cuts between whole characters, of which an emoji may have many code points. */
+function shortened(text, length) {
+  const characters = Array.from(new Intl.Segmenter().segment(text), (one) => one.segment);
+  return characters.length > length ? `${characters.slice(0, length).join("")}…` : text;
+}
+
+const isVisible = (text) => /[^\s\p{C}\p{Default_Ignorable_Code_Point}]/u.test(text);
+const shownId = (id) => (isVisible(id) ? id : `“${id}”`);
+
+function titleOf(item) {
+  const title = spelled(item?.features.title).trim();
+  return isVisible(title) ? shortened(title, LONGEST_TITLE) : "";
+}
 
 function attributesOf(item) {
   if (!item) return [];

@@ -15,6 +15,8 @@ export function askForKey() {
 
 export function whenKeyWorks(then) {
   byId("change-key").addEventListener("click", open);
+  byId("keep-key").addEventListener("click", close);
+  byId("key-form").addEventListener("keydown", ({ key }) => key === "Escape" && hasKey() && close());
   byId("key-form").addEventListener("submit", async (event) => {
     event.preventDefault();
     byId("key-error").textContent = "";
@@ -22,14 +24,21 @@ export function whenKeyWorks(then) {
     byId("key-error").textContent = fault;
     byId("key").ariaInvalid = String(Boolean(fault));
     if (fault) return;
-    byId("key").value = "";
-    byId("key-form").hidden = true;
-    byId("change-key").hidden = false;
+    close();
     then();
   });
 }
 
+function close() {
+  byId("key").value = byId("key-error").textContent = "";
+  byId("key").ariaInvalid = "false";
+  byId("key-form").hidden = true;
+  byId("change-key").hidden = false;
+  byId("change-key").focus();
+}
+
 function open() {
+  byId("keep-key").hidden = !hasKey();
   if (!byId("key-form").hidden) return;
   byId("key-form").hidden = false;
   byId("key").focus();

@@ -3,21 +3,23 @@ import { element, heading, paragraph, table } from "./dom.js";
 import { count, score, sentence } from "./format.js";
 
 export const MOST_SHOWN = 100;
-const UNKNOWN_NAMED = 5;
+const IDS_NAMED = 5;
 const ANYONE = "no user in particular";
 
 /** `today` is the same request's answer for this moment, if `answer` is for `days` from now. */
 export function userList({ request, answer, today, days, model }, labels) {
   const compared = days > 0 && isComparable(answer, today);
   const title = request.items ? "Ranking for " : "Recommendations for ";
+  const unknown = answer.unknown_items.filter((id) => !answer.unavailable_items?.includes(id));
   const isModels = answer.explanation ? Boolean(answer.explanation.model) : !answer.shelf;
   return [
     heading(title, who(request), days > 0 && ` in ${count(days, "day")}`),
     ...shelfNotes(request, answer, model),
     paragraph("soft source", source(answer, model)),
-    answer.degraded && paragraph("warning", "The store cannot be reached, so this is the list for a new user."),
-    unknownNote(answer.unknown_items),
-    rankedTable(answer, labels, compared && today, request.filter),
+    answer.degraded && paragraph("warning", `The store ${storeFault(model)}, so this is the list for a new user.`),
+    idsNote(answer.unavailable_items, (ids) => `Left out as hidden or deleted: ${ids}.`),
+    idsNote(unknown, (ids) => `Training never saw ${ids}. Such an item is new, or its id is mistyped.`),
+    rankedTable(answer, labels, compared && today, whyEmpty(answer, request, model)),
     request.items?.length > MOST_SHOWN &&
       answer.ranked.length === MOST_SHOWN &&
       paragraph("soft", `These are the best ${MOST_SHOWN} of ${count(request.items.length, "candidate")}.`),
@@ -34,10 +36,18 @@ export function similarList({ request, answer, model }, labels) {
     heading("Similar to ", labels.name(request.items[0])),
     ...shelfNotes(request, answer, model),
     paragraph("soft", `Answered by ${answer.model_version}, for `, request.shelf ? who(request) : ANYONE, "."),
-    rankedTable(answer, labels, null, request.filter),
+    fillerNote(answer.ranked),
+    rankedTable(answer, labels, null, whyEmpty(answer, request, model)),
   ];
 }
 
+function fillerNote(ranked) {
+  if (!ranked.some((row) => row.filler)) return null;
+  const found = ranked.every((row) => row.filler) ? "Nothing" : "Little";
+  return paragraph("warning", `${found} is known to go with this item. Those marked “filler” are only popular.`);
+}
+
+const storeFault = (model) => (model.store_reachable ? "did not answer in time" : "cannot be reached");
 const who = (request) => (request.history ? "the composed history" : element("bdi", {}, request.user_id));
 
 function shelfNotes(request, { shelf, arm, warnings = [] }, model) {
@@ -66,17 +76,16 @@ function source({ model_version: version, route, history_length: events, explana
   return `${scoredBy} (${explanation.model}). ${sentence(explanation.reason)}`;
 }
 
-function unknownNote(ids) {
-  if (!ids.length) return null;
-  const named = ids
-    .slice(0, UNKNOWN_NAMED)
-    .map((id) => `“${id}”`)
-    .join(", ");
-  const more = ids.length > UNKNOWN_NAMED ? ` and ${ids.length - UNKNOWN_NAMED} more` : "";
-  return paragraph("warning", `Training never saw ${named}${more}. Such an item is new, or its id is mistyped.`);
+function idsNote(ids, say) {
+  if (!ids?.length) return null;
+  const named = ids.slice(0, IDS_NAMED).map((id) => `“${id}”`);
+  const more = ids.length > IDS_NAMED ? ` and ${ids.length - IDS_NAMED} more` : "";
+  return paragraph("warning", say(`${named.join(", ")}${more}`));
 }
 
-function whyEmpty({ shelf, explanation }, filter) {
+function whyEmpty({ shelf, explanation, unavailable_items: unavailable = [] }, { filter, items }, model) {
+  if (items && unavailable.length === new Set(items).size) return "No candidate is left.";
+  if (!model.store_reachable) return "The list is empty. The store cannot be reached, so its items may be out of date.";
   if (!shelf) return filter ? "No item passes the filter." : "There is no item to list.";
   const ofCaller = "your own system shows a list in its place, and reports it under this answer's request id.";
   if (!explanation) return `Either no item passes the shelf's rules, or its ranker is “caller”: then ${ofCaller}`;
@@ -84,9 +93,9 @@ function whyEmpty({ shelf, explanation }, filter) {
   return isCallers ? `The list is empty, because ${ofCaller}` : "No item passes the shelf's rules.";
 }
 
-function rankedTable(answer, labels, today, filter) {
+function rankedTable(answer, labels, today, ifEmpty) {
   const { ranked } = answer;
-  if (!ranked.length) return paragraph("warning", whyEmpty(answer, filter));
+  if (!ranked.length) return paragraph("warning", ifEmpty);
   const before = today && today.ranked.map((row) => row.item_id);
   return table(
     [

@@ -1,5 +1,5 @@
 // Keeps panels in step with the newest request. An answer to an older one is never drawn.
-import { element, heading, present } from "./dom.js";
+import { element, heading, redraw } from "./dom.js";
 
 export class Loader {
   #newest = new AbortController();
@@ -7,6 +7,10 @@ export class Loader {
   /** `panels` has each panel's element, and the title that it has while it holds no answer. */
   constructor(panels) {
     this.panels = panels;
+  }
+
+  get isBusy() {
+    return this.panels[0].node.ariaBusy === "true";
   }
 
   /** Drops the request that is under way, and marks what is on show as out of date. */
@@ -30,7 +34,7 @@ export class Loader {
     }
     if (signal.aborted) return undefined;
     this.panels.forEach(({ node }, index) => {
-      node.replaceChildren(...present(contents[index]));
+      redraw(node, contents[index]);
       node.ariaBusy = "false";
     });
     return error;

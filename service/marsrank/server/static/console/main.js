@@ -1,13 +1,13 @@
 // The console: asks the service again whenever the form or the service's state changes.
 import { ask, get } from "./api.js";
-import { byId, heading, paragraph, replaceIfChanged } from "./dom.js";
+import { byId, heading, paragraph, redrawChanges } from "./dom.js";
 import { composesHistory, daysAhead, offerShelves, readFilter, readRequest, readShelf, readWho } from "./form.js";
 import { DAY_S } from "./format.js";
 import { ItemLabels } from "./items.js";
 import { askForKey, needsKey, whenKeyWorks } from "./key.js";
 import { MOST_SHOWN, similarList, userList } from "./lists.js";
 import { Loader } from "./loader.js";
-import { drift, readDrift, versionsLine } from "./status.js";
+import { drift, readDrift, trouble, versionsLine } from "./status.js";
 import { why } from "./why.js";
 
 const SIMILAR = 5;
@@ -25,8 +25,11 @@ const similarLoader = new Loader([{ node: byId("similar"), title: "Similar items
 let similarTo = null;
 let inputTimer;
 let serving = null;
+// The request whose answer is on show, and the gist of that answer. Each poll checks that it still holds.
+let shown = null;
 
 async function loadList(signal) {
+  shown = null;
   const fields = readRequest();
   const model = await get("model", { signal });
   // The read-only key may not explain a stored history, nor move its clock.
@@ -38,11 +41,28 @@ async function loadList(signal) {
   const endpoint = fields.items ? "rank" : "recommend";
   // A `top_k` would replace the shelf's own.
   const request = { ...fields, ...(fields.items && !fields.shelf && { top_k: MOST_SHOWN }) };
-  if (!model.read_only) request.because = true;
-  const today = await ask(endpoint, { ...request, explain: explain && !days }, signal);
-  const answer = days ? await ask(endpoint, { ...request, explain, at: today.t_now + days * DAY_S }, signal) : today;
+  const checked = (shown = { check: () => gistOf(endpoint, request), gist: null });
+  const reasons = { ...request, ...(!model.read_only && { because: true }) };
+  const today = await ask(endpoint, { ...reasons, explain: explain && !days }, signal);
+  const answer = days ? await ask(endpoint, { ...reasons, explain, at: today.t_now + days * DAY_S }, signal) : today;
+  // An explored list differs from the one that a poll asks for.
+  checked.gist = today.ranked.some((row) => row.explored) ? await checked.check() : gist(today);
   const labels = new ItemLabels(answer, !model.read_only, signal);
   return [userList({ request, answer, today, days, model }, labels), why(answer, model, labels)];
+}
+
+/** What an answer shows, without what changes with the clock alone. */
+function gist({ ranked, history_length: events, degraded, arm, warnings }) {
+  return JSON.stringify([ranked.map((row) => row.item_id), events, degraded, arm, warnings]);
+}
+
+const gistOf = async (endpoint, request) => gist(await ask(endpoint, { ...request, explore: 0 }));
+
+async function isStale() {
+  const checked = shown;
+  if (!checked || listLoader.isBusy) return false;
+  const now = await checked.check().catch((error) => error.message);
+  return checked === shown && !listLoader.isBusy && now !== checked.gist;
 }
 
 async function loadSimilar(signal) {
@@ -58,6 +78,7 @@ async function showLists() {
   for (const input of byId("request").elements) input.ariaInvalid = "false";
   if (similarTo !== null) similarLoader.load(loadSimilar);
   const error = await listLoader.load(loadList);
+  if (error && shown) shown.gist = error.message;
   if (error?.input) byId(error.input).ariaInvalid = "true";
 }
 
@@ -75,10 +96,11 @@ async function showStatus() {
     const opened = [...byId("drift").querySelectorAll("details[open]")].map((details) => details.dataset.version);
     byId("versions").textContent = versionsLine(model);
     offerShelves(Object.keys(model.shelves));
-    replaceIfChanged(byId("drift"), drift(reports, opened));
+    byId("health").textContent = trouble(reports[0]);
+    redrawChanges(byId("drift"), drift(reports, opened));
     const before = serving;
     serving = JSON.stringify(SERVING.map((field) => model[field]));
-    if (serving !== before) showLists();
+    if (serving !== before || (await isStale())) showLists();
   } catch (error) {
     showOutage(error);
   }
@@ -87,7 +109,7 @@ async function showStatus() {
 // Nothing that the service said earlier stays on show, and the lists come back when it does.
 function showOutage(error) {
   if (error.status === 401) askForKey();
-  byId("versions").textContent = "";
+  byId("versions").textContent = byId("health").textContent = "";
   byId("drift").replaceChildren(heading("Drift"), paragraph("error", error.message));
   for (const loader of [listLoader, similarLoader]) loader.load(() => Promise.reject(error));
   serving = null;

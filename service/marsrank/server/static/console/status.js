@@ -42,12 +42,20 @@ export function versionsLine(model) {
     .join(" · ");
 }
 
+/** What is wrong with the store or its feed, in a few words. Drift means nothing until that is mended. */
+export function trouble({ feed, store_reachable: reachable }) {
+  if (!reachable) return "the store cannot be reached";
+  if (feed.newest_event_age_s === null) return "the store has no events";
+  return feed.status === "drifted" ? "the feed has stalled" : "";
+}
+
 /** `opened` has the versions whose quiet signals the reader has unfolded. */
 export function drift(reports, opened) {
   const statuses = reports.map((report) => report.status);
   const worst = ["drifted", "ok", "too_few_samples"].find((status) => statuses.includes(status));
+  const fault = trouble(reports[0]);
   return [
-    heading("Drift: ", statusWord(worst)),
+    heading("Drift: ", fault ? element("span", { className: "bad" }, fault) : statusWord(worst)),
     feedLine(reports[0]),
     ...reports.map((report) => versionDrift(report, opened.includes(report.model_version))),
   ];

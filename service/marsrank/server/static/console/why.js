@@ -25,7 +25,7 @@ function nothingToExplain({ explanation, degraded, ranked }) {
     return "“Why” needs the full key, since it lists the user's events. So do titles, reasons and the slider.";
   }
   if (!explanation.model) return "This is a plain list, which no model has scored.";
-  if (degraded) return "The user's events cannot be read while the store is down.";
+  if (degraded) return "The user's events cannot be read while the store does not answer.";
   return explanation.events.length ? null : "The user has no events, so this is the list for any new user.";
 }
 
