@@ -57,7 +57,7 @@ class HeadFit:
         self._has_texts = any(feature.kind in ("text", "vector") for feature in dataset.featuriser.item.features)
         self._link_places = dataset.featuriser.candidate_signals.places(Family.LINKS)
         listed = dataset.featuriser.user_signals
-        self._click_places = [place for place in listed.places(Family.CLICKS) if "skip" in listed.names[place]]
+        self._skip_places = [place for place in listed.places(Family.CLICKS) if "skip" in listed.names[place]]
         self._groups = {name: getattr(dataset.featuriser, name) for name in ("item", "user", "context")}
         self._trained = nn.ModuleList()
 
@@ -97,8 +97,9 @@ class HeadFit:
         inputs = {name: self._tensor(array) for name, array in (feature_inputs("item", features) | request).items()}
         if self.head.training:
             _drop_features(inputs, self._groups)
+        if self.head.training and self._skip_places:
             users = inputs["user_signals"]
-            users[:, self._click_places] *= torch.rand(len(users), 1, device=users.device) >= UNREPORTED_SHARE
+            users[:, self._skip_places] *= torch.rand(len(users), 1, device=users.device) >= UNREPORTED_SHARE
         signals = self._signals.index_select(0, torch.as_tensor(examples).long()).to(self._setting.team.device).float()
         if self.head.training and self._has_texts:
             _pose_as_new(signals, self._link_places)
