@@ -155,3 +155,8 @@ def test_lists_are_refused_when_redis_has_lost_the_catalogue(own):
         wait_until(lambda: service.http.get("/readyz").status_code == 503, "the loss to be noticed")
         assert "catalogue is missing" in service.request("POST", "/v1/recommend", {"user_id": "u1"}, 503)["detail"]
         service.score("u1", ["i2"])
+
+
+def test_journal_rows_stay_the_accounts_when_a_visitor_who_gave_them_back_is_deleted():
+    owners = Owners({"visitor": 50}, {"account": [(20, "visitor")], "visitor": [(30, "account")]})
+    assert (owners.owner("account", 10), owners.owner("visitor", 10)) == ("account", None)

@@ -21,15 +21,14 @@ class Owners(Generic[User]):
     merges: dict[User, list[tuple[int, User]]]  # in order: the time up to which a user's events went to another
 
     def owner(self, user_id: User, time_ms: int) -> User | None:
-        """Who has what this user did at this time. None if it is deleted."""
-        merged_ms, followed = time_ms, set[tuple[int, User]]()
-        while time_ms > self.deleted_until.get(user_id, 0):
-            later = (merge for merge in self.merges.get(user_id, ()) if merge[0] >= merged_ms and merge not in followed)
-            if not (merge := next(later, None)):
-                return user_id
+        """Who has what this user did at this time. None if either is deleted; those in between do not count."""
+        holder, merged_ms, followed = user_id, time_ms, set[tuple[int, User]]()
+        while merge := next(
+            (one for one in self.merges.get(holder, ()) if one[0] >= merged_ms and one not in followed), None
+        ):
             followed.add(merge)
-            merged_ms, user_id = merge
-        return None
+            merged_ms, holder = merge
+        return holder if time_ms > max(self.deleted_until.get(one, 0) for one in (user_id, holder)) else None
 
 
 def read_owners(journal: Path, settings: StoreSettings) -> Owners[str]:

@@ -8,11 +8,10 @@ from marsrank.logs.rows import Check, SourceGroup
 from marsrank.logs.source import SourceColumn
 from marsrank.logs.sql import Database, scalar
 from marsrank.logs.summary import Fault
-from marsrank.ranker.requests.messages import MAX_VECTOR_LENGTH
+from marsrank.ranker.requests.messages import MAX_LIST_VALUES, MAX_VECTOR_LENGTH
 from marsrank.ranker.spelling import CATEGORY
 from marsrank.ranker.vectors import (
     LARGEST_NUMBER,
-    MAX_LIST_VALUES,
     packed,
     read_vector,
     split_numbers,

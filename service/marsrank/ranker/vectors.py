@@ -10,8 +10,6 @@ import orjson
 from marsrank.arrays import Floats
 from marsrank.ranker.requests.messages import MAX_VECTOR_LENGTH
 
-# A list of up to this many values is stored as it came, and rules can read it. A longer one can only be a vector.
-MAX_LIST_VALUES = 256
 LARGEST_NUMBER = 2**24  # up to here 32 bits hold every whole number
 PACKED = "f32"  # no other attribute is a JSON object
 # What numpy and torch print around the numbers.

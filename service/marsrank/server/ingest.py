@@ -11,11 +11,11 @@ from marsrank.events import REJECTED, Event, action_names, now_ms, place_text
 from marsrank.journal.format import DeletedRecord, EventsRecord, MergedRecord, PostedEvent
 from marsrank.journal.writer import Journal
 from marsrank.ranker.catalog.items import AVAILABLE
-from marsrank.ranker.requests.messages import BadRequestError, Message, bad_request
+from marsrank.ranker.requests.messages import MAX_LIST_VALUES, BadRequestError, Message, bad_request
 from marsrank.ranker.requests.query import check_count, id_text, label_of, to_events
 from marsrank.ranker.requests.request_ids import was_explored
 from marsrank.ranker.spelling import CATEGORY, feature_name
-from marsrank.ranker.vectors import MAX_LIST_VALUES, packed, read_vector
+from marsrank.ranker.vectors import packed, read_vector
 from marsrank.server.ingest_schemas import (
     Accepted,
     Deleted,

@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from marsrank.ranker.requests.messages import (
     MAX_FEATURES,
+    MAX_LIST_VALUES,
     MAX_VALUE_LENGTH,
     MAX_VECTOR_LENGTH,
     Id,
@@ -13,7 +14,6 @@ from marsrank.ranker.requests.messages import (
     PastEvent,
     Text,
 )
-from marsrank.ranker.vectors import MAX_LIST_VALUES
 
 Scalar = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | bool
 Attribute = Scalar | Annotated[list[Scalar], Meta(max_length=MAX_LIST_VALUES)] | None

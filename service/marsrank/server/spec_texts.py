@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 from marsrank.events import MAX_ID_LENGTH
 from marsrank.ranker.lists.filters import MAX_CHOICES
 from marsrank.ranker.requests import messages
-from marsrank.ranker.requests.messages import MAX_VECTOR_LENGTH
-from marsrank.ranker.vectors import MAX_LIST_VALUES
+from marsrank.ranker.requests.messages import MAX_LIST_VALUES, MAX_VECTOR_LENGTH
 from marsrank.server.settings import Settings
 from marsrank.store.catalog.item_writer import MOST_ATTRIBUTES
 from marsrank.store.users.users import MOST_MERGES

@@ -12,6 +12,8 @@ from marsrank.ranker.routes import Route
 
 MAX_FEATURES = 256
 MAX_VALUE_LENGTH = 4096
+# A list of up to this many values is stored as it came, and rules can read it. A longer one can only be a vector.
+MAX_LIST_VALUES = 256
 MAX_VECTOR_LENGTH = 2048
 MAX_BASKET = 1000
 MAX_TOP_K = 10_000
