@@ -14,6 +14,7 @@ from marsrank.evaluation.assessment import assess
 from marsrank.evaluation.correlation import Learned, heat_maps
 from marsrank.evaluation.timeline import Timeline, load_timeline
 from marsrank.logs.checks import check_trainable
+from marsrank.logs.inputs import name_of
 from marsrank.logs.options import LogInput, ReadOptions
 from marsrank.logs.reader import Log, open_log
 from marsrank.ranker.model.graph_model import RECENT_RATE
@@ -72,9 +73,12 @@ def train_and_publish(
             card.quality.warnings.append(NO_RETURNS)
         if review:
             review(Path(checked), validation_ms, card)
-        write_training_report(folder / REPORT, card, assessment.findings, maps)
-        write_card(folder, card)
-        return versions.add(folder)
+
+        def complete(version: str) -> None:
+            write_training_report(folder / REPORT, version, timeline, card, assessment.findings, maps)
+            write_card(folder, card)
+
+        return versions.add(folder, complete)
 
 
 def train_checked(timeline: Timeline, config: TrainConfig, folder: Path) -> tuple[int, dict[str, Learned]]:
@@ -88,7 +92,7 @@ def train_checked(timeline: Timeline, config: TrainConfig, folder: Path) -> tupl
 
 def read_timeline(events: LogInput, items: LogInput | None, options: ReadOptions, config: TrainConfig) -> Timeline:
     with open_for_training(events, items, options, config) as opened:
-        return timeline_of(opened, config)
+        return replace(timeline_of(opened, config), source=name_of(events))
 
 
 def open_for_training(

@@ -7,7 +7,7 @@ from tests.evaluation.logs import row, timeline_of
 ITEMS = [{"item_id": name, "category": name} for name in "abc"]
 
 
-def sticky_users(users, events):
+def sticky_users(users, events, items=ITEMS):
     """Each keeps to the last category four times in five."""
     random, rows = np.random.default_rng(0), []
     for user in range(users):
@@ -15,7 +15,7 @@ def sticky_users(users, events):
         for second in range(events):
             item = item if random.random() < 0.8 else random.choice(list("abc"))
             rows.append(row(f"u{user}", item, second))
-    return timeline_of(rows, ITEMS)
+    return timeline_of(rows, items)
 
 
 def test_the_datas_map_is_strongest_for_the_same_category_and_fades_with_position():
@@ -33,6 +33,18 @@ def test_cells_with_no_data_are_marked_and_left_out_of_pearson():
     known = [(a, b) for cells in zip(own.grid, learned.grid, strict=True) for a, b in zip(*cells, strict=True) if b]
     assert learned.pearson == pytest.approx(np.corrcoef(np.array(known).T)[0, 1])
     assert pearson(np.array([1.0, 2.0, np.nan]), np.array([1.0, 3.0, 5.0])) is None
+
+
+def test_a_category_that_all_items_share_is_left_out():
+    under_a_root = [item | {"category": "shop|" + item["category"]} for item in ITEMS]
+    assert heat_maps(sticky_users(50, 30, under_a_root), 0, {}) == heat_maps(sticky_users(50, 30), 0, {})
+
+
+def test_a_category_that_nearly_all_choices_share_does_not_lead():
+    items = [*(item | {"category": "shop|" + item["category"]} for item in ITEMS), {"item_id": "d", "category": "gift"}]
+    rows = [row(f"u{user}", "abc"[user % 3], second) for user in range(30) for second in range(5)]
+    [own] = heat_maps(timeline_of([*rows, row("u0", "d", 9)], items), 0, {})
+    assert set(own.categories[:3]) == set("abc") and own.grid[0][0] > 0.3
 
 
 def test_one_category_has_no_map():

@@ -1,16 +1,20 @@
-"""The training report and experiments."""
+"""The training report."""
 
 import re
+import zlib
 
 import numpy as np
 import pytest
 
 from marsrank.evaluation.assessment import assess
 from marsrank.evaluation.sample import later_events
+from marsrank.events import format_time, now_ms
+from marsrank.logs.options import ReadOptions
 from marsrank.ranker.requests.query import Query
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
-from marsrank_train.experiment.runs import Gains, Run, lead
+from marsrank_train.config import TrainConfig
+from marsrank_train.pipeline import train
 from tests.evaluation.logs import timeline_of, write
 from tests.running import marsrank
 from tests.shops import generate
@@ -67,30 +71,31 @@ def test_a_routes_decay_is_that_of_the_users_whom_it_serves(shop):
     assert signals == {"route", "unknown_items", "idle_days", "score", "lambda", "alpha"}
 
 
-def test_an_experiment_resumes_names_the_best_and_labels_each_chart(tmp_path):
-    events, items = generate(users=150).write(tmp_path)
-    command = ("experiment", events, "--items", items, "--epochs", 1, "--seeds", 1, "--out", tmp_path / "out")
-    only = ("--only", "dnn,dnn+mars,tin,tin-tte-p,fixed-rate-0.1")
-    first = marsrank(*command, *only)
-    assert "4 runs to do" in first and "What MARS adds" in first
-    values = {name: float(value) for name, value in re.findall(r"^ +(\S+) +(0\.\d{4}) +(?:best|\S+ ±)", first, re.M)}
-    assert len(values) == 5 and values[re.search(r"The best variant is (\S+),", first)[1]] == max(values.values())
-    assert values[re.search(r"lead over (\S+)", first)[1]] == max(values[name] for name in ("dnn", "dnn+mars", "tin"))
+def test_a_report_names_its_version_log_and_date_and_counts_each_kind_of_row(page, tmp_path):
+    log = generate(users=40, days=60, shown=5)
+    stop = log.events[len(log.events) // 2]["timestamp"]
+    rows = [row if row["timestamp"] < stop else row | {"label": ""} for row in log.events]
+    rows = [row for row, shown in zip(rows, log.events, strict=True) if row["label"] != "" or shown["label"]]
+    events, config = write(tmp_path / "spring.csv", rows), TrainConfig(epochs=1, final_epochs=0)
+    (tmp_path / "v6").mkdir()
+    before = format_time(now_ms())
+    page.goto((tmp_path / train(events, None, tmp_path, config, ReadOptions()) / "report.html").as_uri())
+    title, made = page.title().rsplit(", ", 1)
+    assert title == page.inner_text("h1") == "Version v7, trained on spring.csv"
+    assert before <= made <= format_time(now_ms()) and made in page.inner_text("body")
+    skipped = [row["timestamp"] for row in rows if row["label"] == 0]
+    text = page.inner_text("body")
+    assert f"{len(rows):,} distinct rows: {len(rows) - len(skipped):,} chosen" in text
+    assert f"{len(skipped):,} shown and not chosen, up to {format_time(max(skipped) * 1000)}" in text
 
-    next((tmp_path / "out" / "runs").iterdir()).unlink()
-    second = marsrank(*command, *only)
-    assert "1 runs to do" in second and second[second.index("Study") :] == first[first.index("Study") :]
-    report = (tmp_path / "out" / "report.html").read_text()
-    assert set(re.findall(r"<figcaption>(\S+): Pearson", report)) == set(values)
-    assert "Time decay: sparse route, fixed-rate-0.1" in report
 
-
-def test_an_experiments_interval_widens_when_the_seeds_disagree():
-    def runs(*shifts):
-        by_user = np.linspace(0, 1, 100)
-        gains = (Gains(totals=(by_user * (1 + shift)).tolist(), rows=[1] * 100) for shift in shifts)
-        return [Run.model_construct(gains={"all": one}) for one in gains]
-
-    steady, lucky = lead(runs(0.1, 0.1, 0.1), runs(0, 0, 0), "all"), lead(runs(0.3, 0, 0), runs(0, 0, 0), "all")
-    assert steady.mean == pytest.approx(lucky.mean) == pytest.approx(0.05)
-    assert steady.clearly_above and not lucky.clearly_above
+def test_a_report_explains_its_symbols_and_colours_and_prints_them(page, tiny):
+    page.goto(tiny[1].as_uri())
+    assert re.search("k numbers .* λ is .* α is ", page.inner_text("body"))
+    for figure in page.locator("figure:has(.heat)").all():
+        values = figure.locator("td:not(.empty)").evaluate_all("cells => cells.map(cell => +cell.title)")
+        assert list(map(float, figure.locator(".key").inner_text().split()[:2])) == [0, max(values)]
+    # A PDF's drawing commands are compressed. One of them must fill with the heat maps' colour, 194 65 12.
+    streams = re.findall(rb"FlateDecode[^>]*>> stream\n(.*?)\nendstream", page.pdf(print_background=False), re.S)
+    cells = sum(len(re.findall(rb"\.7608 \.2549 \.0471 rg", zlib.decompress(stream))) for stream in streams)
+    assert cells >= page.locator(".heat td:not(.empty)").count() / 2

@@ -48,6 +48,16 @@ def test_a_small_log_is_called_small():
     assert "too small" in warning and "7 rows of 5 users" in warning
 
 
+def test_with_labels_a_verdict_says_which_rows_it_counts():
+    tops, few = [top("all", 0.2), top("dense route", 0.2, requests=460)], clicks("all", 0.55)
+    few.rows = 12
+    quality = judge(0, tops, [few, few.model_copy(update={"group": "sparse route"})])
+    assert "too few labelled rows" in quality.warnings[0] and "12 labelled rows" in quality.verdicts[1].text
+    assert quality.verdicts[2].text == "The dense route was not validated: no newer labelled row takes it."
+    uncalibrated = clicks("cold route", 0.5).model_copy(update={"lead": None})
+    assert judge(0, tops, [uncalibrated]).verdicts[0].text.endswith("no newer chosen row takes it.")
+
+
 def test_a_click_model_is_judged_by_log_loss_alone():
     assert not judge(0, [top("all", 0.01)], [clicks("all", 0.55)]).refusal
     assert "log loss 0.6500 against 0.6000" in judge(0, [top("all", 0.3)], [clicks("all", 0.65)]).refusal

@@ -1,9 +1,10 @@
-"""The studies that an experiment runs. The variants of each are compared with its best one."""
+"""The studies that an experiment runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from marsrank.errors import MarsrankError
+from marsrank_train.config import TrainConfig
 from marsrank_train.models.backbones import MARS_SUFFIX, MODEL_NAMES
 
 
@@ -13,6 +14,9 @@ class Variant:
     name: str
     model: str
     changes: dict[str, Any] = field(default_factory=dict)
+
+    def config(self, given: TrainConfig) -> TrainConfig:
+        return given.changed(sparse_model=self.model, dense_model=self.model, **self.changes)
 
 
 def all_variants(model: str) -> list[Variant]:
@@ -44,12 +48,17 @@ def all_variants(model: str) -> list[Variant]:
     ]
 
 
-def choose_variants(names: list[str] | None, model: str) -> list[Variant]:
-    variants = all_variants(model)
-    if names is None:
-        return variants
+def choose_variants(names: list[str] | None, config: TrainConfig) -> list[Variant]:
+    """Several studies hold the same settings. Those go by their first name in all of them."""
+    variants = all_variants(config.sparse_model)
     known = dict.fromkeys([variant.study for variant in variants] + [variant.name for variant in variants])
-    wanted = {name.strip() for name in names}
+    wanted = set(known) if names is None else {name.strip() for name in names}
     if unknown := wanted - known.keys():
         raise MarsrankError(f"--only: nothing is called {min(unknown)!r}; choose from {', '.join(known)}")
-    return [variant for variant in variants if {variant.study, variant.name} & wanted]
+    first_names: dict[str, str] = {}
+    chosen: dict[tuple[str, str], Variant] = {}
+    for variant in variants:
+        name = first_names.setdefault(variant.config(config).model_dump_json(), variant.name)
+        if {variant.study, variant.name} & wanted:
+            chosen.setdefault((variant.study, name), replace(variant, name=name))
+    return list(chosen.values())

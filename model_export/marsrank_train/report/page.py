@@ -12,8 +12,10 @@ from marsrank.evaluation.assessment import RATE_LEVELS, Calibration, DecaySummar
 from marsrank.evaluation.correlation import HeatMap
 from marsrank.evaluation.sample import route_group, tier_group
 from marsrank.evaluation.tables import BESIDE_LISTS, LABELLED_ROWS, TextTable, quality_tables, warnings_of
-from marsrank.events import format_time
+from marsrank.evaluation.timeline import Timeline
+from marsrank.events import format_time, now_ms
 from marsrank.files import replacing
+from marsrank.logs.summary import counted
 from marsrank.ranker.routes import TIERS
 from marsrank.versions.card import ModelCard
 from marsrank.versions.quality import NDCG, Quality
@@ -22,6 +24,10 @@ from marsrank_train.report.charts import Axis, Chart, Line
 
 # The group of each history tier, as tables name it.
 TIER_GROUPS = {route_group("cold"): "0"} | {tier_group(tier): tier for tier in TIERS[1:]}
+SYMBOLS = (
+    "MARS weighs a past event by its age, with several curves that fade at different speeds: k numbers the curves from"
+    " the fastest, λ is a curve's rate of decay per day, and α is that curve's share in a user's mix."
+)
 
 
 @dataclass(frozen=True)
@@ -34,31 +40,56 @@ class Section:
     is_folded: bool = False
 
 
-def write_page(path: Path, title: str, notes: Sequence[str], warnings: Sequence[str], sections: list[Section]) -> None:
+def write_page(
+    path: Path, subject: str, timeline: Timeline, notes: Sequence[str], warnings: Sequence[str], sections: list[Section]
+) -> None:
+    """The title tells two reports apart, also in a browser's tabs and on paper."""
+    title, made = f"{subject} on {timeline.source}", format_time(now_ms())
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("marsrank_train.report", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     template = environment.get_template("report.html")
-    page = template.render(title=title, notes=notes, warnings=warnings, sections=sections, layout=charts)
+    notes = [*notes, _contents(timeline)]
+    page = template.render(title=title, made=made, notes=notes, warnings=warnings, sections=sections, layout=charts)
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8")
 
 
-def write_training_report(path: Path, card: ModelCard, findings: Findings, heat_maps: Sequence[HeatMap]) -> None:
+def write_training_report(
+    path: Path, version: str, timeline: Timeline, card: ModelCard, findings: Findings, heat_maps: Sequence[HeatMap]
+) -> None:
     assert card.quality is not None
     notes = [
-        f"Trained on {card.events:,} events up to {format_time(card.trained_until_ms)}.",
-        f"Measured on the rows from {format_time(card.quality.from_ms)} on, before training saw them.",
         "Routes: " + ", ".join(f"{route} {one.model}" for route, one in card.routes.items()) + ".",
         card.score_meaning,
+        measured_on(card.quality),
     ]
     sections = [
-        Section("Verdicts", [verdict.text for verdict in card.quality.verdicts]),
+        verdict_section(card.quality),
         *quality_sections(card.quality, findings),
-        *map(decay_section, findings.decays),
+        *decay_sections([("", decay) for decay in findings.decays]),
         correlation_section(heat_maps),
     ]
-    write_page(path, "marsrank training report", notes, warnings_of(card.quality), sections)
+    write_page(path, f"Version {version}, trained", timeline, notes, warnings_of(card.quality), sections)
+
+
+def measured_on(quality: Quality) -> str:
+    return f"Measured on the rows from {format_time(quality.from_ms)} on, before training saw them."
+
+
+def _contents(timeline: Timeline) -> str:
+    """Each kind of row has its own end, since a log's labels may stop before its choices do."""
+    kinds = {"chosen": timeline.events, "shown and not chosen": timeline.skips, "rejected": timeline.rejections}
+    found = {kind: rows for kind, rows in kinds.items() if rows}
+    ends = {kind: format_time(int(rows.time_ms.max())) for kind, rows in found.items()}
+    total = f"The log has {counted(sum(map(len, found.values())), 'distinct row')}"
+    if len(found) == 1:
+        return f"{total}, up to {max(ends.values())}."
+    return f"{total}: " + "; ".join(f"{len(rows):,} {kind}, up to {ends[kind]}" for kind, rows in found.items()) + "."
+
+
+def verdict_section(quality: Quality, suffix: str = "") -> Section:
+    return Section("Verdicts" + suffix, [verdict.text for verdict in quality.verdicts])
 
 
 def table_section(table: TextTable) -> Section:
@@ -77,16 +108,23 @@ def quality_sections(quality: Quality, findings: Findings, suffix: str = "") -> 
     return [Section(one.title + suffix, [one.note], one, beside.get(one.title, ())) for one in quality_tables(quality)]
 
 
-def decay_section(decay: DecaySummary, variant: str | None = None) -> Section:
-    """An experiment has one for each variant, so there they start folded."""
-    note = f"{decay.model}, on {decay.requests:,} rows of the users whom this route serves."
-    title = f"Time decay: {route_group(decay.route)}" + (f", {variant}" if variant else "")
-    return Section(title, [note], charts=[_curves(decay), _rates(decay), _mixing(decay)], is_folded=bool(variant))
+def decay_sections(decays: Sequence[tuple[str, DecaySummary]]) -> list[Section]:
+    """Takes each with the name of its variant, if any. An experiment has many, so there they start folded."""
+    sections = [
+        Section(
+            f"Time decay: {route_group(decay.route)}" + (f", {variant}" if variant else ""),
+            [f"{decay.model}, on {counted(decay.requests, 'sampled request')} of the users whom this route serves."],
+            charts=[_curves(decay), _rates(decay), _mixing(decay)],
+            is_folded=bool(variant),
+        )
+        for variant, decay in decays
+    ]
+    return [Section("Time decay", [SYMBOLS]), *sections] if sections else []
 
 
 def correlation_section(heat_maps: Sequence[HeatMap]) -> Section:
     if not heat_maps:
-        note = "The heat maps need users with a history who chose items of at least two categories."
+        note = "The heat maps need users with a history who chose items of at least two categories that differ."
         return Section("Semantic-temporal correlation", [note])
     notes = [
         f"For candidates of the category “{heat_maps[0].categories[0]}”: how much a past event matters, by its category"
@@ -135,7 +173,7 @@ def _rates(decay: DecaySummary) -> Chart:
     x = Axis.log("λ per day", [rate for quantiles in decay.rate_quantiles for rate in quantiles])
     levels = [100 * level for level in RATE_LEVELS]
     lines = [Line(f"k = {k}", quantiles, levels) for k, quantiles in enumerate(decay.rate_quantiles)]
-    return Chart("The distribution of λ", x, Axis.linear("% of rows below", [100.0]), lines)
+    return Chart("The distribution of λ", x, Axis.linear("% of requests below", [100.0]), lines)
 
 
 def _mixing(decay: DecaySummary) -> Chart:

@@ -77,12 +77,12 @@ def experiment(
     from marsrank_train.experiment.plan import choose_variants
     from marsrank_train.experiment.runner import REPORT, run_experiment
 
-    variants = choose_variants(only.split(",") if only else None, config.sparse_model)
+    variants = choose_variants(only.split(",") if only else None, config)
     results = run_experiment(read_timeline(events, items, options, config), config, variants, seeds, out, echo)
     print_tables(results.tables())
     for warning in results.warnings:
         echo(f"Warning: {warning}")
-    echo(f"{results.conclusion()}\nReport: {out / REPORT}")
+    echo("\n".join([*results.conclusion(), f"Report: {out / REPORT}"]))
 
 
 COMMANDS: Commands = {"evaluate": evaluate, "experiment": experiment}

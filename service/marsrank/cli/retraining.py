@@ -92,6 +92,7 @@ def _read(sources: "Sources", config: "TrainConfig", earlier: "ModelCard") -> "t
     from marsrank.evaluation.timeline import load_timeline
     from marsrank.gathering.gather import gather
     from marsrank.logs.checks import check_trainable
+    from marsrank.logs.inputs import name_of
     from marsrank_train.retraining import predicts_clicks
 
     kinds = config.features.kinds
@@ -112,6 +113,8 @@ def _read(sources: "Sources", config: "TrainConfig", earlier: "ModelCard") -> "t
         )
     for warning in warnings:
         echo(f"Warning: {warning}")
+    beside = ["the journal"] * bool(sources.journal) + ([name_of(sources.events)] if sources.events else [])
+    timeline = replace(timeline, source=" and ".join(["the store", *beside]))
     return timeline, [name for name, share in shares.items() if not share]
 
 

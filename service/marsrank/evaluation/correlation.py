@@ -1,6 +1,6 @@
 """Semantic-temporal correlation (TIN, arXiv 2308.08487): the data's own, and what a network has learned.
 
-A grid has a row for each of the commonest categories and a column for each position, counted back from the candidate.
+A grid has a row for each of a few categories and a column for each position, counted back from the candidate.
 It is drawn for candidates of one category, that of its first row.
 """
 
@@ -46,8 +46,7 @@ def heat_maps(timeline: Timeline, start_ms: int, networks: Mapping[str, Learned]
     codes, places = np.unique(timeline.attributes_of_item[items], return_inverse=True)
     records = (by_feature_name(timeline.item_attributes[code]) for code in codes.tolist())
     categories = [value_parts(CATEGORY, record.get(CATEGORY, "")) for record in records]
-    counts = Counter(name for place in places[:, 0].tolist() for name in categories[place])
-    names = [name for name, _ in counts.most_common(CATEGORIES)]
+    names = _dividing([categories[place] for place in places[:, 0].tolist() if categories[place]])
     if len(names) < 2:
         return []
     member = np.array([[name in own for name in names] for own in categories])[places]  # [events, 1 + POSITIONS, names]
@@ -63,6 +62,13 @@ def heat_maps(timeline: Timeline, start_ms: int, networks: Mapping[str, Learned]
             grid[category, position] = np.median(values[has[some][:, category, position], position])
         maps.append(HeatMap(name=name, categories=names, grid=_with_gaps(grid), pearson=pearson(own, grid)))
     return maps
+
+
+def _dividing(choices: list[list[str]]) -> list[str]:
+    """The categories that divide the choices most evenly. One that all have, such as a tree's root, tells nothing."""
+    counts = Counter(name for names in choices for name in names)
+    smaller_side = Counter({name: min(count, len(choices) - count) for name, count in counts.most_common()})
+    return [name for name, count in smaller_side.most_common(CATEGORIES) if count]
 
 
 def mutual_information(has: Flags, label: Flags) -> Floats:

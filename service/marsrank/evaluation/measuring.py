@@ -13,7 +13,7 @@ from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import Routing, Sample, later_events
 from marsrank.evaluation.timeline import Timeline
 from marsrank.evaluation.top import ArmLists, TopRequests, TopResults
-from marsrank.evaluation.verdicts import PairedResult, judge
+from marsrank.evaluation.verdicts import CHOSEN_ROW, LABELLED_ROW, ROW, PairedResult, judge
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.routes import STORED_EVENTS
@@ -64,6 +64,7 @@ class Measurement:
                 rival=against,
                 theirs=abs(float(theirs[flags].mean())),
                 lead=paired((ours - theirs)[flags], results.users[flags]),
+                row_name=LABELLED_ROW if results is self.clicks else CHOSEN_ROW if self.clicks else ROW,
             )
             for group, flags in results.groups.items()
         }

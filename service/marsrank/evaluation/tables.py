@@ -40,8 +40,8 @@ def quality_tables(quality: Quality) -> list[TextTable]:
     return clicks + top if quality.clicks and quality.clicks[0].lead else top + clicks
 
 
-def warnings_of(quality: Quality) -> list[str]:
-    refused = "This version is clearly worse than a plain list, so promoting it needs --force."
+def warnings_of(quality: Quality, subject: str = "This version") -> list[str]:
+    refused = f"{subject} is clearly worse than a plain list, so promoting it needs --force."
     return quality.warnings + ([f"{refused} {quality.refusal}"] if quality.refusal else [])
 
 
@@ -92,7 +92,8 @@ def _top_tables(rows: list[TopRow]) -> Iterator[TextTable]:
     titles = list(_top_cells(rows[0].model))
     yield TextTable(
         "The ten best of the whole catalogue",
-        "Each row of the log asks for a list just before its user chose. Coverage is the share of items in any list."
+        "The rows are a sample of the choices, and each asks for a list just before its user chose."
+        " Coverage is the share of items in any list."
         + "".join(f" {text}" for title, text in MEANINGS.items() if title in titles),
         ["group", "rows", *titles],
         [cells(row.group, row, row.model) for row in rows]
@@ -118,8 +119,8 @@ def _click_tables(rows: list[ClickRow]) -> Iterator[TextTable]:
         return
     yield TextTable(
         LABELLED_ROWS,
-        "Each is scored at the moment when it was shown, and neither the model nor its calibrator has seen it."
-        " Slate NDCG needs slates with both labels.",
+        "The rows are a sample of those with a label, clicked or not. Each is scored at the moment when it was shown,"
+        " and neither the model nor its calibrator has seen it. Slate NDCG needs slates with both labels.",
         ["group", "rows", "log loss", "slate NDCG", "AUC", "calibration error"],
         [
             *(cells(row.group, row, row.model) for row in rows),

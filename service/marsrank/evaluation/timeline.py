@@ -96,6 +96,7 @@ class Timeline:
     skips: Skips | None
     rejections: TimelineRows
     rejecting_actions: list[str]
+    source: str = "a log"  # what reports call it
 
     @cached_property
     def repeats(self) -> bool:

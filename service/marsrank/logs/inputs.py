@@ -10,7 +10,7 @@ import duckdb
 
 from marsrank.errors import MarsrankError
 from marsrank.logs.delimited import open_delimited
-from marsrank.logs.files import list_files, partitions, stage
+from marsrank.logs.files import STANDARD_INPUT, list_files, partitions, stage
 from marsrank.logs.jsonlines import open_json
 from marsrank.logs.names import Layout, loose
 from marsrank.logs.options import LogInput
@@ -25,6 +25,12 @@ Report = Callable[[str], None]
 
 def as_path(given: LogInput) -> Path | None:
     return Path(given) if isinstance(given, str | os.PathLike) else None
+
+
+def name_of(given: LogInput) -> str:
+    if (path := as_path(given)) is None:
+        return "a table"
+    return "standard input" if path == STANDARD_INPUT else path.absolute().name
 
 
 def open_input(

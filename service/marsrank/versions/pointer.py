@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -94,14 +94,19 @@ class Versions:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def add(self, staged: Path) -> str:
-        """Gives a staged version the next number. It becomes active only if it is the folder's only one."""
+    def add(self, staged: Path, complete: Callable[[str], None] | None = None) -> str:
+        """Gives a staged version the next number. It becomes active only if it is the folder's only one.
+
+        `complete` is told the name while the folder is still hidden, for the files that give it.
+        """
         with locked(self.folder / LOCK):
             try:
                 pointer = self.pointer()
             except MarsrankError:  # the version must not be lost to a missing or damaged pointer
                 pointer = None
             version = f"v{self._last_number(pointer) + 1}"
+            if complete:
+                complete(version)
             staged.rename(self.folder / version)
             pointer = self._pointer_or_new(version)
             if self.names() == [version]:
