@@ -8,9 +8,8 @@ import msgspec
 from marsrank.ranker.requests.messages import Problem
 from marsrank.server.posts import POSTS
 from marsrank.server.settings import Settings
+from marsrank.server.spec_examples import ANSWERS, Json, request_examples
 from marsrank.server.spec_texts import ERRORS, ID_IN_PATH, OPERATIONS, PATH_PARAMETERS, introduction
-
-Json = dict[str, Any]
 
 
 def complete_spec(spec: Json, answers: Mapping[str, type], settings: Settings) -> Json:
@@ -35,6 +34,9 @@ def complete_spec(spec: Json, answers: Mapping[str, type], settings: Settings) -
             responses["200"]["description"] = texts.answer
             if name in answers:
                 responses["200"] |= _content(schema_of[answers[name]])
+            if name in ANSWERS:
+                [media] = responses["200"]["content"].values()
+                media["example"] = ANSWERS[name]
             if "{" in path:
                 operation["parameters"] = [_path_parameter(one) for one in PATH_PARAMETERS if f"{{{one}}}" in path]
             if name == "readyz":
@@ -56,7 +58,7 @@ def _post(path: str, schema_of: Mapping[type, Json]) -> Json:
     return {
         "operationId": name,
         "description": texts.description,
-        "requestBody": {"required": True, **_content(schema_of[post.request], example=texts.example)},
+        "requestBody": {"required": True, **_content(schema_of[post.request], **request_examples(name))},
         "responses": {"200": _content(schema_of[post.answer])},
     }
 

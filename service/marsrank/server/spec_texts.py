@@ -1,20 +1,15 @@
-"""The words and examples of the API reference. A field's description stands beside the field, in its schema."""
+"""The words of the API reference. A field's description stands beside the field, in its schema."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from marsrank.events import MAX_ID_LENGTH
 from marsrank.ranker.lists.filters import MAX_CHOICES
 from marsrank.ranker.requests import messages
 from marsrank.ranker.requests.messages import MAX_LIST_VALUES, MAX_VECTOR_LENGTH
 from marsrank.server.settings import Settings
+from marsrank.server.spec_examples import ITEM, USER, VISITOR
 from marsrank.store.catalog.item_writer import MOST_ATTRIBUTES
 from marsrank.store.users.users import MOST_MERGES
-
-# Anyone may send an example to a live service. So examples name nobody real, move no trend and put no item in a list.
-USER, VISITOR, ITEM = "example-user", "example-visitor", "example-item"
-_CANDIDATES = {"user_id": USER, "items": [ITEM, "another-example-item"], "probe": True}
-_EVENT = {"user_id": USER, "item_id": ITEM, "timestamp": "2026-01-15T09:30:00Z", "action": "view"}
-_ITEM = {"item_id": ITEM, "features": {"title": "An example"}, "available": False}
 
 LISTS, DATA, STATUS = "Lists and scores", "Events, items and users", "Status"
 
@@ -24,7 +19,6 @@ class Operation(NamedTuple):
     summary: str
     answer: str
     description: str = ""  # FastAPI takes its own endpoints' descriptions from their docstrings
-    example: dict[str, Any] | None = None
 
 
 OPERATIONS = {
@@ -34,53 +28,49 @@ OPERATIONS = {
         "The list, best first.",
         "Gives a user's best items of the whole catalogue. A new user gets the fallback's list, and so does everyone "
         "while the store is down.",
-        {"user_id": USER, "top_k": 10, "probe": True},
     ),
     "similar": Operation(
         LISTS,
         "Find similar items",
         "The list, best first.",
         "Gives the items that go with a product or a basket, and never those themselves. It needs no user.",
-        {"items": [ITEM], "top_k": 10, "probe": True},
     ),
     "rank": Operation(
         LISTS,
         "Rank candidates",
         "The candidates that pass the rules, best first.",
         "Scores the candidates that you send, and gives the best first. Ties keep the order of `items`.",
-        _CANDIDATES,
     ),
     "score": Operation(
         LISTS,
         "Score candidates",
         "A score for each candidate, in their order.",
         "Scores whatever it is sent, with no rules. A score does not depend on the other candidates.",
-        _CANDIDATES,
     ),
     "events": Operation(
         DATA,
         "Add events",
         "The events are stored.",
         "Records what users did and what they were shown. Sending an event again changes nothing. Leave the example's "
-        "`probe` out of real events, or they will move no trend.",
-        {"events": [_EVENT], "probe": True},
+        "`probe` out of real events, or they will move no trend. This page sets the example's time to "
+        "the moment of sending, unless you change it.",
     ),
     "items": Operation(
         DATA,
         "Change items",
         "The changes are stored, and reach every worker within 2 s.",
         "Merges attributes into items: what a change does not name stays, and `null` removes.",
-        {"items": [_ITEM]},
     ),
     "merge": Operation(
         DATA,
         "Merge a visitor into a user",
         "The events have moved.",
         "Moves another user's history into this one's. It is safe to repeat.",
-        {"from": VISITOR},
     ),
     "get_user": Operation(DATA, "Read a user", "The user's stored history."),
-    "delete_user": Operation(DATA, "Delete a user", "The history is gone."),
+    "delete_user": Operation(
+        DATA, "Delete a user", "The history is gone. An id that the store never had gets this answer too."
+    ),
     "get_item": Operation(DATA, "Read an item", "The item."),
     "delete_item": Operation(DATA, "Delete an item", "The item is in no list."),
     "get_model": Operation(STATUS, "Describe the model", "The versions that serve."),
@@ -93,7 +83,10 @@ OPERATIONS = {
 }
 
 PATH_PARAMETERS = {"user_id": ("The user's id", USER), "item_id": ("The item's id", ITEM)}
-ID_IN_PATH = f": any text of 1 to {MAX_ID_LENGTH} characters. Percent-encode it as UTF-8, so `a#b` is `a%23b`."
+ID_IN_PATH = (
+    f": any text of 1 to {MAX_ID_LENGTH} characters. In a URL it is percent-encoded as UTF-8, so `a#b` is `a%23b`. "
+    "The box on this page takes either form, so type a `%` that belongs to the id as `%25`."
+)
 
 ERRORS = {
     "400": "The body is not JSON in UTF-8, or it ended early.",
