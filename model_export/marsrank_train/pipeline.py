@@ -153,5 +153,6 @@ def _write_items(folder: Path, run: TrainingRun, is_final: bool) -> None:
     if index is not None:
         index.save(folder / ITEM_INDEX)
     embeddings, features = run.model.embeddings(rows).cpu().numpy(), dataset.features_of(rows)
-    arrays = ItemArrays(embeddings, known[rows], *features, trend, indexed[: 0 if index is None else None])
+    age_ms = (timeline.newest_ms + 1 - dataset.first_ms[rows]).clip(0) * is_final
+    arrays = ItemArrays(embeddings, known[rows], *features, trend, indexed[: 0 if index is None else None], age_ms)
     write_items(folder, [timeline.item_ids[row - 1] for row in rows[1:].tolist()], arrays)

@@ -48,7 +48,7 @@ def of_families(*families):
     }
 
 
-def signals_of(shop, listed, reads_skips=False, trained=None):
+def signals_of(shop, listed, reads_skips=False, first_ms=None):
     featuriser = Featuriser(
         model_events=READ,
         resolution_ms=1000,
@@ -63,7 +63,7 @@ def signals_of(shop, listed, reads_skips=False, trained=None):
         action_worth=[0.1, 0.7],
     )
     blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
-    return Signals(featuriser, shop.catalog, *(trained or blank), lambda: Encoded(shop.tokens, None))
+    return Signals(featuriser, shop.catalog, *blank, lambda: Encoded(shop.tokens, None), first_ms)
 
 
 def filled(signals, past, rows, overrides=None):
@@ -237,14 +237,13 @@ def test_a_habit_counts_visits_and_not_the_lines_of_a_basket(shop):
     assert found["habit_wanted_lately"] == pytest.approx([1 / 31, 0, 0], rel=1e-3)
 
 
-def test_an_item_is_as_old_as_its_first_event_and_one_whose_start_is_lacking_is_old(shop):
+def test_an_item_is_as_old_as_its_first_event_in_the_store_or_in_training(shop):
     ages = (NOW_MS - shop.catalog.trend.first_ms[[1, 2]]) / DAY_MS
     past, families = one_past([2], [ages[1] - 7]), [Family.LIFE, Family.OWN_LIFE]
     found = by_name(shop, families, past, [1, 2, ITEMS, -1])
     assert found["item_age"] == pytest.approx([*ages, UNKNOWN_AGE_DAYS, UNKNOWN_AGE_DAYS], rel=1e-3)
     assert (found["own_item_age"][0], found["own_item_youth"][0]) == pytest.approx((7, 0.5), rel=1e-3)
-    # Training had far more of the first item's events than this store has.
-    trained = np.zeros((2, 2, RATES), np.float32), np.array([0, 1, 0], np.int32)
-    trained[0][1] = 1e6
-    found = by_name(shop, families, past, [1, 2], trained=trained)
-    assert found["item_age"] == pytest.approx([UNKNOWN_AGE_DAYS, ages[1]], rel=1e-3)
+    first_ms = np.zeros(ITEMS + 1, np.int64)
+    first_ms[[1, 2, ITEMS]] = NOW_MS - np.array([900, 1, 30]) * DAY_MS
+    found = by_name(shop, families, past, [1, 2, ITEMS], first_ms=first_ms)
+    assert found["item_age"] == pytest.approx([900, ages[1], 30], rel=1e-3)

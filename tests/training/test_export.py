@@ -71,7 +71,10 @@ def test_no_graph_grows_with_the_catalogue(tmp_path, record_property):
     sizes = []
     for items in (100, 5000):
         (folder := tmp_path / str(items)).mkdir()
-        fit(generate(users=60, items=items), folder=folder, epochs=1)
+        log = generate(users=60, items=items)
+        # Both logs have repeats, so that both versions read the same signals.
+        again = [row | {"timestamp": row["timestamp"] - 1} for row in log.events[::10]]
+        fit(GeneratedLog(again + log.events, log.items), folder=folder, epochs=1)
         sizes.append(sum(path.stat().st_size for path in folder.glob("*.onnx")))
     assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
     record_property("outcome", "no graph holds them: 50 times the items give graphs of the same size")

@@ -31,6 +31,7 @@ class ItemArrays(NamedTuple):
     numbers: Floats
     trend: Floats
     indexed: Ints  # the row of each key in ITEM_INDEX, if there is one
+    age_ms: Ints  # since its first event, just after the end of the log; 0 if it has none
 
 
 def head_path(folder: Path, route: Route) -> Path:
@@ -50,6 +51,13 @@ def write_items(folder: Path, ids: list[str], arrays: ItemArrays) -> None:
 def read_item_array(folder: Path, name: str) -> NDArray[Any]:
     """Mapped, so that workers share the pages."""
     return np.asarray(np.load(folder / f"item_{name}.npy", mmap_mode="r"))
+
+
+def read_items(folder: Path) -> ItemArrays:
+    arrays = {name: read_item_array(folder, name) for name in ItemArrays._fields[:-1]}
+    has_ages = (folder / "item_age_ms.npy").exists()  # format 2 has none
+    age_ms = read_item_array(folder, "age_ms") if has_ages else np.zeros(len(arrays["known"]), np.int64)
+    return ItemArrays(**arrays, age_ms=age_ms)
 
 
 def write_card(folder: Path, card: ModelCard) -> None:

@@ -66,7 +66,7 @@ def read_ids(path: Path) -> list[str]:
 
 
 def _open_graph_model(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints], Model]:
-    items = bundle.ItemArrays(*(bundle.read_item_array(folder, name) for name in bundle.ItemArrays._fields))
+    items = bundle.read_items(folder)
     trained = Trained(
         version=folder.name,
         dense_from=card.dense_from,
@@ -80,6 +80,7 @@ def _open_graph_model(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints]
         known=items.known,
         features=Encoded(items.tokens, items.numbers),
         trend=items.trend,
+        age_ms=items.age_ms,
         item_index=Index.restore(folder / bundle.ITEM_INDEX, view=True) if len(items.indexed) else None,
         indexed=items.indexed,
     )

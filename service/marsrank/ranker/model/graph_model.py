@@ -50,6 +50,7 @@ class Trained(NamedTuple):
     known: Flags  # training saw it chosen or shown
     features: Encoded
     trend: Floats  # float32 [items, 2, RATES]: choices and skips at the end of the log
+    age_ms: Ints  # since the first event, just after the end of the log; 0 for none
     item_index: Index | None
     indexed: Ints  # the row of each of the index's keys
 
@@ -81,7 +82,9 @@ class GraphModel:
         self.item_features = features = ItemFeatures(featuriser.item, trained.features, rows, catalog.items)
         self._trained_rows = trained_rows = self.item_features.trained_rows
         self._known = trained.known[trained_rows]
-        self._signals = Signals(featuriser, catalog, trained.trend, trained_rows, lambda: features.encoded)
+        age_ms = trained.age_ms[trained_rows]
+        first_ms = (trained.trained_until_ms + 1 - age_ms) * (age_ms > 0)
+        self._signals = Signals(featuriser, catalog, trained.trend, trained_rows, lambda: features.encoded, first_ms)
         recent = trained.trend[trained_rows, 0, RECENT_RATE]
         self.trained_shares: Floats | None = recent / max(recent.sum(), 1e-9)
         self.item_index = (

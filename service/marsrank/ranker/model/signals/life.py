@@ -11,17 +11,17 @@ from marsrank.ranker.model.signal_table import columns
 from marsrank.ranker.model.signals.inputs import Offer, Past
 
 ITEM_AGE, OWN_ITEM_AGE, OWN_ITEM_YOUTH = columns("item_age", "own_item_age", "own_item_youth")
-# An item whose start is unknown is taken for an old one, not for a rising one. A head clips this to what it has seen.
+# An item with no events is taken for an old one, not for a rising one. A head clips this to what it has seen.
 UNKNOWN_AGE_DAYS = 1e4
 YOUNG_DAYS = 7.0
 
-# Each row's first event and live counts, training's counts, each row's trained row, and the log's resolution in days.
-_Lives = tuple[Ints, Floats, Floats, Ints, float]
+# Each row's first event in the store and in training, with 0 for none, and the log's resolution in days.
+_Lives = tuple[Ints, Ints, float]
 
 
 class LifeSignals:
-    def __init__(self, featuriser: Featuriser, catalog: Catalog, trained: Floats, trained_rows: Ints) -> None:
-        self._catalog, self._trained = catalog, (trained, trained_rows, featuriser.resolution_ms / DAY_MS)
+    def __init__(self, featuriser: Featuriser, catalog: Catalog, trained_first_ms: Ints) -> None:
+        self._catalog, self._trained = catalog, (trained_first_ms, featuriser.resolution_ms / DAY_MS)
 
     def of_candidates(self, past: Past, offer: Offer, raw: Floats) -> None:
         _of_candidates(self._lives(), past.t_now_ms, offer.rows, raw)
@@ -30,16 +30,17 @@ class LifeSignals:
         _of_history(self._lives(), past.t_now_ms, past.rows, past.ages_days, past.read_events, raw)
 
     def _lives(self) -> _Lives:
-        return self._catalog.trend.first_ms, self._catalog.trend.counts, *self._trained
+        return self._catalog.trend.first_ms, *self._trained
 
 
 @inner_kernel
 def _age_days(lives: _Lives, row: int, at_ms: int) -> float:
-    first_ms, live, trained, trained_rows, least_days = lives
-    # A store with far fewer of the item's events than training had does not hold its start.
-    if not first_ms[row] or 2 * live[row, -1] < trained[trained_rows[min(row, len(trained_rows) - 1)], 0, -1]:
-        return UNKNOWN_AGE_DAYS
-    age_days: float = max((at_ms - first_ms[row]) / DAY_MS, least_days)
+    """The store may lack the log, so training's first event counts too."""
+    live, trained, least_days = lives
+    first_ms = live[row]
+    if row < len(trained) and trained[row] and not 0 < first_ms < trained[row]:
+        first_ms = trained[row]
+    age_days: float = max((at_ms - first_ms) / DAY_MS, least_days) if first_ms else UNKNOWN_AGE_DAYS
     return age_days
 
 

@@ -32,16 +32,17 @@ class Signals:
         trained: Floats,
         trained_rows: Ints,
         features: Callable[[], Encoded],
+        first_ms: Ints | None = None,
     ) -> None:
         """`trained` is the trend and the skips at the end of training, float32 [rows, 2, RATES], with row 0 blank.
-        `features` gives the items' encoded features, by catalogue row."""
+        By catalogue row, `features` gives the encoded features, and `first_ms` has the first event in training."""
         trained = trained.view()
         trained.flags.writeable = False  # as a mapped file is, so that one compiled kernel serves both
         self._listed = listed = featuriser.candidate_signals
         self.width, self._scales = len(listed), listed.scales.copy()
         self._scales[listed.places(Family.OWN_TREND)] = AS_IT_IS
         trend, repeats = TrendSignals(featuriser, catalog, trained, trained_rows), RepeatSignals(featuriser)
-        life = LifeSignals(featuriser, catalog, trained, trained_rows)
+        life = LifeSignals(featuriser, catalog, np.zeros(0, np.int64) if first_ms is None else first_ms)
         # Each writes its own columns of the raw values, which start as zeros: float32 [B, N, raw_width].
         families: dict[Family, Callable[[Past, Offer, Floats], None]] = {
             Family.TREND: trend.of_candidates,
