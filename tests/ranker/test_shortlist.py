@@ -175,13 +175,14 @@ def test_no_request_compiles_a_kernel_after_the_warm_up():
 from tests.ranker import test_rules, test_shortlist, test_similar
 from tests.ranker.shelf import Shelf
 from marsrank.ranker.lists import candidates
+from marsrank.ranker.lists import companions
 from marsrank.ranker.lists import filters
 from marsrank.ranker.lists import popular
 from marsrank.ranker.lists import rules
 from marsrank.ranker.lists import shortlist
 
 def compiled():
-    modules = candidates, filters, popular, rules, shortlist
+    modules = candidates, companions, filters, popular, rules, shortlist
     return {name: len(one.signatures) for m in modules for name, one in vars(m).items() if hasattr(one, "signatures")}
 
 list(Shelf({"a": {}}).lists.warm_up())

@@ -113,7 +113,8 @@ class Shortlister:
         Filter.parse("", {CATEGORY: {"not": "", "gt": 0}}).mask(ItemTable())
         rows = self._all_rows[:1]
         self._popular.of_categories(rows, CATEGORIES)
-        _closeness(rows, _link_weights(np.zeros(1, np.float32)), self._catalog.trend.counts)
+        _closeness(rows, weights := _link_weights(np.zeros(1, np.float32)), self._catalog.trend.counts)
+        self._candidates.linked(rows, weights, LINKS)
         if (vectors := self._model.item_vectors) is not None:
             interest = np.zeros(vectors.shape[1], np.float32)
             self._matches(rows, interest)
