@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from itertools import islice, repeat
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import msgspec
 
@@ -30,11 +30,13 @@ from marsrank.ranker.requests.messages import Kind, ListRequest, RankAnswer, Sco
 from marsrank.ranker.requests.query import MESSAGES, Query, decoder_of, set_history, to_query
 from marsrank.ranker.result import request_ids_for, to_answer
 from marsrank.ranker.routes import STORED_EVENTS
-from marsrank.store.reader import StoreReader
 from marsrank.versions.bundle import MANIFEST, read_card
 from marsrank.versions.carried import CarriedVersion
 from marsrank.versions.pointer import Versions
 from marsrank.versions.shelves import Shelves, read_shelves
+
+if TYPE_CHECKING:  # it loads redis, which only a mailing needs
+    from marsrank.store.reader import StoreReader
 
 # The server's limits protect its other callers. Here the only limit is what a row number can hold.
 MOST_ENTRIES = 2**31 - 1
@@ -89,7 +91,7 @@ class _Source:
     max_events: int
     dense_from: int | None
     negative_actions: frozenset[str]
-    store: StoreReader | None
+    store: "StoreReader | None"
     versions: Versions
     shelves: Shelves | None = None
     of_arms: dict[str, CarriedVersion] = dataclasses.field(default_factory=dict)
@@ -145,7 +147,7 @@ class Ranker(Questions[ScoreAnswer, RankAnswer]):
         version: str = "active",
         dense_from: int | None = None,
         max_events: int = STORED_EVENTS,
-        _store: StoreReader | None = None,
+        _store: "StoreReader | None" = None,
         **read_options: Any,
     ) -> Self:
         """Opens a folder of versions, or one version's own folder.

@@ -26,7 +26,7 @@ SHOP = {"users": 5000, "days": 365}
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder = publish(generate(**SHOP), tmp_path_factory.mktemp("drift"), epochs=1, final_epochs=1)
+    folder = publish(generate(**SHOP), tmp_path_factory.mktemp("drift"), epochs=3, final_epochs=1)
     return SimpleNamespace(ranker=load_ranker(folder), card=read_card(folder))
 
 

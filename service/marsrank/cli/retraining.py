@@ -130,14 +130,14 @@ def _print_comparison(version: str, card: "ModelCard") -> None:
 def _objection(card: "ModelCard", earlier: "ModelCard", lacking: list[str]) -> str | None:
     """Why the new version must not become active by itself."""
     assert card.succession and card.quality
+    # Here and for the labels, the compared rows cannot show all that would be lost.
+    if lost := [name for name in lacking if name in earlier.learned_features]:
+        return f"it could not learn from {', '.join(lost)}"
     status = card.succession.comparison.status
     if status == "too_little":
         return "too few rows are new to both versions to tell whether it is worse"
     if status == "worse":
         return "it is worse"
-    # In both of these cases, the compared rows cannot show what would be lost.
-    if lost := [name for name in lacking if name in earlier.learned_features]:
-        return f"it could not learn from {', '.join(lost)}"
     if earlier.labelled and not card.labelled:
         return "the active version's scores are click rates, and there are too few labelled rows to keep them so"
     if card.quality.refusal and status != "better" and not (earlier.quality and earlier.quality.refusal):
