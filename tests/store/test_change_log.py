@@ -277,6 +277,14 @@ async def test_the_trend_and_links_recover_once_a_clock_is_mended(worker, monkey
         await store.refresh()
         await store.add_events({"early": [(now + 30 * DAY_MS, "a", "")]})
         assert (await catalog_of(store)).trend.newest_ms > now + DAY_MS
+    clock_ms = store.backend.clock_ms
+
+    async def slow_clock_ms(key):
+        """The shards' logs are read meanwhile, and must not be counted against the wrong time."""
+        await asyncio.sleep(0.2)
+        return await clock_ms(key)
+
+    monkeypatch.setattr(store.backend, "clock_ms", slow_clock_ms)
     await store.add_events({f"u{n}": [(now - 2, "b", ""), (now - 1, "c", "")] for n in range(5)})
     await store.add_events({"early": [(now, "b", "")]})
     for one in store, worker():

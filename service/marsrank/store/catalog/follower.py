@@ -108,8 +108,7 @@ class Follower:
     async def _read_on(self, log: bytes) -> None:
         if not self.is_following:
             return
-        if log == self._keys.changes:
-            await self._mend_clock()
+        await self._mend_clock()  # for every log, or a shard's events would be counted as long past
         try:
             async for page in pages_after(self._backend, log, self.cursors.get(log, START)):
                 async with self.turn:
