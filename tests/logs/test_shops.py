@@ -196,3 +196,8 @@ def test_a_condition_that_no_value_meets_gets_a_warning_until_one_does(wanted, h
 def test_the_warning_comes_when_the_last_offer_has_expired():
     shelf, rule = Shelf({"a": {"expires": NOW_MS + 1000}}), {"filter": {"expires": {"gt": "now"}}}
     assert [len(shelf.ask("recommend", at_ms=NOW_MS + later, **rule)[1].warnings) for later in (0, 2000)] == [0, 1]
+
+
+def test_a_title_that_looks_like_an_amount_gets_no_warning(read, caplog):
+    read(EVENTS, 'item_id,title\na,"10,000,000"\nb,A teapot\n')
+    assert not caplog.text

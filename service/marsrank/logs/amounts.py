@@ -15,7 +15,7 @@ WITH_DECIMAL_COMMA = "replace(regexp_replace({0}, '[^0-9,-]', '', 'g'), ',', '.'
 
 def doubtful_amounts(db: Database, group: SourceGroup, select: str | None) -> Iterator[str]:
     for name, (column, *_) in group.named.items():
-        if name in ("item_id", "category") or column.type not in ("VARCHAR", "JSON"):
+        if name in ("item_id", "category", "title") or column.type not in ("VARCHAR", "JSON"):
             continue
         text = f"{column.cell}_text"
         is_amount = f"strlen({text}) <= {LONGEST} AND regexp_full_match({text}, {literal(AMOUNT)})"
