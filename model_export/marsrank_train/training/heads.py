@@ -273,7 +273,7 @@ def _drop_features(inputs: Tensors, groups: dict[str, FeatureGroup]) -> None:
         if (tokens := inputs.get(f"{name}_tokens")) is not None:
             inputs[f"{name}_tokens"] = tokens * (torch.rand(tokens.shape, device=tokens.device) >= FEATURE_DROPOUT)
         if (numbers := inputs.get(f"{name}_numbers")) is not None:
-            spans = [columns for feature, columns, _ in group.places if feature.kind not in ("categorical", "text")]
-            widths = torch.tensor([span.stop - span.start for span in spans], device=numbers.device)
-            kept = torch.rand((*numbers.shape[:-1], len(spans)), device=numbers.device) >= FEATURE_DROPOUT
+            slots = [feature.number_slots for feature in group.features if feature.number_slots]
+            widths = torch.tensor(slots, device=numbers.device)
+            kept = torch.rand((*numbers.shape[:-1], len(slots)), device=numbers.device) >= FEATURE_DROPOUT
             inputs[f"{name}_numbers"] = numbers * kept.repeat_interleave(widths, dim=-1)

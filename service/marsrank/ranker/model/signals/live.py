@@ -36,8 +36,6 @@ class Signals:
     ) -> None:
         """`trained` is the trend and the skips at the end of training, float32 [rows, 2, RATES], with row 0 blank.
         By catalogue row, `features` gives the encoded features, and `first_ms` has the first event in training."""
-        trained = trained.view()
-        trained.flags.writeable = False  # as a mapped file is, so that one compiled kernel serves both
         self._listed = listed = featuriser.candidate_signals
         self.width, self._scales = len(listed), listed.scales.copy()
         self._scales[listed.places(Family.OWN_TREND)] = AS_IT_IS

@@ -24,7 +24,8 @@ _Counts = tuple[Floats, Floats, Ints, Floats]
 
 class TrendSignals:
     def __init__(self, featuriser: Featuriser, catalog: Catalog, trained: Floats, trained_rows: Ints) -> None:
-        self._catalog, self._trained, self._trained_rows = catalog, trained, trained_rows
+        self._catalog, self._trained, self._trained_rows = catalog, trained.view(), trained_rows
+        self._trained.flags.writeable = False  # as a mapped file is, so that one compiled kernel serves both
         traffic, least = np.array(featuriser.traffic), np.array(featuriser.least_traffic or [0.0] * RATES)
         self._training_totals = np.stack([trained[:, 0].sum(axis=0, dtype=np.float64), traffic, least])
         self._own_scales = np.array([featuriser.signals.get(name, 0) for name in _OWN_NAMES], np.float32)
