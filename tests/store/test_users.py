@@ -1,14 +1,15 @@
 """One behaviour on every backend: skips, merges and deletions."""
 
 import asyncio
-from itertools import pairwise
+from contextlib import nullcontext
+from itertools import count, pairwise
 
 import pytest
 
 from marsrank.deletions import hash_user
 from marsrank.events import HOUR_MS, now_ms
 from marsrank.store.errors import Unreachable
-from marsrank.store.users import users
+from marsrank.store.users import merging
 from tests.store.samples import (
     T0,
     as_trained,
@@ -106,7 +107,7 @@ async def test_a_merge_among_writes_loses_none(worker):
     assert await counted(store) == 40
 
 
-@pytest.mark.parametrize("writes", range(1, 4))
+@pytest.mark.parametrize("writes", range(1, 5))
 async def test_a_merge_that_fails_half_way_is_finished_by_a_repeat(worker, monkeypatch, writes):
     store, allowed = worker(), iter(range(writes))
     await store.add_events({"visitor": events(3)})
@@ -125,11 +126,11 @@ async def test_a_merge_that_fails_half_way_is_finished_by_a_repeat(worker, monke
 
 
 async def test_the_merges_of_one_user_are_limited(worker, monkeypatch):
-    monkeypatch.setattr(users, "MOST_MERGES", 2)
+    monkeypatch.setattr(merging, "MOST_MERGES", 2)
     store = worker()
     for visitor in "abab":
         await store.merge_user("member", visitor)
-    with pytest.raises(users.TooManyMerges):
+    with pytest.raises(merging.TooManyMerges):
         await store.merge_user("member", "c")
 
 
@@ -204,8 +205,37 @@ async def test_merges_in_a_ring_at_once_lose_nothing(worker, ring):
         await asyncio.gather(*(store.merge_user(names[at - 1], names[at]) for at, store in enumerate(stores)))
         await stores[0].add_events({name: events(1, -1 - at) for at, name in enumerate(names)})
         held = [event for name in names for event in await stored(stores[0], name)]
-        assert sorted(set(held)) == events(3 * len(ring), -len(ring))
-        assert len(held) == len(set(held)) or len(ring) > 2  # a third merge can carry a first try's copy away
+        assert sorted(held) == events(3 * len(ring), -len(ring))
+
+
+@pytest.mark.parametrize("others", ["ca bd", "bc cd", "ac", "ba", "ab bc"])
+async def test_merges_that_overtake_a_slow_one_leave_each_event_in_one_history(worker, monkeypatch, others):
+    slow, store = worker(), worker()
+    commit, is_held, goes_on = slow.backend.commit, asyncio.Event(), asyncio.Event()
+
+    async def hold_one(writes):
+        if next(written) == held_write:
+            is_held.set()
+            await goes_on.wait()
+        return await commit(writes)
+
+    await slow.open()
+    monkeypatch.setattr(slow.backend, "commit", hold_one)
+    monkeypatch.setattr(merging, "_PAUSE_S", 0)
+    monkeypatch.setattr(slow, "timeout", nullcontext)
+    for held_write in range(5):
+        names, written = {name: f"{name}{held_write}" for name in "abcd"}, count()
+        await store.add_events({name: events(2, 2 * at) for at, name in enumerate(names.values())})
+        is_held.clear()
+        goes_on.clear()
+        merge = asyncio.create_task(slow.merge_user(names["b"], names["a"]))
+        await is_held.wait()
+        await store.add_events({names["a"]: events(1, -1) + events(1, 8)})
+        for source, target in others.split():
+            await store.merge_user(names[target], names[source])
+        goes_on.set()
+        await merge
+        assert sorted([event for name in names.values() for event in await stored(store, name)]) == events(10, -1)
 
 
 async def test_one_merge_sent_twice_at_once_moves_each_event_once(worker):

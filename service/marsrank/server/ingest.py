@@ -30,8 +30,8 @@ from marsrank.server.ingest_schemas import (
 )
 from marsrank.store.catalog.item_writer import Delivery, TooManyAttributes
 from marsrank.store.store import Store
+from marsrank.store.users.merging import TooManyMerges
 from marsrank.store.users.state import Posted, distinct_skips
-from marsrank.store.users.users import TooManyMerges
 
 # Adds to a counter, which is given by its name and its labels.
 Count = Callable[[str, float, tuple[str, ...]], None]

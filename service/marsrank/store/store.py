@@ -27,6 +27,7 @@ from marsrank.store.errors import StoreError, Unreachable
 from marsrank.store.keys import CHANGES, Keys
 from marsrank.store.rounds import Rounds, shared
 from marsrank.store.upgrade.migration import upgrade
+from marsrank.store.users.merging import Merger
 from marsrank.store.users.record import MOST_EVENTS
 from marsrank.store.users.state import Posted
 from marsrank.store.users.users import Deliver, Outcome, Outcomes, UserRecords
@@ -68,6 +69,7 @@ class Store:
         self.backend = backend = backend_for(url, deadline_ms)
         self.description = backend.description
         self.users = UserRecords(backend, keys, max_events, max(1, round(retention_days * DAY_MS)))
+        self._merger = Merger(backend, keys, self.users, max_events)
         self.items = ItemWriter(backend, keys)
         self.snapshots = Snapshots(backend, keys)
         self._openings = shared(self._open)
@@ -149,7 +151,7 @@ class Store:
     async def merge_user(self, user_id: str, from_id: str) -> int:
         """Returns how many events moved."""
         async with self._opened():
-            return await self.users.merge(self.keys.user(user_id), self.keys.user(from_id))
+            return await self._merger.merge(self.keys.user(user_id), self.keys.user(from_id))
 
     async def delete_user(self, user_id: str) -> Deletions:
         """Returns the deletions: this user's, and those of the users who were merged into them."""

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from marsrank.events import Event
 from marsrank.store.stamps import decode
 
 
@@ -17,6 +18,16 @@ class Move(Struct, array_like=True, frozen=True):
     into: bytes
     after_ms: int
     until_ms: int
+
+    def takes(self, row: Event) -> bool:
+        return self.after_ms < row[0] <= self.until_ms
+
+
+class Merge(Struct, array_like=True, frozen=True):
+    """One that is under way. It stands in the source's record from its start, and in the target's from the copy."""
+
+    source: bytes
+    move: Move
 
 
 class Identity(Struct):
@@ -37,7 +48,9 @@ class Identity(Struct):
             self.moves = [Move(ms, into, 0, min(ms, self.moved_until_ms)) for ms, into in self.merged_into]
 
     def note_move(self, move: Move, at_ms: int) -> None:
-        self.moves = sorted({*self.moves, move}, key=attrgetter("number"))
+        if move in self.moves:
+            return
+        self.moves = sorted([*self.moves, move], key=attrgetter("number"))
         self.merged_into.append((max(at_ms, move.until_ms), move.into))
         self.moved_until_ms = max(self.moved_until_ms, move.until_ms)
 

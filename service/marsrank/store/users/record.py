@@ -15,6 +15,7 @@ from marsrank.store.changes import Run
 from marsrank.store.errors import StoreError
 from marsrank.store.packed import ID_END, MILLISECONDS_SIZE, SECONDS_SIZE, pack_ids, unpack_ids, unpack_times
 from marsrank.store.stamps import FORMAT, STAMP_SIZE, encode, require_format
+from marsrank.store.users.identity import Merge
 
 MOST_EVENTS = 65_535
 DAMAGED = "a user's record in the store is damaged; delete the user to replace it"
@@ -142,6 +143,7 @@ class Record(Struct, array_like=True, gc=False):
     has_rejections: bool = False  # they are in the archive
     split_key: bytes | None = None  # the hash of the visitor that this user was, which keeps them in their arms
     last_merge: int = 0  # the highest number of a merge into this user or out of them
+    merging: Merge | None = None
 
     def has_skips(self) -> bool:
         return len(self.packed_skips) > len(_NOTHING)

@@ -13,7 +13,7 @@ from marsrank.ranker.catalog.activity import REPEAT_COUNTS_AFTER_MS
 from marsrank.ranker.requests.request_ids import was_rested
 from marsrank.store.changes import ActionsUsed, Change, Chosen, Clicked, Skipped, Taught
 from marsrank.store.users.archive import Archive
-from marsrank.store.users.identity import Move
+from marsrank.store.users.identity import Merge, Move
 from marsrank.store.users.record import Record, Track
 from marsrank.store.users.reports import Citation, lesson_of, shown_clicks
 from marsrank.store.users.runs import insert
@@ -101,46 +101,63 @@ class UserState(Struct, gc=False):
             record.split_key = None
         return until_ms
 
-    def take_over(self, source: "UserState", source_hash: bytes, max_events: int) -> tuple[int, int]:
-        """Copies in another user's rows, which have been counted already, but none from before this user's deletion.
-        Returns the merge's number, and the time of that deletion."""
-        record, skips = self.record, self.record.skips()
-        # The clock keeps the numbers rising when a record has expired.
-        record.last_merge = max(now_ms(), record.last_merge + 1, source.record.last_merge + 1)
+    def start_merge(self, own_hash: bytes, target: Record, target_hash: bytes) -> Merge:
+        """Settles which rows go to the target. Gives the merge that the user is now in, which may be an earlier one."""
+        record = self.record
+        if not record.merging:
+            # The clock keeps the numbers rising when a record has expired.
+            record.last_merge = max(now_ms(), record.last_merge + 1, target.last_merge + 1)
+            move = Move(record.last_merge, target_hash, target.deleted_until_ms, self.newest_ms())
+            record.merging = Merge(own_hash, move)
+        return record.merging
+
+    def take_over(self, source: "UserState", merge: Merge, max_events: int) -> Merge | None:
+        """Copies in a merge's rows, which have been counted already, but none from before this user's deletion. Gives
+        the merge that the user is now in: this one, an earlier one that must end first, or None if it is too late."""
+        record, skips, move = self.record, self.record.skips(), merge.move
+        if record.merging != merge and record.last_merge >= move.number:
+            return None
+        if record.merging not in (None, merge):
+            return record.merging
+
+        def taken(rows: Sequence[Event]) -> list[Event]:
+            return list(filter(move.takes, _after(rows, record.deleted_until_ms)))
+
+        record.last_merge, record.merging = move.number, merge
         # An account that was in use before this visit has arms already, and the visitor goes back to them.
         visit_ms = min([now_ms() - _VISIT_MS, *source._times_ms()])
         if not record.split_key and not any(0 < visit_ms - ms <= _ARMS_KEPT_FOR_MS for ms in self._times_ms()):
-            record.split_key = source.record.split_key or source_hash
+            record.split_key = source.record.split_key or merge.source
         for track, theirs in (record.events, source.record.events), (skips, source.record.skips()):
-            track.replace(sorted({*track.events(), *_after(theirs.events(), record.deleted_until_ms)}))
+            track.replace(sorted({*track.events(), *taken(theirs.events())}))
             if theirs.trimmed_from_ms:
                 track.note_trimmed(theirs.trimmed_from_ms, theirs.trimmed_until_ms)
-        if archived := _after(source.archive.track.events(), record.deleted_until_ms):
+        if archived := taken(source.archive.track.events()):
             self.archive.add(archived)
-        self._set_rejected([*self.archive.rejected(), *_after(source.archive.rejected(), record.deleted_until_ms)])
+        self._set_rejected([*self.archive.rejected(), *taken(source.archive.rejected())])
         record.set_skips(skips.trimmed(max_events))
         self._trim(max_events)
-        return record.last_merge, record.deleted_until_ms
+        return merge
 
-    def give_up(self, copied: "UserState", move: Move, max_events: int) -> int | None:
+    def give_up(self, copied: "UserState", merge: Merge, max_events: int) -> int | None:
         """Removes what another user has taken over, and returns how many events of the history that is. It does nothing
         and returns None if the copy is out of date. Newer rows stay."""
-
-        def has_moved(row: Event) -> bool:
-            return move.after_ms < row[0] <= move.until_ms
-
-        record, rows = self.record, self._rows()
-        is_copied = not any(any(map(has_moved, new - old)) for old, new in zip(copied._rows(), rows, strict=True))
-        if not is_copied or record.last_merge != copied.record.last_merge:
+        record, rows, move = self.record, self._rows(), merge.move
+        is_copied = not any(any(map(move.takes, new - old)) for old, new in zip(copied._rows(), rows, strict=True))
+        if not is_copied or record.merging != merge:
             return None
-        moved = sum(map(has_moved, record.events.events()))
-        record.last_merge, record.moved_until_ms = move.number, max(record.moved_until_ms, move.until_ms)
-        events, skips, rejected = (sorted(filterfalse(has_moved, kind)) for kind in rows)
+        moved = sum(map(move.takes, record.events.events()))
+        record.merging, record.moved_until_ms = None, max(record.moved_until_ms, move.until_ms)
+        events, skips, rejected = (sorted(filterfalse(move.takes, kind)) for kind in rows)
         record.events, self.archive = Track.of(events), Archive(Track())
         record.set_skips(Track.of(skips))
         self._set_rejected(rejected)
         self._trim(max_events)
         return moved
+
+    def leave(self, merge: Merge) -> None:
+        if self.record.merging == merge:
+            self.record.merging = None
 
     def newest_ms(self) -> int:
         tracks = self.record.events, self.record.skips(), self.archive.rejections or Track()

@@ -1,19 +1,14 @@
 """Users' records in the backend, and what outlives them: deletions and merges."""
 
-import asyncio
-import random
 from asyncio import Future
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from itertools import count
 from typing import TypeVar
 
 from msgspec import Struct
 
 from marsrank.deletions import Deletions, note_deletion
-from marsrank.errors import MarsrankError
-from marsrank.events import now_ms
 from marsrank.ranker.requests.history import History
 from marsrank.store.backends.backend import Backend, Write
 from marsrank.store.changes import Change, UserErased
@@ -24,12 +19,10 @@ from marsrank.store.log import START, CursorLost, appending, body_of, cursor_of,
 from marsrank.store.rounds import shared
 from marsrank.store.stamps import STAMP_SIZE, encode, new_stamp, require_format, stamp_of
 from marsrank.store.users.archive import Archive
-from marsrank.store.users.identity import Identity, Move, holder, is_part_of
+from marsrank.store.users.identity import Identity, holder, is_part_of
 from marsrank.store.users.record import Record, Track, histories_of, unpack
 from marsrank.store.users.state import Posted, UserState
 
-MOST_MERGES = 10_000
-_MERGE_PAUSE_S = 0.01
 Result = TypeVar("Result")
 # Takes some users' places among those that were asked for, and each one's history or the reason why there is none.
 Deliver = Callable[[Sequence[int], Sequence[History | Exception]], object]
@@ -43,10 +36,6 @@ class Outcome(Struct, gc=False):
 
 
 Outcomes = dict[bytes, Outcome | StoreError]
-
-
-class TooManyMerges(MarsrankError):
-    pass
 
 
 class UserRecords:
@@ -145,14 +134,17 @@ class UserRecords:
         await update(self._backend, list(until_ms), prepare)
         return await self.keep_deletions(erased)
 
-    async def merge(self, key: bytes, source_key: bytes) -> int:
-        """Moves a user's events to another, and returns their number. They are copied first, and removed only if the
-        source has been in no other merge meanwhile. So neither a crash nor an opposite merge leaves them with neither.
-        """
-        tries = count(1)
-        while (moved := await self._try_merge(key, source_key)) is None:
-            await asyncio.sleep(random.random() * _MERGE_PAUSE_S * next(tries))
-        return moved
+    async def change(self, key: bytes, change: Callable[[UserState], Result]) -> Result:
+        """Changes one user in a way that counts for nothing. `change` runs again if another writer came first."""
+        results: list[Result] = []
+
+        async def prepare(keys: list[bytes]) -> list[Write]:
+            [state] = await self.load(keys)
+            results.append(change(state))
+            return [self._write(key, state, new_stamp())]
+
+        await update(self._backend, [key], prepare)
+        return results[-1]
 
     async def deletions(self) -> Deletions:
         """Every deletion that this process has seen in the store. It reads only those that are new to it."""
@@ -261,39 +253,6 @@ class UserRecords:
             self._deletions_cursor = START
             await self._read_deletions()
 
-    async def _try_merge(self, key: bytes, source_key: bytes) -> int | None:
-        """None if the source has changed in a way that the copy lacks."""
-        user_hash, source_hash = hash_in(key), hash_in(source_key)
-        (target, source), [identity] = await asyncio.gather(self.load([key, source_key]), self.identities([source_key]))
-        last = identity.moves[-1] if identity.moves else None
-        is_repeat = last and last.into == user_hash and last.number >= source.record.last_merge
-        if is_repeat and source.newest_ms() <= target.record.deleted_until_ms:
-            await self._change(source_key, lambda _: None)  # the first try may not be on the replica yet
-            return 0
-        _check_merges(len(identity.moves) + 1)
-
-        def note_source(_: bytes, identity: Identity) -> None:
-            if source_hash not in identity.merged_from:
-                identity.merged_from.append(source_hash)
-            _check_merges(len(identity.merged_from))
-
-        await edit(self._backend, [identity_key(key)], Identity, note_source)
-        number, after_ms = await self._change(key, lambda state: state.take_over(source, source_hash, self._max_events))
-        move = Move(number, user_hash, after_ms, source.newest_ms())
-        await edit(self._backend, [identity_key(source_key)], Identity, lambda _, one: one.note_move(move, now_ms()))
-        return await self._change(source_key, lambda state: state.give_up(source, move, self._max_events))
-
-    async def _change(self, key: bytes, change: Callable[[UserState], Result]) -> Result:
-        results: list[Result] = []
-
-        async def prepare(keys: list[bytes]) -> list[Write]:
-            [state] = await self.load(keys)
-            results.append(change(state))
-            return [self._write(key, state, new_stamp())]
-
-        await update(self._backend, [key], prepare)
-        return results[-1]
-
 
 def _histories(stored: Sequence[bytes | None], archives: Sequence[bytes | None], skips: bool) -> list[History]:
     records = list(map(_record, stored))
@@ -354,8 +313,3 @@ def _state_or_blank(stored: bytes | None, archive: bytes | None, identity: bytes
         state = _state(None, None, identity)
         state.stored, state.stored_archive = stored, archive
     return state
-
-
-def _check_merges(merges: int) -> None:
-    if merges > MOST_MERGES:
-        raise TooManyMerges(f"a user takes part in at most {MOST_MERGES:,} merges")
