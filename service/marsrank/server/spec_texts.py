@@ -9,7 +9,7 @@ from marsrank.ranker.requests.messages import MAX_LIST_VALUES, MAX_VECTOR_LENGTH
 from marsrank.server.settings import Settings
 from marsrank.server.spec_examples import ITEM, USER, VISITOR
 from marsrank.store.catalog.item_writer import MOST_ATTRIBUTES
-from marsrank.store.users.users import MOST_MERGES
+from marsrank.store.users.merging import MOST_MERGES
 
 LISTS, DATA, STATUS = "Lists and scores", "Events, items and users", "Status"
 
