@@ -67,8 +67,7 @@ def signals_of(shop, listed, reads_skips=False, first_ms=None):
 
 
 def filled(signals, past, rows, overrides=None):
-    values = np.zeros((*rows.shape, signals.width + 3), np.float32)
-    signals.fill(past, rows, values, overrides)
+    values = signals.of(past, rows, signals.width + 3, overrides)
     assert not values[..., signals.width :].any()
     return values[..., : signals.width]
 

@@ -8,7 +8,6 @@ import pytest
 from marsrank.ranker.lists import shortlist
 from marsrank.ranker.model.declared import Overrides
 from marsrank.ranker.model.features import Feature, FeatureGroup
-from marsrank.ranker.model.signal_table import ListedSignals
 from marsrank.ranker.model.signals.inputs import Offer, Past
 from marsrank.ranker.model.signals.vectors import BEST_OF, VECTOR_ALL, VECTOR_BEST, VECTOR_PLACE, VectorSignals
 from marsrank.ranker.requests.messages import BadRequestError
@@ -118,7 +117,7 @@ def test_the_signals_are_mean_cosines_over_all_vectors():
     past = Past(events, events, events, np.zeros((2, 20, 2), np.float32), events, np.zeros(2, np.int64))
     own = Overrides(np.array([0]), np.array([1]), encoded._make(part[[45]] for part in encoded))
     rows = np.array([[18, 2, 40, -1]] * 2, np.int32)
-    raw = np.zeros((2, 4, ListedSignals({}, of_user=False).raw_width), np.float32)
+    raw = np.zeros((2, 4, 3), np.float32)
     VectorSignals(group, lambda: encoded).fill(past, Offer(rows, own), raw)
     read = cosines[[18, 45, 40, 0], 1:21]
     expected = np.array([read.mean(axis=1), read @ (1 / np.arange(1, 21)), read[:, :BEST_OF].max(axis=1)]).clip(0)

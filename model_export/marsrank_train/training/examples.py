@@ -183,7 +183,7 @@ class ExampleMaker:
                 examples.rows[own], examples.log_rates[own] = self._negatives.draw(
                     at_ms, chosen, past, job.matches[own]
                 )
-            self._signals.fill(past, examples.rows[own], examples.signals[name][own])
+            examples.signals[name][own] = self._signals.of(past, examples.rows[own], self._signals.width - MATCH)
 
     def _finish(self, model: SequenceModel, kind: str, examples: Examples, is_seen: bool) -> Examples:
         """Adds what the candidates' vectors say, now that the candidates are drawn."""

@@ -9,7 +9,7 @@ from marsrank.arrays import Floats, Ints
 from marsrank.ranker.model.features import Encoded, FeatureGroup
 from marsrank.ranker.model.model import Inputs
 from marsrank.ranker.model.signal_table import Family, ListedSignals
-from marsrank.ranker.model.user_signals import count_clicks, read_ages, scaled, share_of_repeats
+from marsrank.ranker.model.user_signals import RAW_WIDTH, count_clicks, read_ages, scaled, share_of_repeats
 from marsrank.ranker.routes import STORED_EVENTS
 
 
@@ -50,7 +50,7 @@ class Featuriser(BaseModel):
     ) -> tuple[Floats, Floats]:
         """The events' ages in days [B, L], and the users' signals. Arrays are newest first and padded with 0."""
         listed = self.user_signals
-        raw = np.zeros((len(event_rows), listed.raw_width), np.float32)
+        raw = np.zeros((len(event_rows), RAW_WIDTH), np.float32)
         ages_days = read_ages(
             t_now_ms, event_rows, times_ms, self.model_events, self.resolution_ms, self.typical_age_days, raw
         )

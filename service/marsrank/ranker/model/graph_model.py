@@ -164,8 +164,7 @@ class GraphModel:
         terms, match = self._terms[users.route], self._signals.width
         attends = "candidates" in self.trained.heads[users.route].input_names
         interest = np.zeros((len(rows), 0), np.float32) if attends or users.interest is None else users.interest
-        signals = np.empty((*rows.shape, match + 1 + terms.shape[1]), np.float32)
-        self._signals.fill(users.past, rows, signals, overrides)
+        signals = self._signals.of(users.past, rows, match + 1 + terms.shape[1], overrides)
         _add_items(interest, self._vectors, terms, rows, signals, match)
         inputs = users.inputs | {"signals": signals}
         if attends:

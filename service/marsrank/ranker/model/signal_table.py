@@ -33,6 +33,8 @@ class Family(IntEnum):
 
 USER_FAMILIES = Family.HISTORY, Family.CLICKS
 CLICK_FAMILIES = Family.SKIP_TREND, Family.SKIPPED, Family.CLICKS  # only a model of clicks is trained with these
+# A family has a block of columns to itself, but for these, which follow another's in the same block.
+_IN_BLOCK_OF = {Family.HABITS: Family.REPEATS, Family.CLICKS: Family.HISTORY}
 # These are 0 without a history.
 PERSONAL_FAMILIES = (
     Family.LINKS,
@@ -119,23 +121,36 @@ def default_signals(predicts_clicks: bool, has_vectors: bool = False, repeats: b
 
 
 def columns(*names: str) -> tuple[int, ...]:
-    """Where kernels write these signals, in an array of raw values. Nothing that is saved depends on it."""
-    return tuple(_names(SIGNALS[name].family in USER_FAMILIES).index(name) for name in names)
+    """Where kernels write these signals, counted from the start of their block. Nothing that is saved depends on it."""
+    return tuple(_names_in(_block_of(name)).index(name) for name in names)
 
 
-def _names(of_user: bool) -> list[str]:
-    return [name for name, signal in SIGNALS.items() if (signal.family in USER_FAMILIES) == of_user]
+def _block_of(name: str) -> Family:
+    family = SIGNALS[name].family
+    return _IN_BLOCK_OF.get(family, family)
+
+
+def _names_in(block: Family) -> list[str]:
+    return [name for name in SIGNALS if _block_of(name) == block]
 
 
 class ListedSignals:
-    """Those of a version's signals that are of a user, or of a candidate, in the order of its graphs' input."""
+    """Those of a version's signals that are of a user, or of a candidate, in the order of its graphs' input.
+
+    Kernels write whole families side by side, as raw values. For a version of this release, those are its columns.
+    """
 
     def __init__(self, listed: Mapping[str, float], of_user: bool) -> None:
-        every = _names(of_user)
         self.names = [name for name in listed if (SIGNALS[name].family in USER_FAMILIES) == of_user]
         self.families = {SIGNALS[name].family for name in self.names}
-        self.raw_width, self.raw_columns = len(every), np.array(columns(*self.names), np.int64)
         self.scales = np.array([listed[name] for name in self.names], np.float32)
+        self.block_starts: dict[Family, int] = {}
+        raw: list[str] = []
+        for block in sorted(set(map(_block_of, self.names))):
+            self.block_starts[block] = len(raw)
+            raw += [name for name in _names_in(block) if SIGNALS[name].family in {block, *self.families}]
+        self.raw_width, self.raw_columns = len(raw), np.array(list(map(raw.index, self.names)), np.int64)
+        self.is_raw = raw == self.names
 
     def __len__(self) -> int:
         return len(self.names)

@@ -5,12 +5,13 @@ import numpy as np
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
 from marsrank.ranker.kernels import inner_kernel, kernel
-from marsrank.ranker.model.signal_table import columns
+from marsrank.ranker.model.signal_table import SIGNALS, USER_FAMILIES, columns
 from marsrank.ranker.routes import STORED_EVENTS
 
 IDLE, MEAN_AGE, SPAN, LENGTH, MOMENTS = columns("idle", "mean_age", "span", "length", "moments")
 REPEAT_SHARE, CHOICES, SKIPS, SKIPS_IN_A_ROW = columns("repeat_share", "choices_1m", "skips_1m", "skips_in_a_row")
 SKIPPED_LATELY, HOUR_SINE, HOUR_COSINE = columns("skipped_lately", "hour_sine", "hour_cosine")
+RAW_WIDTH = sum(signal.family in USER_FAMILIES for signal in SIGNALS.values())
 
 CLICK_HALF_LIVES_MS = (60e3, 600e3, 3600e3, 8 * 3600e3, 2.0 * DAY_MS, 14.0 * DAY_MS, np.inf)
 CLICK_RATES = len(CLICK_HALF_LIVES_MS)

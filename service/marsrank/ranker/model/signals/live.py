@@ -14,14 +14,15 @@ from marsrank.ranker.model.features import Encoded
 from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.model.signal_table import Family
 from marsrank.ranker.model.signals.content import ContentSignals
-from marsrank.ranker.model.signals.habits import HabitSignals
 from marsrank.ranker.model.signals.inputs import Offer, Past
 from marsrank.ranker.model.signals.life import LifeSignals
 from marsrank.ranker.model.signals.links import LinkSignals
 from marsrank.ranker.model.signals.repeats import RepeatSignals
-from marsrank.ranker.model.signals.scaling import AS_IT_IS, write_listed
+from marsrank.ranker.model.signals.scaling import AS_IT_IS, compress
 from marsrank.ranker.model.signals.trend import TrendSignals
 from marsrank.ranker.model.signals.vectors import VectorSignals
+
+_CANDIDATES_A_LOOP = 64
 
 
 class Signals:
@@ -41,12 +42,11 @@ class Signals:
         self._scales[listed.places(Family.OWN_TREND)] = AS_IT_IS
         trend, repeats = TrendSignals(featuriser, catalog, trained, trained_rows), RepeatSignals(featuriser)
         life = LifeSignals(featuriser, catalog, np.zeros(0, np.int64) if first_ms is None else first_ms)
-        # Each writes its own columns of the raw values, which start as zeros: float32 [B, N, raw_width].
+        # Each gets float32 [B, N, any] that starts with its block of columns, which are zeros.
         families: dict[Family, Callable[[Past, Offer, Floats], None]] = {
             Family.TREND: trend.of_candidates,
             Family.LINKS: LinkSignals(featuriser, catalog).fill,
             Family.REPEATS: repeats.of_events,
-            Family.HABITS: HabitSignals(featuriser).fill,
             Family.CONTENT: ContentSignals(featuriser.item, lambda: features().tokens).fill,
             Family.VECTOR: VectorSignals(featuriser.item, features).fill,
             Family.OWN_TREND: trend.of_history,
@@ -55,11 +55,23 @@ class Signals:
             Family.SKIP_TREND: trend.of_skips,
             Family.SKIPPED: repeats.of_skips,
         }
-        self._needed = [families[family] for family in sorted(listed.families)]
+        self._needed = [(families[block], start) for block, start in listed.block_starts.items()]
+        self._repeated_scales: dict[int, Floats] = {}  # by the number of columns
 
-    def fill(self, past: Past, rows: Ints, signals: Floats, overrides: Overrides | None = None) -> None:
-        """Writes the first `width` columns of `signals`, which is float32 [B, N, width or more]."""
-        offer, raw = Offer(rows, overrides), np.zeros((*rows.shape, self._listed.raw_width), np.float32)
-        for fill_family in self._needed:
-            fill_family(past, offer, raw)
-        write_listed(raw, self._listed.raw_columns, self._scales, signals)
+    def of(self, past: Past, rows: Ints, width: int, overrides: Overrides | None = None) -> Floats:
+        """float32 [B, N, width]. The signals come first, and the other columns are zeros for the caller to fill."""
+        listed, offer = self._listed, Offer(rows, overrides)
+        shape = *rows.shape, max(width, listed.raw_width)
+        # The spare row lets a view start at any column and still be contiguous.
+        flat = np.zeros((rows.size + 1) * shape[2], np.float32)
+        for fill_block, start in self._needed:
+            fill_block(past, offer, np.ndarray(shape, np.float32, flat, start * flat.itemsize))
+        signals = np.ndarray(shape, np.float32, flat)
+        if not listed.is_raw:
+            raw, signals = signals, np.zeros((*rows.shape, width), np.float32)
+            signals[..., : self.width] = raw[..., listed.raw_columns]
+        if width not in self._repeated_scales:
+            scales = np.pad(self._scales, (0, width - self.width), constant_values=AS_IT_IS)
+            self._repeated_scales[width] = np.tile(scales, _CANDIDATES_A_LOOP)
+        compress(signals.reshape(-1), self._repeated_scales[width])
+        return signals

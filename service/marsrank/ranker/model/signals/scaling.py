@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marsrank.arrays import Floats, Ints
+from marsrank.arrays import Floats
 from marsrank.ranker.kernels import inner_kernel
 
 AS_IT_IS = 0  # in place of a scale, for a signal that its family has scaled
@@ -17,17 +17,10 @@ def compressed(signal: np.float32, scale: np.float32) -> np.float32:
 
 
 @inner_kernel
-def write_listed(raw: Floats, raw_columns: Ints, scales: Floats, signals: Floats) -> None:
-    """Takes runs of columns that are adjacent in `raw` too, since a loop over those is vectorised."""
-    stop = 0
-    while stop < len(scales):
-        start, stop = stop, stop + 1
-        while stop < len(scales) and raw_columns[stop] == raw_columns[stop - 1] + 1:
-            stop += 1
-        first, own_scales = raw_columns[start], scales[start:stop]
-        for user in range(len(raw)):
-            for place in range(raw.shape[1]):
-                values, written = raw[user, place, first:], signals[user, place, start:]
-                for column in range(stop - start):
-                    value, scale = values[column], own_scales[column]
-                    written[column] = value if scale == AS_IT_IS else compressed(value, scale)
+def compress(values: Floats, scales: Floats) -> None:
+    """In place, and by scales that repeat. Both are flat, since only a long loop is vectorised well."""
+    for start in range(0, len(values), len(scales)):
+        part = values[start : start + len(scales)]
+        for place in range(len(part)):
+            value, scale = part[place], scales[place]
+            part[place] = value if scale == AS_IT_IS else compressed(value, scale)
