@@ -1,4 +1,4 @@
-"""Checks that need programs beyond Redis. Each is skipped where its programs are not installed."""
+"""Checks that need programs beyond Redis. Where those are missing they are skipped, but in CI they fail."""
 
 import json
 import os
@@ -15,12 +15,23 @@ from tests.redis_servers import HOST, Certificate, free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
 MANIFESTS = ROOT / "deploy/kubernetes"
+# All of the store's tests take minutes. These use its scripts, its replicas, and each kind of group.
+SHORT_FORM = [f"tests/store/test_{name}.py" for name in ("backends", "users", "redis_groups", "redis_replicas")]
 
 pytestmark = pytest.mark.fault
 
 
-def needs(*programs):
-    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {', '.join(programs)}")
+@pytest.fixture
+def needs(monkeypatch):
+    # Last, since Valkey's package has a `redis-server` too.
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{ROOT / '.programs/bin'}")
+
+    def needs(*programs):
+        if missing := [program for program in programs if not shutil.which(program)]:
+            stop = pytest.fail if os.environ.get("NEEDS_EVERY_PROGRAM") else pytest.skip
+            stop(f"needs {', '.join(missing)}; scripts/install-servers gets them where micromamba is installed")
+
+    return needs
 
 
 def run(*command, **options):
@@ -31,21 +42,21 @@ def version_of(program):
     return re.search(r"\d+\.\d+", run(program, "--version").stdout)[0]
 
 
-@needs("valkey-server", "valkey-cli")
-@pytest.mark.skipif(not os.environ.get("FAULTS_IN_FULL"), reason="takes minutes, so only scripts/faults runs it")
-def test_the_store_works_on_valkey(record_property):
+def test_the_store_works_on_valkey(needs, record_property):
     """The store's tests run on Valkey"""
+    needs("valkey-server")
     variables = os.environ | {"REDIS_SERVER": "valkey-server"}
-    del variables["FAULTS_IN_FULL"]
-    done = run(sys.executable, "-m", "pytest", "-q", "tests/store", "-k", "not sqlite", cwd=ROOT, env=variables)
+    paths = ["tests/store"] if variables.pop("FAULTS_IN_FULL", "") else SHORT_FORM
+    done = run(sys.executable, "-m", "pytest", "-q", *paths, "-k", "not sqlite", cwd=ROOT, env=variables)
     assert done.returncode == 0, done.stdout
     passed = re.search(r"(\d+) passed", done.stdout)[1]
     record_property("outcome", f"{passed} pass on Valkey {version_of('valkey-server')}")
 
 
 @pytest.fixture
-def kubectl(tmp_path):
+def kubectl(needs, tmp_path):
     """Runs kubectl against an API server of its own, which has no node and so starts nothing."""
+    needs("etcd", "kube-apiserver", "kubectl")
     tls, port, etcd, peer = Certificate(tmp_path), free_port(), *(f"http://{HOST}:{free_port()}" for _ in range(2))
     (tmp_path / "tokens.csv").write_text("secret,admin,admin,system:masters\n")
     commands = [
@@ -77,7 +88,6 @@ def kubectl(tmp_path):
         yield kubectl
 
 
-@needs("etcd", "kube-apiserver", "kubectl")
 def test_an_api_server_takes_the_manifests_under_the_restricted_policy(kubectl, record_property):
     """The Kubernetes manifests are applied to a real API server"""
     policy = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
@@ -96,9 +106,9 @@ def test_an_api_server_takes_the_manifests_under_the_restricted_policy(kubectl, 
     )
 
 
-@needs("docker-compose")
-def test_compose_reads_its_file_with_no_warning(tmp_path, record_property):
+def test_compose_reads_its_file_with_no_warning(needs, tmp_path, record_property):
     """`docker-compose config` reads the Compose file"""
+    needs("docker-compose")
     command = "docker-compose", "--file", ROOT / "docker-compose.yml", "--profile", "*", "config", "--format", "json"
     variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "MARSRANK_API_KEY": "secret"}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
