@@ -1,5 +1,6 @@
 """Knows how much scoring is waiting, and when more work would only wait."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ AROUND_SCORING_S = 0.00013
 # A run moves a price by at least this share of its error. One that takes LONG_RUN_S moves it by half.
 LEAST_STEP, LONG_RUN_S = 0.05, 0.025
 MOST_SURPRISE = 8  # a run that is slower still has met something that happens once
+SHARE_SPAN_S = 0.5  # of scoring, over which the worker's share of a core is averaged
 MOST_SHAPES = 4096
-# The full queue is for bursts. Once it has overflowed, it is kept short for a while: in a lasting overload, a long one
-# only makes every answer late, and outgrows the CPU's caches.
+# The full queue is for bursts. Once it has overflowed, it is kept short until a while after it has emptied: in a
+# lasting overload, a long one only makes every answer late, and outgrows the CPU's caches.
 SHORT_QUEUE_SHARE = 0.125
 SHORT_QUEUE_FOR_S = 10.0
 
@@ -69,17 +71,31 @@ class AdmissionControl:
 
     def __init__(self, max_queue_ms: float) -> None:
         self._max_queue_s = max_queue_ms / 1000
+        self._short_queue_s = self._max_queue_s * SHORT_QUEUE_SHARE
         self._usual = Price(runs=1 / LEAST_STEP)
         self._prices: dict[Shape, Price] = {}
         self.in_flight = 0
         self._queue_s = self._short_until = 0.0
+        self._core_share, self._is_refusing = 1.0, False
 
     @property
     def overloaded(self) -> bool:
-        if self._queue_s > self._max_queue_s:
-            self._short_until = time.monotonic() + SHORT_QUEUE_FOR_S
+        """Once true, it stays so until half of the short queue is gone. A queue that stood at its limit would have room
+        whenever headers are read, and none when the bodies are, where a refusal costs three times as much."""
+        wait_s = self._queue_s / self._core_share
+        if wait_s > self._max_queue_s:
+            self._short_until = math.inf
+        limit_s = self._short_queue_s / 2 if self._is_refusing else self._short_queue_s
+        self._is_refusing = wait_s > limit_s and time.monotonic() < self._short_until
+        return self._is_refusing
+
+    def is_too_late(self, waited_s: float) -> bool:
+        """Whether to refuse a job whose turn has come, so that those behind it are not late too. The queue can take
+        longer than it was counted for: beside many writes, or in the first burst of a costly rule."""
+        if waited_s > self._max_queue_s and self._queue_s / self._core_share > self._short_queue_s:
+            self._short_until = math.inf
             return True
-        return self._queue_s > self._max_queue_s * SHORT_QUEUE_SHARE and time.monotonic() < self._short_until
+        return False
 
     def work_of(self, query: Query) -> Work:
         price = self._usual
@@ -102,10 +118,15 @@ class AdmissionControl:
             self._queue_s -= work.seconds
         if not self.in_flight:
             self._queue_s = 0.0  # so that rounding errors do not add up
+            self._short_until = min(self._short_until, time.monotonic() + SHORT_QUEUE_FOR_S)
+
+    def ran(self, cpu_s: float, clock_s: float) -> None:
+        """Prices are CPU time. Under a quota or on a crowded host, the same work keeps callers waiting for longer."""
+        self._core_share += (min(cpu_s, clock_s) - self._core_share * clock_s) / (SHARE_SPAN_S + clock_s)
 
     def measured(self, works: Sequence[Work], seconds: float) -> None:
         """Learns from jobs that ran together. What is still waiting is counted anew, at the new prices."""
-        expected_s = sum([work.seconds for work in works]) + RUN_UNITS * works[0].price.unit_s
+        expected_s = sum([work.seconds for work in works]) + RUN_UNITS * self._usual.unit_s
         ratio = (seconds + len(works) * AROUND_SCORING_S) / expected_s
         step = max(LEAST_STEP, min(max(seconds, expected_s) / LONG_RUN_S, 1) / 2)
         for price in {work.price for work in works}:

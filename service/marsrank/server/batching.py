@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.result import Result
 from marsrank.server.admission import AdmissionControl, Work
+from marsrank.server.errors import past_capacity
 
 # How long a request waits for others that have arrived and are still reading their histories.
 LONGEST_WAIT_S = 0.001
@@ -43,7 +45,7 @@ class Batcher(Generic[AnyJob]):
         fail: Callable[[AnyJob, Exception], object],
     ) -> None:
         self._admission, self._monitor, self._finish, self._fail = admission, monitor, finish, fail
-        self._ready: deque[AnyJob] = deque()
+        self._ready: deque[tuple[float, AnyJob]] = deque()  # each with the time since which it has waited
         self._expected = 0
         self._timer: asyncio.Handle | None = None
         self._is_working = False
@@ -52,7 +54,7 @@ class Batcher(Generic[AnyJob]):
         if not self._ready:
             # Those that arrive later are not waited for, or a steady stream would always use up the longest wait.
             self._expected = self._admission.in_flight
-        self._ready += jobs
+        self._ready += zip(repeat(time.monotonic()), jobs)
         if self._is_working:
             return
         if len(self._ready) >= min(self._expected, self._admission.in_flight):
@@ -73,19 +75,27 @@ class Batcher(Generic[AnyJob]):
         if self._timer:
             self._timer.cancel()
             self._timer = None
+        self._refuse_late()
         small: list[AnyJob] = []
         large: list[AnyJob] = []
         room_s = SLICE_S
         while self._ready and room_s > 0:
-            job = self._ready.popleft()
+            _, job = self._ready[0]
             # A shape of request that has never run could cost anything, so it is measured alone.
             seconds = job.work.seconds if job.work.price.runs else SLICE_S
             if seconds >= SLICE_S and large:
-                self._ready.appendleft(job)
                 break
+            self._ready.popleft()
             (small if seconds < LARGE_S else large).append(job)
             room_s -= seconds
         self._work(*filter(None, (small, large)))
+
+    def _refuse_late(self) -> None:
+        now = time.monotonic()
+        while len(self._ready) > 1 and self._admission.is_too_late(now - self._ready[0][0]):
+            _, job = self._ready.popleft()
+            self._admission.release([job.work])
+            self._fail(job, past_capacity())
 
     def _work(self, jobs: Sequence[AnyJob] = (), later: Sequence[AnyJob] = ()) -> None:
         """What is left runs in the loop's next turn, after these jobs' answers have been sent."""
@@ -103,7 +113,7 @@ class Batcher(Generic[AnyJob]):
                 asyncio.get_running_loop().call_soon(self._run_slice)
 
     def _answer(self, jobs: list[AnyJob]) -> None:
-        works, started = [job.work for job in jobs], time.thread_time()
+        works, cpu_s, clock_s = [job.work for job in jobs], time.thread_time(), time.monotonic()
         try:
             results = self.run(jobs)
         except Exception as error:
@@ -116,4 +126,6 @@ class Batcher(Generic[AnyJob]):
         else:
             self._admission.release(works)
             self._finish(jobs, results)  # encoding a long list can cost more than making it
-            self._admission.measured(works, time.thread_time() - started)
+            cpu_s, clock_s = time.thread_time() - cpu_s, time.monotonic() - clock_s
+            self._admission.measured(works, cpu_s)
+            self._admission.ran(cpu_s, clock_s)
