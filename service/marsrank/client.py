@@ -6,9 +6,8 @@ import random
 import ssl
 import time
 from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import date
-from functools import lru_cache
 from numbers import Integral
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
@@ -16,7 +15,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from marsrank.connections import LoopConnections, TimedTransport
+from marsrank.connections import Connections, LoopConnections, Origin, Reply
 from marsrank.errors import MarsrankError
 from marsrank.questions import Id, Questions, Ranking, Scores, to_json
 from marsrank.ranker.requests.messages import BadRequestError, Kind, Problem, RankAnswer, ScoreAnswer
@@ -53,17 +52,17 @@ class UnavailableError(ServiceError):
 class _Call:
     """One call's attempts: what to send, what a reply means, and whether to try again."""
 
-    def __init__(self, request: httpx.Request, answer: Any, timeout: float, retries: int) -> None:
-        self.request, self._answer = request, answer
+    def __init__(self, origin: str, request: bytes, answer: Any, timeout: float, retries: int) -> None:
+        self._origin, self.request, self._answer = origin, request, answer
         self.deadline, self._retries, self._failures = time.monotonic() + timeout, retries, 0
         self._retry_after_s = 0.0
 
-    def read(self, response: httpx.Response) -> Any:
-        status = response.status_code
+    def read(self, reply: Reply) -> Any:
+        status = reply.status
         try:
             if status == 200:
-                return msgspec.json.decode(response.content, type=self._answer)
-            problem = msgspec.json.decode(response.content, type=Problem)
+                return msgspec.json.decode(reply.body, type=self._answer)
+            problem = msgspec.json.decode(reply.body, type=Problem)
         except msgspec.DecodeError:  # from a proxy, or from another program at that address
             problem = Problem(f"{self._origin} answered {status}, and not as marsrank does")
         else:
@@ -73,12 +72,12 @@ class _Call:
                 field = problem.field or "body"
                 raise BadRequestError(field, problem.detail.removeprefix(f"{field}: "))
         if status in PASSING_STATUSES:
-            retry_after = response.headers.get("retry-after", "")
-            self._retry_after_s = float(retry_after) if retry_after.isdecimal() else 0.0
+            retry_after = reply.headers.get(b"retry-after", b"")
+            self._retry_after_s = float(retry_after) if retry_after.isdigit() else 0.0
             raise UnavailableError(problem.detail, status)
         raise (AccessError if status in (401, 403) else ServiceError)(problem.detail, status)
 
-    def pause_after(self, error: UnavailableError | httpx.RequestError) -> float:
+    def pause_after(self, error: UnavailableError | OSError) -> float:
         """How long to wait before the next attempt. Raises if there is to be none."""
         # The random part keeps callers that failed together from coming back together.
         pause_s = self._retry_after_s + FIRST_PAUSE_S * 2.0 ** min(self._failures, 6) * random.uniform(0.5, 1)
@@ -87,12 +86,8 @@ class _Call:
             return pause_s
         if isinstance(error, UnavailableError):
             raise error
-        cause = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else str(error) or repr(error)
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
         raise UnavailableError(f"cannot reach {self._origin}: {cause}") from error
-
-    @property
-    def _origin(self) -> str:
-        return f"{self.request.url.scheme}://{self.request.url.netloc.decode()}"
 
 
 class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, Item, History, Moved, Gone]):
@@ -113,11 +108,17 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
             raise MarsrankError("the API key has a character that no header can hold, such as a line end")
         if not (timeout > 0 and retries >= 0):
             raise MarsrankError("`timeout` must be above zero, and `retries` zero or more")
-        self._url, self._timeout, self._retries = url.rstrip("/"), timeout, retries
-        self._headers = {"content-type": "application/json"} | (
-            {"authorization": f"Bearer {api_key}"} if api_key else {}
-        )
-        self._tls, self._arguments = httpx.create_ssl_context(verify), (url, api_key, timeout, retries, verify)
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise MarsrankError(f"the service's address is not a URL: {error}") from None
+        tls = httpx.create_ssl_context(verify) if address.scheme == "https" else None
+        self._origin = Origin(address.raw_host.decode(), address.port or (443 if tls else 80), tls)
+        self._name = f"{address.scheme}://{address.netloc.decode()}"
+        self._prefix = address.raw_path.decode().rstrip("/")
+        self._headers = f"host: {address.netloc.decode()}\r\ncontent-type: application/json\r\n"
+        self._headers += f"authorization: Bearer {api_key}\r\n" if api_key else ""
+        self._timeout, self._retries, self._arguments = timeout, retries, (url, api_key, timeout, retries, verify)
         self._by_process: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -188,15 +189,16 @@ class _Endpoints(Questions[Scores, Ranking], Generic[Scores, Ranking, Stored, It
     def _ask(self, kind: Kind, fields: Mapping[str, Any]) -> Any:
         return self._call("POST", kind, ScoreAnswer if kind == "score" else RankAnswer, fields)
 
-    def _own(self, empty: Held) -> Held:
+    def _own(self, make: Callable[[], Held]) -> Held:
         """A forked child inherits its parent's sockets, and on one of those it could read another process's answer."""
-        own: Held = self._by_process.setdefault(os.getpid(), empty)
+        own: Held = self._by_process.get(pid := os.getpid()) or self._by_process.setdefault(pid, make())
         return own
 
     def _call(self, method: str, path: str, answer: Any, fields: Mapping[str, Any] | None = None) -> Any:
-        body = None if fields is None else to_json(fields)
-        request = httpx.Request(method, _parsed_url(f"{self._url}/v1/{path}"), headers=self._headers, content=body)
-        return self._send(_Call(request, answer, self._timeout, self._retries))
+        body = b"" if fields is None else to_json(fields)
+        length = f"content-length: {len(body)}\r\n" if body else ""
+        head = f"{method} {self._prefix}/v1/{path} HTTP/1.1\r\n{self._headers}{length}\r\n"
+        return self._send(_Call(self._name, head.encode() + body, answer, self._timeout, self._retries))
 
     @abstractmethod
     def _send(self, call: _Call) -> Any: ...
@@ -206,8 +208,7 @@ class Client(_Endpoints[ScoreAnswer, RankAnswer, Accepted, StoredItem | None, Us
     """Keeps its connections open, and may be shared by threads and by forked processes."""
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        self._connections.close()
 
     def __enter__(self) -> Self:
         return self
@@ -218,24 +219,13 @@ class Client(_Endpoints[ScoreAnswer, RankAnswer, Accepted, StoredItem | None, Us
     def _send(self, call: _Call) -> Any:
         while True:
             try:
-                return call.read(self._attempt(call))
-            except (UnavailableError, httpx.RequestError) as error:
+                return call.read(self._connections.exchange(call.request, call.deadline))
+            except (UnavailableError, OSError) as error:
                 time.sleep(call.pause_after(error))
 
-    def _attempt(self, call: _Call) -> httpx.Response:
-        try:
-            transport = self._idle.pop()
-        except IndexError:
-            transport = TimedTransport(self._tls)
-        try:
-            return transport.exchange(call.request, call.deadline)
-        finally:
-            self._idle.append(transport)
-
     @property
-    def _idle(self) -> list[TimedTransport]:
-        """A transport for each call under way. One that holds many connections checks them all on every call."""
-        return self._own([])
+    def _connections(self) -> Connections:
+        return self._own(lambda: Connections(self._origin))
 
 
 class AsyncClient(
@@ -264,27 +254,20 @@ class AsyncClient(
 
     @property
     def _connections(self) -> LoopConnections:
-        by_loop: dict[asyncio.AbstractEventLoop, LoopConnections] = self._own({})
+        by_loop: dict[asyncio.AbstractEventLoop, LoopConnections] = self._own(dict)
         if (loop := asyncio.get_running_loop()) not in by_loop:
             for earlier in list(by_loop):
                 if earlier.is_closed():
                     by_loop.pop(earlier, None)
-            by_loop[loop] = LoopConnections(self._tls)
+            by_loop[loop] = LoopConnections(self._origin)
         return by_loop[loop]
 
     async def _send(self, call: _Call) -> Any:
         while True:
             try:
-                return call.read(await self._attempt(call))
-            except (UnavailableError, httpx.RequestError) as error:
+                return call.read(await self._connections.exchange(call.request, call.deadline))
+            except (UnavailableError, OSError) as error:
                 await asyncio.sleep(call.pause_after(error))
-
-    async def _attempt(self, call: _Call) -> httpx.Response:
-        try:
-            async with asyncio.timeout(call.deadline - time.monotonic()):
-                return await self._connections.exchange(call.request)
-        except TimeoutError:
-            raise httpx.TimeoutException("") from None
 
 
 def _shown_ids(answer: RankAnswer | ScoreAnswer, shown: Iterable[Id] | int | None) -> list[str]:
@@ -300,11 +283,6 @@ def _shown_ids(answer: RankAnswer | ScoreAnswer, shown: Iterable[Id] | int | Non
 def _ids(given: Iterable[Id] | Id) -> list[str]:
     """One id stands for a list of one, and not of its letters."""
     return [str(given)] if isinstance(given, str | int | Integral) else list(map(str, given))
-
-
-@lru_cache(maxsize=64)
-def _parsed_url(url: str) -> httpx.URL:
-    return httpx.URL(url)
 
 
 def _in_path(id_: Id) -> str:

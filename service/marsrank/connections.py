@@ -1,123 +1,237 @@
-"""The clients' connections. Each belongs to one process and one event loop, and none outlasts a call's deadline."""
+"""The clients' connections. Each belongs to one process and one event loop, and none outlasts a call's deadline.
+
+httptools parses the replies. httpx's transports cost a caller several times what a score costs the service, and their
+timeout starts anew with every byte that arrives. Every failure here is an OSError.
+"""
 
 import asyncio
+import select
+import socket
 import ssl
 import threading
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from concurrent.futures import Future
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
-import httpcore
-import httpx
+import httptools
 
 MOST_AT_ONCE = 100  # of an event loop's calls; the others wait for a connection
 KEEP_IDLE_S = 5.0
-WRITE_BYTES = 16_384
+READ_BYTES = 65_536
 
 
-class TimedTransport(httpx.HTTPTransport):
-    """One connection, for one call at a time. httpx's own timeout starts anew with every byte that arrives."""
-
-    def __init__(self, tls: ssl.SSLContext) -> None:
-        self._network = _Network()
-        self._pool = httpcore.ConnectionPool(tls, keepalive_expiry=KEEP_IDLE_S, network_backend=self._network)
-
-    def exchange(self, request: httpx.Request, deadline: float) -> httpx.Response:
-        self._network.deadline = deadline
-        response = self.handle_request(request)
-        response.read()
-        return response
+class Origin(NamedTuple):
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
 
 
-class _Network(httpcore.NetworkBackend):
-    deadline = 0.0
+class Reply:
+    """Gathers itself from the bytes of a connection."""
 
-    def left_s(self) -> float:
-        if (left_s := self.deadline - time.monotonic()) <= 0:
-            raise httpcore.TimeoutException
-        return left_s
+    def __init__(self) -> None:
+        self.status, self.headers, self.body = 0, dict[bytes, bytes](), bytearray()
+        self.is_whole = self.keeps_alive = False
+        self._parser = httptools.HttpResponseParser(self)
 
-    def connect_tcp(
-        self,
-        host: str,
-        port: int,
-        timeout: float | None = None,
-        local_address: str | None = None,
-        socket_options: Iterable[Any] | None = None,
-    ) -> httpcore.NetworkStream:
-        """On a thread, since looking up a name takes no timeout, and each of its addresses takes the whole one."""
-        left_s, opened = self.left_s(), Future[httpcore.NetworkStream]()
+    def feed(self, data: bytes) -> None:
+        """No bytes mean that the connection has ended."""
+        if data:
+            try:
+                self._parser.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                if not self.is_whole:
+                    raise ConnectionError("its reply is not HTTP") from None
+                self.keeps_alive = False
+        elif self.status >= 200 and self.headers.keys().isdisjoint((b"content-length", b"transfer-encoding")):
+            self.is_whole = True
+        else:
+            raise ConnectionError("the connection ended before the reply did")
+        if self.is_whole:
+            del self._parser  # which refers back to this
+
+    def on_message_begin(self) -> None:
+        if self.is_whole:
+            raise ConnectionError("a second reply to one request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+
+    def on_body(self, body: bytes) -> None:
+        self.body += body
+
+    def on_message_complete(self) -> None:
+        self.is_whole, self.keeps_alive = self.status >= 200, self._parser.should_keep_alive()
+
+
+class _SocketConnection:
+    def __init__(self, origin: Origin, deadline: float) -> None:
+        """Connects on a thread, since looking up a name takes no timeout, and each address takes the whole one."""
+        opened = Future[socket.socket]()
 
         def connect() -> None:
             try:
-                opened.set_result(httpcore.SyncBackend().connect_tcp(host, port, left_s))
+                plain = socket.create_connection((origin.host, origin.port), _left_s(deadline))
+                plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                opened.set_result(origin.tls.wrap_socket(plain, server_hostname=origin.host) if origin.tls else plain)
             except Exception as error:
                 opened.set_exception(error)
 
         threading.Thread(target=connect, daemon=True).start()
         try:
-            return _Stream(opened.result(left_s), self)
+            self._socket = opened.result(_left_s(deadline))
         except TimeoutError:
             opened.add_done_callback(lambda late: None if late.exception() else late.result().close())
-            raise httpcore.ConnectTimeout from None
+            raise
 
+    def exchange(self, request: bytes, deadline: float) -> Reply:
+        unsent, reply = memoryview(request), Reply()
+        with suppress(ConnectionError, ssl.SSLEOFError):  # a refusal may have come before the body was read
+            while unsent:
+                self._socket.settimeout(_left_s(deadline))
+                unsent = unsent[self._socket.send(unsent) :]
+        while not reply.is_whole:
+            self._socket.settimeout(_left_s(deadline))
+            reply.feed(self._socket.recv(READ_BYTES))
+        return reply
 
-class _Stream(httpcore.NetworkStream):
-    def __init__(self, stream: httpcore.NetworkStream, network: _Network) -> None:
-        self._stream, self._network = stream, network
-
-    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        return self._stream.read(max_bytes, self._network.left_s())
-
-    def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        for start in range(0, len(buffer), WRITE_BYTES):
-            self._stream.write(buffer[start : start + WRITE_BYTES], self._network.left_s())
-
-    def start_tls(
-        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
-    ) -> httpcore.NetworkStream:
-        self._stream = self._stream.start_tls(ssl_context, server_hostname, self._network.left_s())
-        return self
+    def is_usable(self) -> bool:
+        return _is_silent(self._socket)
 
     def close(self) -> None:
-        self._stream.close()
+        self._socket.close()
 
-    def get_extra_info(self, info: str) -> Any:
-        return self._stream.get_extra_info(info)
+
+class _LoopConnection(asyncio.Protocol):
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
+        self._answered: asyncio.Future[Reply] | None = None
+
+    def exchange(self, request: bytes) -> asyncio.Future[Reply]:
+        if self._transport.is_closing():
+            raise ConnectionError("the connection ended before the request was sent")
+        self._reply, self._answered = Reply(), asyncio.get_running_loop().create_future()
+        self._transport.write(request)
+        return self._answered
+
+    def data_received(self, data: bytes) -> None:
+        if self._answered is None or self._answered.done():
+            self.close()
+            return
+        try:
+            self._reply.feed(data)
+        except ConnectionError as error:
+            self._answered.set_exception(error)
+        if self._reply.is_whole:
+            self._answered.set_result(self._reply)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.data_received(b"")
+
+    def is_usable(self) -> bool:
+        if self._transport.is_closing() or self._transport.get_write_buffer_size():
+            return False
+        return _is_silent(self._transport.get_extra_info("socket"))  # the loop may not have looked yet
+
+    def close(self) -> None:
+        self._transport.abort()
+
+
+Connection = TypeVar("Connection", _SocketConnection, _LoopConnection)
+
+
+class Connections:
+    """Those of one process, for any number of threads."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin, self._idle = origin, list[tuple[float, _SocketConnection]]()
+
+    def exchange(self, request: bytes, deadline: float) -> Reply:
+        connection, reply = _take(self._idle) or _SocketConnection(self._origin, deadline), None
+        try:
+            return (reply := connection.exchange(request, deadline))
+        finally:
+            _put_back(self._idle, connection, reply)
+
+    def close(self) -> None:
+        _close_all(self._idle)
 
 
 class LoopConnections:
     """Those of one event loop. They are closed as it ends, since no other loop could close them."""
 
-    def __init__(self, tls: ssl.SSLContext) -> None:
-        self._tls, self._turns = tls, asyncio.Semaphore(MOST_AT_ONCE)
-        self._idle: list[httpx.AsyncHTTPTransport] = []
+    def __init__(self, origin: Origin) -> None:
+        self._origin, self._idle = origin, list[tuple[float, _LoopConnection]]()
+        self._turns = asyncio.Semaphore(MOST_AT_ONCE)
         self._closer: AsyncGenerator[None] | None = None
 
-    async def exchange(self, request: httpx.Request) -> httpx.Response:
+    async def exchange(self, request: bytes, deadline: float) -> Reply:
         if not self._closer:
             self._closer = _close_with_loop(self._idle)
             await anext(self._closer)
-        async with self._turns:
-            transport = self._idle.pop() if self._idle else httpx.AsyncHTTPTransport(self._tls)
+        async with asyncio.timeout(_left_s(deadline)), self._turns:
+            connection, reply = _take(self._idle) or await self._open(), None
             try:
-                response = await transport.handle_async_request(request)
-                await response.aread()
-                return response
+                return (reply := await connection.exchange(request))
             finally:
-                self._idle.append(transport)
+                _put_back(self._idle, connection, reply)
 
     async def close(self) -> None:
         closer, self._closer = self._closer, None
         if closer:
             await closer.aclose()
 
+    async def _open(self) -> _LoopConnection:
+        host, port, tls = self._origin
+        loop = asyncio.get_running_loop()
+        return (await loop.create_connection(_LoopConnection, host, port, ssl=tls))[1]
 
-async def _close_with_loop(idle: list[httpx.AsyncHTTPTransport]) -> AsyncGenerator[None]:
+
+def _take(idle: list[tuple[float, Connection]]) -> Connection | None:
+    with suppress(IndexError):
+        while True:
+            since, connection = idle.pop()
+            if time.monotonic() - since < KEEP_IDLE_S and connection.is_usable():
+                return connection
+            connection.close()
+    return None
+
+
+def _put_back(idle: list[tuple[float, Connection]], connection: Connection, reply: Reply | None) -> None:
+    """After a failure or a cancellation, the reply could still come, and the next call would take it for its own."""
+    if reply and reply.keeps_alive:
+        idle.append((time.monotonic(), connection))
+    else:
+        connection.close()
+
+
+def _close_all(idle: list[tuple[float, Connection]]) -> None:
+    while connection := _take(idle):
+        connection.close()
+
+
+async def _close_with_loop(idle: list[tuple[float, _LoopConnection]]) -> AsyncGenerator[None]:
     """`asyncio.run` ends every generator that has been started, and has no other hook for its own end."""
     try:
         yield
     finally:
-        while idle:
-            await idle.pop().aclose()
+        _close_all(idle)
+        await asyncio.sleep(0)  # the sockets close in the loop's next turn
+
+
+def _is_silent(idle: socket.socket) -> bool:
+    """An idle connection that has something to read has been closed by the other side."""
+    poll = select.poll()
+    poll.register(idle, select.POLLIN)
+    return not poll.poll(0)
+
+
+def _left_s(deadline: float) -> float:
+    if (left_s := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left_s

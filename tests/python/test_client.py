@@ -205,6 +205,57 @@ def test_a_reply_that_trickles_does_not_outlast_the_timeout(connect, start):
         assert hung_up.result()
 
 
+@contextmanager
+def scripted(*connections):
+    """For each connection, the replies to its requests. Gives the URL, and a semaphore that counts the closed ones."""
+    closed = threading.Semaphore(0)
+
+    def serve():
+        for replies in connections:
+            with listener.accept()[0] as caller:
+                for reply in replies:
+                    assert caller.recv(4096).startswith(b"GET /shop/v1/items/a%2Fb HTTP/1.1\r\n")
+                    caller.sendall(reply)
+            closed.release()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as threads:
+        listener.settimeout(30)
+        served = threads.submit(serve)
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/shop/", closed
+        served.result()
+
+
+ITEM = b'{"item_id":"a/b","category":null,"features":{},"available":true}'
+WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(ITEM), ITEM)
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n%x\r\n%b\r\n" % (len(ITEM) - 1, ITEM[1:])
+
+
+def test_replies_in_any_framing_are_read_and_only_a_sound_connection_is_used_again(connect):
+    connections = (
+        [WHOLE, CHUNKED + b"0\r\n\r\n", b"HTTP/1.1 103 Early Hints\r\n\r\n" + WHOLE],
+        [b"HTTP/1.0 200 OK\r\n\r\n" + ITEM],
+        [WHOLE + WHOLE.replace(b"a/b", b"c/d")],
+        [WHOLE],
+    )
+    with scripted(*connections) as (url, closed), connect(url, retries=0) as client:
+        for replies in connections:
+            assert {client.get_item("a/b").item_id for _ in replies} == {"a/b"}
+            assert closed.acquire(timeout=30)
+
+
+@pytest.mark.parametrize("reply", [b"", WHOLE[:20], WHOLE[:-1], CHUNKED, b"-ERR unknown command\r\n"])
+def test_a_reply_that_is_cut_short_or_is_not_http_is_a_passing_failure(connect, reply):
+    with scripted([reply], [WHOLE]) as (url, _), connect(url, retries=1) as client:
+        assert client.get_item("a/b").item_id == "a/b"
+
+
+def test_a_body_that_is_refused_before_it_is_read_is_named(service, connect):
+    with connect(service.url, retries=0, timeout=60) as client:
+        with pytest.raises(marsrank.BadRequestError, match="larger than the limit"):
+            client.score("u1", ["i" * 200] * 200_000)
+        assert len(client.score("u1", ["i1"]).scores) == 1
+
+
 def test_a_name_that_is_never_resolved_does_not_outlast_the_timeout(monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: over.wait(30) and [])
