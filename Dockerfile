@@ -7,7 +7,7 @@ COPY deploy/requirements/serve.txt .
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir --no-deps -r serve.txt
 COPY . .
 RUN /opt/venv/bin/pip install --no-cache-dir --no-deps . && /opt/venv/bin/pip check \
-    && ORT_DISABLE_TELEMETRY=1 NUMBA_CACHE_DIR=/opt/kernels /opt/venv/bin/python scripts/compile-kernels \
+    && ORT_DISABLE_TELEMETRY=1 NUMBA_CACHE_DIR=/opt/kernels /opt/venv/bin/python scripts/compile-kernels --portable \
     && chmod -R a+rX /opt/kernels
 
 FROM $BASE AS base

@@ -4,8 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from llvmlite.binding import get_host_cpu_features
+
+from marsrank.cores import cores
+from marsrank.ranker import usual_kernels
+from marsrank.ranker.kernel_cache import LEVELS
+from tests.redis_servers import wait_until
 
 PARTS = """
 from typing import NamedTuple
@@ -36,11 +43,11 @@ print([total(Pair(2, 3)), len(total.stats.cache_misses)])
 
 @pytest.fixture
 def start(tmp_path):
-    def run(parts=PARTS):
+    def run(parts=PARTS, **variables):
         """The kernel's answer, and how many times it was compiled."""
         (tmp_path / "parts.py").write_text(parts)
         (tmp_path / "main.py").write_text(MAIN)
-        settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")} | variables
         return json.loads(subprocess.check_output([sys.executable, "-B", tmp_path / "main.py"], env=settings))
 
     assert run() == [21, 1]
@@ -62,9 +69,39 @@ def test_a_kernel_is_compiled_again_only_when_something_that_it_reads_has_change
 
 def test_empty_and_damaged_files_are_replaced(start, tmp_path):
     files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    assert len(files) == 2
+    assert len(files) == 1
     for damage in (lambda _: b"", lambda whole: whole[:2000] + bytes(64) + whole[2064:]):
         for path in files:
             path.write_bytes(damage(path.read_bytes()))
         assert start() == [21, 1]
     assert start() == [21, 0]
+
+
+@pytest.mark.skipif(not get_host_cpu_features().get("avx2"), reason="it runs code for x86-64-v3")
+def test_code_for_a_level_serves_every_processor_of_that_level_and_no_lesser_one(start):
+    v3 = ",".join(f"+{feature}" for feature in LEVELS["x86-64-v3"].split())
+    assert start(NUMBA_CPU_NAME="x86-64-v3", NUMBA_CPU_FEATURES="") == [21, 1]
+    assert start(NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=v3) == [21, 0]
+    assert start(NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=v3.replace("+fma", "-fma")) == [21, 1]
+
+
+def test_a_first_start_says_once_that_it_compiles_and_other_cores_go_ahead(tmp_path):
+    program = "from marsrank.ranker import ids; ids.IdIndex(1).add(['a'], 1); print(flush=True); input()"
+    command, settings = [sys.executable, "-c", program], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=settings, text=True, **pipes) as first:
+        first.stdout.readline()
+        if cores() > 1:
+            wait_until(lambda: len(list(tmp_path.rglob("*.nbc"))) > 2, "a kernel that was never called", 120)
+        [line] = first.communicate("\n")[1].splitlines()
+    assert "compiling" in line
+    assert not subprocess.run(command, env=settings, input=b"\n", capture_output=True, check=True).stderr
+
+
+def test_the_list_of_usual_kernels_is_up_to_date_and_names_what_a_start_compiles(tmp_path):
+    script = Path(__file__).parents[2] / "scripts/compile-kernels"
+    subprocess.run([sys.executable, script, "--list", tmp_path / "list"], check=True)
+    listed, needed = (set(path.read_text().splitlines()) for path in (usual_kernels.LIST, tmp_path / "list"))
+    assert listed == needed, "run scripts/compile-kernels"
+    program = "from marsrank.ranker.usual_kernels import compile_all; compile_all()"
+    assert not subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr

@@ -3,10 +3,13 @@
 numba's own cache watches only a kernel's file, though the functions and constants of other files are compiled in too.
 It also raises an error for a damaged file. This one has a file for each kernel and set of argument types, which starts
 with a hash of its contents and of all that the kernel reads. A file that is stale or damaged is compiled again.
+
+Code is compiled for this very processor. Where that is not at hand, code for a level that the processor has will do.
 """
 
 import hashlib
 import pickle
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,44 +22,64 @@ import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.serialize import dumps
 
+from marsrank.ranker.usual_kernels import note_miss
+
 _HASH_BYTES = hashlib.sha256().digest_size
 _LIBRARIES = ("llvmlite", "numba", "numpy")  # their versions stand for their code
+_V3 = "avx avx2 bmi bmi2 cmov crc32 cx16 f16c fma lzcnt movbe popcnt sahf sse3 sse4.1 sse4.2 ssse3 xsave"
+_V4 = f"{_V3} avx512bw avx512cd avx512dq avx512f avx512vl"
+# LLVM's names for levels of this kind of processor, best first, and the features that each needs.
+LEVELS = {"x86_64": {"x86-64-v4": _V4, "x86-64-v3": _V3}, "aarch64": {"generic": ""}}.get(platform.machine(), {})
 
 
 class KernelCache(NullCache):
-    """numba calls these methods. It also chooses the folder, and raises RuntimeError if none can be written."""
+    """numba calls these methods. It also chooses the folder."""
 
     def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
-        self._numba: Any = FunctionCache(kernel.py_func)  # type: ignore[no-untyped-call]
+        self.kernel = kernel
+        self._numba: Any = None
+        with suppress(RuntimeError):  # no folder can be written
+            self._numba = FunctionCache(kernel.py_func)  # type: ignore[no-untyped-call]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
-        with suppress(OSError):
-            stored = self._path(sig, target_context.codegen()).read_bytes()
-            if stored[:_HASH_BYTES] == self._hash(sig, compiled := stored[_HASH_BYTES:]):
-                return self._numba._impl.rebuild(target_context, pickle.loads(compiled))
+        for target in _targets(target_context.codegen()) if self._numba else ():
+            with suppress(OSError):
+                stored = self._path(sig, target).read_bytes()
+                if stored[:_HASH_BYTES] == self._hash(sig, compiled := stored[_HASH_BYTES:]):
+                    return self._numba._impl.rebuild(target_context, pickle.loads(compiled))
+        note_miss(self.kernel, sig, is_kept=bool(self._numba))
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if not self._numba._impl.check_cachable(cres):
+        if not self._numba or not self._numba._impl.check_cachable(cres):
             return
-        path, compiled = self._path(sig, cres.codegen), dumps(self._numba._impl.reduce(cres))  # type: ignore[no-untyped-call]
+        path = self._path(sig, cres.codegen.magic_tuple())
+        compiled = dumps(self._numba._impl.reduce(cres))  # type: ignore[no-untyped-call]
         # A reader that meets half a file sees a wrong hash. A full disk only costs the next start its time.
         with suppress(OSError):
             path.unlink(missing_ok=True)
             path.write_bytes(self._hash(sig, compiled) + compiled)
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        function, target = self._kernel.py_func, (signature, codegen.magic_tuple(), sys.implementation.cache_tag)
-        variant = hashlib.sha256(repr(target).encode()).hexdigest()[:16]
+    def _path(self, signature: Any, target: tuple[str, str, str]) -> Path:
+        function = self.kernel.py_func
+        variant = hashlib.sha256(repr((signature, target, sys.implementation.cache_tag)).encode()).hexdigest()[:16]
         return Path(
             self._numba.cache_path, f"{Path(function.__code__.co_filename).stem}.{function.__name__}.{variant}.nbc"
         )
 
     def _hash(self, signature: Any, compiled: bytes) -> bytes:
-        source = list(_described((numba.__version__, np.__version__, self._kernel, signature), set()))
+        source = list(_described((numba.__version__, np.__version__, self.kernel, signature), set()))
         return hashlib.sha256(repr(source).encode() + compiled).digest()
+
+
+def _targets(codegen: Any) -> Iterator[tuple[str, str, str]]:
+    """Those whose code this processor can run, best first: the system, a processor's name and its features."""
+    system, _, features = own = codegen.magic_tuple()
+    yield own
+    for level, needed in LEVELS.items():
+        if {f"+{feature}" for feature in needed.split()} <= set(features.split(",")):
+            yield system, level, ""
 
 
 def _described(value: Any, seen: set[FunctionType]) -> Iterator[object]:

@@ -5,7 +5,6 @@ tuples, and name them inside.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,6 +15,7 @@ from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 from marsrank.ranker.kernel_cache import KernelCache
+from marsrank.ranker.kernel_compiler import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,9 +26,8 @@ LINE = 16  # float32 or int32 values in a line of the processor's cache
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compiled on first use for each set of argument types, and kept on disk. It checks no index."""
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
-    with suppress(RuntimeError):  # no folder for the cache can be written
-        compiled._cache = KernelCache(compiled)
+    compiled = Kernel(function, nogil=True, error_model="numpy", **options)
+    compiled._cache = KernelCache(compiled)
     return cast(Function, compiled)
 
 

@@ -104,5 +104,7 @@ def _features(
             own[5] += LOOKS[place] * np.exp2(-age_ms / LONG_HALF_LIFE_MS)
     features = np.empty((len(rows), DOSE_FEATURES))
     for at, row in enumerate(rows):
-        features[at] = sums[slot_in(keys, row)]
+        slot = slot_in(keys, row)
+        for feature in range(DOSE_FEATURES):  # assigning a whole row would take two seconds longer to compile
+            features[at, feature] = sums[slot, feature]
     return features
