@@ -1,9 +1,11 @@
 """What the change log holds. Each write adds one list of these to an entry."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
+from marsrank.ranker.catalog.activity import NEW
 from marsrank.ranker.catalog.fatigue import Lesson
 from marsrank.store.backends.backend import Entry
 from marsrank.store.log import body_of
@@ -71,3 +73,12 @@ Change = UserChange | Described | ItemsDeleted | UserErased | Marker
 
 def changes_in(entry: Entry) -> list[Change]:
     return [change for of_write in body_of(entry, list[list[Change]]) for change in of_write]
+
+
+def count_new(changes: Iterable[Change], kind: type[Chosen | Skipped]) -> int:
+    """How many events, or skips, they add."""
+    new = 0
+    for change in changes:
+        if isinstance(change, kind):
+            new += change.run.kinds.count(NEW)
+    return new

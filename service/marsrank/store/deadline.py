@@ -3,7 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from copy import copy
 from time import monotonic
+from typing import Any
 
 
 class Deadline:
@@ -26,6 +28,10 @@ class Deadline:
             waits.pop()  # frees a finished call's buffers now, not at the next tick
         waits.append((self._now() + self._seconds, done, expire))
 
+    def limit(self, late: Exception) -> "Limit":
+        """Like `asyncio.timeout`, but it raises a copy of this error."""
+        return Limit(self, late)
+
     def _now(self) -> float:
         return self._counted_s + min(monotonic() - self._ticked_at, self._seconds / 8)
 
@@ -45,3 +51,19 @@ class Deadline:
             self._waits.popleft()
         for expire in expired:
             expire()
+
+
+class Limit:
+    def __init__(self, deadline: Deadline, late: Exception) -> None:
+        self._deadline, self._late, self._timeout, self._is_done = deadline, late, asyncio.Timeout(None), False
+
+    async def __aenter__(self) -> None:
+        await self._timeout.__aenter__()
+        self._deadline.watch(lambda: self._is_done, lambda: self._timeout.reschedule(0))
+
+    async def __aexit__(self, *fault: Any) -> None:
+        self._is_done = True
+        try:
+            await self._timeout.__aexit__(*fault)
+        except TimeoutError:
+            raise copy(self._late) from None

@@ -58,11 +58,11 @@ def hash_in(user_key: bytes) -> bytes:
 
 
 def identity_key(user_key: bytes) -> bytes:
-    return _shard_of(user_key) + b"m:" + user_key[-HASH_CHARACTERS:]
+    return user_key.replace(b"}:u:", b"}:m:")
 
 
 def archive_key(user_key: bytes) -> bytes:
-    return _shard_of(user_key) + b"a:" + user_key[-HASH_CHARACTERS:]
+    return user_key.replace(b"}:u:", b"}:a:")
 
 
 def _shard_of(user_key: bytes) -> bytes:

@@ -5,15 +5,18 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from copy import copy
 from functools import partial
 from itertools import chain
+from math import inf
 from time import monotonic
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
+
+from msgspec import Struct
 
 from marsrank.deletions import Deletions
 from marsrank.errors import MarsrankError
 from marsrank.events import DAY_MS
-from marsrank.ranker.catalog.activity import NEW
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.routes import MOST_BARE_ITEMS, STORED_EVENTS
@@ -21,8 +24,8 @@ from marsrank.store.backends.urls import backend_for
 from marsrank.store.catalog.item_writer import Delivery, ItemWriter
 from marsrank.store.catalog.replica import Replica
 from marsrank.store.catalog.snapshots import Snapshots
-from marsrank.store.changes import Change, Chosen
-from marsrank.store.deadline import Deadline
+from marsrank.store.changes import Chosen, count_new
+from marsrank.store.deadline import Deadline, Limit
 from marsrank.store.errors import StoreError, Unreachable
 from marsrank.store.keys import CHANGES, Keys
 from marsrank.store.rounds import Rounds, shared
@@ -30,7 +33,7 @@ from marsrank.store.upgrade.migration import upgrade
 from marsrank.store.users.merging import Merger
 from marsrank.store.users.record import MOST_EVENTS
 from marsrank.store.users.state import Posted
-from marsrank.store.users.users import Deliver, Outcome, Outcomes, UserRecords
+from marsrank.store.users.users import Deliver, Outcomes, UserRecords
 
 __all__ = ["Store", "StoreError"]
 
@@ -38,13 +41,19 @@ USERS_AT_ONCE = 500  # a few milliseconds of work, so that requests are served i
 _WRITE_WAIT_S = 1.5
 _POLL_S = 0.5
 _PURGE_EVERY_S = 60.0
+# Counting one request's events costs more than storing them. So a worker does it before it answers only while requests
+# are few, and a busy one leaves it to `follow`, which counts many together.
+_CATCH_UPS_IN_A_ROW, _CATCH_UP_EVERY_S = 100, 0.05
 
 logger = logging.getLogger(__name__)
 
 
-class Added(NamedTuple):
+class Added(Struct, gc=False):
     new_events: int
     refused_ms: dict[str, Collection[int]]  # by user: the times of rows that a deletion kept out
+
+
+_Rows = list[tuple[bytes, str, Posted]]  # each with its user's key and id
 
 
 class Store:
@@ -75,8 +84,10 @@ class Store:
         self._openings = shared(self._open)
         self.replica = Replica(self.snapshots, partial(self._openings.submit, None), max_bare_items)
         self._is_open = False
-        self._event_writes: dict[tuple[str, bool], Rounds[dict[bytes, Posted], Outcomes]] = {}
+        self._event_writes: dict[tuple[str, bool], Rounds[_Rows, Added | StoreError]] = {}
         self._write_deadline = Deadline(_WRITE_WAIT_S)
+        self._late = Unreachable(f"the store {self.description} timed out: no answer within {_WRITE_WAIT_S} s")
+        self._catch_ups_spent_at = -inf
 
     async def __aenter__(self) -> Self:
         return self
@@ -113,23 +124,19 @@ class Store:
 
     async def add(self, by_user: Mapping[str, Posted], probe: bool = False) -> Added:
         """Stores each user's rows in one step with what is to be counted of them. A probe's count for nothing."""
-        ids = dict(zip(map(self.keys.user, by_user), by_user, strict=True))
-        posted = list(zip(ids, by_user.values(), strict=True))
-        new_events, refused_ms = 0, {}
-        for start in range(0, len(posted), USERS_AT_ONCE):
+        rows, added = list(by_user.items()), Added(0, {})
+        for start in range(0, len(rows), USERS_AT_ONCE):
             async with self.timeout():
                 await self.open()
-                by_server: dict[str, dict[bytes, Posted]] = defaultdict(dict)
-                for key, rows in posted[start : start + USERS_AT_ONCE]:
-                    by_server[self.backend.server_of(key)][key] = rows
-                for outcomes in await asyncio.gather(*(self._submit(*pair, probe) for pair in by_server.items())):
-                    new_events += count_new(outcomes, Chosen)
-                    for key, outcome in outcomes.items():
-                        if isinstance(outcome, Outcome) and outcome.refused_ms:
-                            refused_ms[ids[key]] = outcome.refused_ms
-        if not (probe or self.keys.is_sharded):
+                writes = self._submit(rows[start : start + USERS_AT_ONCE], probe)
+                for share in await asyncio.gather(*writes) if len(writes) > 1 else [await writes[0]]:
+                    if isinstance(share, StoreError):
+                        raise copy(share)
+                    added.new_events += share.new_events
+                    added.refused_ms |= share.refused_ms
+        if not (probe or self.keys.is_sharded) and self._may_catch_up():
             await self._catch_up_briefly()
-        return Added(new_events, refused_ms)
+        return added
 
     async def set_items(self, ids: list[str], records: list[dict[str, Any]], delivery: Delivery | None = None) -> None:
         """Sets what each record names, and removes what it gives as None."""
@@ -210,18 +217,8 @@ class Store:
         await self.users.close()
         await self.backend.close()
 
-    @asynccontextmanager
-    async def timeout(self) -> AsyncIterator[None]:
-        """Like `asyncio.timeout`, but the time in which this process is busy does not count."""
-        is_done = False
-        try:
-            async with asyncio.timeout(None) as timeout:
-                self._write_deadline.watch(lambda: is_done, lambda: timeout.reschedule(0))
-                yield
-        except TimeoutError:
-            raise Unreachable(f"the store {self.description} timed out: no answer within {_WRITE_WAIT_S} s") from None
-        finally:
-            is_done = True
+    def timeout(self) -> Limit:
+        return self._write_deadline.limit(self._late)
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[None]:
@@ -237,23 +234,30 @@ class Store:
         self.backend.warm()
         self._is_open = True
 
-    def _submit(self, server: str, posted: dict[bytes, Posted], probe: bool) -> asyncio.Future[Outcomes]:
-        if (server, probe) not in self._event_writes:
-            self._event_writes[server, probe] = Rounds(partial(self._write_events, None if probe else CHANGES))
-        return self._event_writes[server, probe].submit(posted)
+    def _submit(self, rows: list[tuple[str, Posted]], probe: bool) -> list[asyncio.Future[Added | StoreError]]:
+        by_server: dict[str, _Rows] = defaultdict(list)
+        for user_id, posted in rows:
+            key = self.keys.user(user_id)
+            by_server[self.backend.server_of(key) if self.keys.is_sharded else ""].append((key, user_id, posted))
+        for server in by_server:
+            if (server, probe) not in self._event_writes:
+                self._event_writes[server, probe] = Rounds(partial(self._write_events, None if probe else CHANGES))
+        return [self._event_writes[server, probe].submit(own) for server, own in by_server.items()]
 
-    async def _write_events(self, log: bytes | None, requests: list[dict[bytes, Posted]]) -> list[Outcomes]:
+    async def _write_events(self, log: bytes | None, requests: list[_Rows]) -> list[Added | StoreError]:
         """Concurrent requests share one read, one write and one entry, and so never conflict with each other."""
         together: dict[bytes, Posted] = {}
-        for key, posted in chain.from_iterable(request.items() for request in requests):
+        for key, _, posted in chain.from_iterable(requests):
             together[key] = together[key] | posted if key in together else posted
-        outcomes, shares = await self.users.add(together, log), []
-        for request in requests:
-            shares.append({key: outcomes[key] for key in request})
-            for key in request:  # only the first request counts the changes
-                if isinstance(outcome := outcomes[key], Outcome):
-                    outcomes[key] = Outcome((), outcome.refused_ms)
-        return shares
+        outcomes = await self.users.add(together, log)
+        return [_share_of(outcomes, request) for request in requests]
+
+    def _may_catch_up(self) -> bool:
+        """A bucket of tokens: each catch-up spends some of the time that has passed."""
+        spent_at = max(self._catch_ups_spent_at, monotonic() - _CATCH_UPS_IN_A_ROW * _CATCH_UP_EVERY_S)
+        if may := spent_at + _CATCH_UP_EVERY_S <= monotonic():
+            self._catch_ups_spent_at = spent_at + _CATCH_UP_EVERY_S
+        return may
 
     async def _catch_up_briefly(self) -> None:
         """So that a worker sees its own writes at once. If it fails or is slow, `follow` makes up for it."""
@@ -263,14 +267,17 @@ class Store:
                     await self.replica.catch_up(only_catalog=True)
 
 
-def count_new(outcomes: Outcomes, kind: type[Any]) -> int:
-    """How many new events, or skips, some writes have stored. Raises the first fault, if one failed."""
-    changes: list[Change] = []
-    for outcome in outcomes.values():
-        if isinstance(outcome, StoreError):
-            raise type(outcome)(str(outcome))
-        changes += outcome.changes
-    return sum([change.run.kinds.count(NEW) for change in changes if isinstance(change, kind)])
+def _share_of(outcomes: Outcomes, request: _Rows) -> Added | StoreError:
+    added, fault = Added(0, {}), None
+    for key, user_id, _ in request:
+        if isinstance(outcome := outcomes[key], StoreError):
+            fault = fault or outcome
+            continue
+        if outcome.refused_ms:
+            added.refused_ms[user_id] = outcome.refused_ms
+        added.new_events += count_new(outcome.changes, Chosen)
+        outcome.changes = ()  # only a user's first request counts them
+    return fault or added
 
 
 async def _repeat(step: Callable[[], Awaitable[None]], what: str) -> None:

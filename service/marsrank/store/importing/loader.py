@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
-from marsrank.store.changes import Chosen, Skipped
-from marsrank.store.errors import Busy, Unreachable
+from marsrank.store.changes import Change, Chosen, Skipped, count_new
+from marsrank.store.errors import Busy, StoreError, Unreachable
 from marsrank.store.importing.batches import SortedLog
 from marsrank.store.importing.items import import_items
 from marsrank.store.keys import BACKLOG, CHANGES
-from marsrank.store.store import Store, count_new
+from marsrank.store.store import Store
 
 # A row costs each worker about as much to count as this many bytes of a snapshot cost it to load.
 SNAPSHOT_BYTES_A_ROW = 200
@@ -67,9 +67,13 @@ class Loader:
             nonlocal users
             for batch in batches:
                 by_key = dict(zip(map(store.keys.user, batch), batch.values(), strict=True))
-                outcomes = await store.users.add(by_key, log, rewrite=False)
-                totals.new_events += count_new(outcomes, Chosen)
-                totals.new_skips += count_new(outcomes, Skipped)
+                changes: list[Change] = []
+                for outcome in (await store.users.add(by_key, log, rewrite=False)).values():
+                    if isinstance(outcome, StoreError):
+                        raise outcome
+                    changes += outcome.changes
+                totals.new_events += count_new(changes, Chosen)
+                totals.new_skips += count_new(changes, Skipped)
                 totals.events += sum([len(posted.events) for posted in batch.values()])
                 totals.skips += sum([len(posted.skips) for posted in batch.values()])
                 users += len(batch)

@@ -1,7 +1,7 @@
 """The record that holds one user: a stamp, then a MessagePack array. A score request reads nothing else."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from itertools import count
 from math import gcd
@@ -147,6 +147,11 @@ class Record(Struct, array_like=True, gc=False):
 
     def has_skips(self) -> bool:
         return len(self.packed_skips) > len(_NOTHING)
+
+    def may_have_skipped(self, events: Iterable[Event]) -> bool:
+        """Whether the item of any of these may be among the skips. It does not decode them."""
+        packed = bytes(self.packed_skips)
+        return any(item.encode() + ID_END in packed for _, item, _ in events)
 
     def skips(self) -> Track:
         try:

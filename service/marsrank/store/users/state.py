@@ -65,19 +65,21 @@ class UserState(Struct, gc=False):
 
     def add(self, posted: Posted, max_events: int) -> list[Change]:
         """Gives what is to be counted."""
-        record, events, skips, rejections = self.record, posted.events, posted.skips, posted.rejections
+        record, events, rejections, actions = self.record, posted.events, posted.rejections, self.record.events.actions
         changes: list[Change] = []
-        actions = {row[2] for row in chain(events, rejections) if row[2]}.difference(record.events.actions)
-        if skips or (events and record.has_skips()):
-            changes += self._add_reports(posted, events, skips, max_events)
+        if posted.skips or (record.has_skips() and (posted.cited or record.may_have_skipped(events))):
+            changes = self._add_reports(posted, max_events)
         # An earlier release took a negative action for interest.
         mistaken = {row for row in rejections if row[2]}.intersection(record.events.events()) if rejections else ()
-        changes += map(Chosen, insert(record.events, events, self.archive, mistaken))
+        for run in insert(record.events, events, self.archive, mistaken):
+            changes.append(Chosen(run))
         rejected = self.archive.rejections
         if rejections:
             self._set_rejected([*self.archive.rejected(), *rejections])
-        if actions and (changes or rejected != self.archive.rejections):
-            changes.append(ActionsUsed(sorted(actions)))
+        has_changed = changes or rejected != self.archive.rejections
+        may_be_new = has_changed and (rejections or record.events.actions != actions)
+        if may_be_new and (new := {row[2] for row in chain(events, rejections)}.difference(actions, [""])):
+            changes.append(ActionsUsed(sorted(new)))
         self._trim(max_events)
         return changes
 
@@ -171,12 +173,11 @@ class UserState(Struct, gc=False):
     def _times_ms(self) -> list[int]:
         return [row[0] for track in (self.record.events, self.record.skips()) for row in track.events()]
 
-    def _add_reports(
-        self, posted: Posted, events: Sequence[Event], skips: Sequence[Event], max_events: int
-    ) -> list[Change]:
+    def _add_reports(self, posted: Posted, max_events: int) -> list[Change]:
         """Adds skips, and takes back those that events are the clicks of. The history lacks the events as yet."""
         history, track, changes = self.record.events, self.record.skips(), list[Change]()
-        newest_skip_ms = max(track.time_ms(-1), skips[-1][0] if skips else 0)
+        events, skips, known_until_ms = posted.events, posted.skips, track.time_ms(-1)
+        newest_skip_ms = max(known_until_ms, skips[-1][0] if skips else 0)
         clicks, taken_back = dict[Event, Event](), list[Event]()
         if events and events[0][0] <= newest_skip_ms + CLICK_FOLLOWS_WITHIN_MS:
             held = track.events()
@@ -185,7 +186,6 @@ class UserState(Struct, gc=False):
         if skips and skips[0][0] <= max(history.time_ms(-1), events[-1][0] if events else 0):
             was_chosen = _chosen_test([*history.events(), *events])
             skips = [skip for skip in skips if not was_chosen(skip)]
-        known_until_ms = track.time_ms(-1)
         changes += map(Skipped, insert(track, skips, None, taken_back))
         if clicks:
             changes.append(Clicked([item for _, item, _ in clicks]))

@@ -2,8 +2,9 @@
 
 from asyncio import Future
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from msgspec import Struct
@@ -125,7 +126,7 @@ class UserRecords:
 
         async def prepare(keys: list[bytes]) -> list[Write]:
             writes = []
-            for key, stored in zip(keys, await self._read(keys, everything=True), strict=True):
+            for key, stored in zip(keys, await self._read(keys), strict=True):
                 state = _state_or_blank(*stored)
                 erased[key] = state.erase(until_ms[key])
                 writes.append(self._write(key, state, new_stamp(), [UserErased()]))
@@ -213,16 +214,12 @@ class UserRecords:
     async def _learn(self, known: dict[bytes, Identity], users: Collection[bytes]) -> None:
         known.update(zip(users, await self.identities(list(map(self._keys.user_of_hash, users))), strict=True))
 
-    async def _read(self, keys: Sequence[bytes], everything: bool = False) -> list[tuple[bytes | None, ...]]:
-        """Each user's record, archive and identity. A record stands for the identity, so only a user with none needs
-        it. An archive is only ever written with its record, so a change between the two reads ends in a conflict."""
-        records = await self._backend.read(keys) if keys else []
-        archived = [at for at, stored in enumerate(records) if everything or (stored and _has_archive(stored))]
-        absent = [at for at, stored in enumerate(records) if everything or not stored]
-        more = [archive_key(keys[at]) for at in archived] + [identity_key(keys[at]) for at in absent]
-        values = iter(await self._backend.read(more) if more else ())
-        archives, identities = (dict(zip(places, values, strict=False)) for places in (archived, absent))
-        return [(stored, archives.get(at), identities.get(at)) for at, stored in enumerate(records)]
+    async def _read(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes | None, ...]]:
+        """Each user's record, archive and identity, as of one moment. Asking for what is seldom there costs less than a
+        second round trip."""
+        wanted = list(chain.from_iterable(zip(keys, map(archive_key, keys), map(identity_key, keys), strict=True)))
+        values = iter(await self._backend.read(wanted) if keys else ())
+        return zip(values, values, values, strict=True)
 
     def _write(
         self, key: bytes, state: UserState, stamp: bytes, changes: Sequence[Change] = (), log: bytes = CHANGES
@@ -284,21 +281,19 @@ def _record(stored: bytes | None) -> Record:
     return unpack(stored) if stored else Record(Track())
 
 
-def _has_archive(stored: bytes) -> bool:
-    try:
-        record = unpack(stored)
-        return bool(record.events.trimmed_from_ms or record.has_rejections)
-    except StoreError:  # it is reported when the record is opened
-        return False
-
-
 def _state(stored: bytes | None, archive: bytes | None, stored_identity: bytes | None) -> UserState:
-    record = _record(stored)
+    """A record stands for the identity, and an archive that has outlived its record is void."""
+    if stored:
+        return UserState(unpack(stored), Archive.unpack(archive), stored, archive)
+    return UserState(_with_identity(Record(Track()), stored_identity), Archive(Track()), None, archive)
+
+
+def _with_identity(record: Record, stored_identity: bytes | None) -> Record:
     if stored_identity:
         identity = Identity.unpack(stored_identity)
         record.deleted_until_ms = max(record.deleted_until_ms, identity.deleted_until_ms)
         record.moved_until_ms = max(record.moved_until_ms, identity.moved_until_ms)
-    return UserState(record, Archive.unpack(archive), stored, archive)
+    return record
 
 
 def _state_or_blank(stored: bytes | None, archive: bytes | None, identity: bytes | None) -> UserState:
@@ -307,6 +302,7 @@ def _state_or_blank(stored: bytes | None, archive: bytes | None, identity: bytes
         require_format(stored[0])
     try:
         state = _state(stored, archive, identity)
+        _with_identity(state.record, identity)
         for track in state.record.events, state.record.skips(), state.archive.track:
             track.history()
     except StoreError:

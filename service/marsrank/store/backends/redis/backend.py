@@ -84,7 +84,7 @@ class RedisBackend:
         return reads
 
     async def read(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        replies = await self._send([(group[0], ("MGET", *group)) for group in self._groups(keys)], writes=False)
+        replies = await self._send([(group[0], ("MGET", *group)) for group in self._client.groups(keys)], writes=False)
         return list(chain.from_iterable(map(_value, replies)))
 
     async def scan(self, prefix: bytes) -> AsyncIterator[list[bytes]]:
@@ -96,7 +96,7 @@ class RedisBackend:
             raise explain(error, self._url) from None
 
     async def lifetimes_ms(self, keys: Sequence[bytes]) -> list[int]:
-        groups = self._groups(keys)
+        groups = self._client.groups(keys)
         replies = await self._send([(own[0], ("EVAL", scripts.LIFETIMES, len(own), *own)) for own in groups], False)
         return [max(ms, 0) for reply in replies for ms in _value(reply)]
 
@@ -146,10 +146,6 @@ class RedisBackend:
             await primary.close()
         await self._client.close()
 
-    def _groups(self, keys: Sequence[bytes]) -> list[Sequence[bytes]]:
-        size = self._client.keys_at_once
-        return [keys[start : start + size] for start in range(0, len(keys), size)]
-
     def _by_primary(self, keys: Sequence[bytes]) -> dict[Primary, list[int]]:
         """The places of each one's keys."""
         places: dict[str, list[int]] = defaultdict(list)
@@ -171,6 +167,9 @@ class RedisBackend:
             await self._client.discover()
         except Exception as error:  # as in Primary._run
             return [explain(error, self._url)] * len(commands)
+        if not self._client.is_sharded:
+            primary = self._primary("")
+            return await (primary.writes if writes else primary.reads).submit([command for _, command in commands])
         keys = [key for key, _ in commands]
         replies: list[Any] = [None] * len(commands)
 

@@ -1,10 +1,12 @@
 """redis-py's client for each kind of URL, behind the few calls in which they differ."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
+from hiredis import pack_command
 from redis import exceptions
 from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.cluster import ClusterNode
@@ -15,11 +17,13 @@ from redis.crc import key_slot
 
 from marsrank.store.backends.redis.connections import connection_class
 from marsrank.store.backends.redis.url import RedisUrl
+from marsrank.store.deadline import Deadline
 
 Command = tuple[str | bytes | int, ...]
 INFO: Command = (b"INFO", "replication")  # named in bytes, so that redis-py leaves the reply unparsed
 
 _SENTINEL_TIMEOUT_S = 0.5
+_SILENT = exceptions.TimeoutError("no reply")
 _SCAN_PAGE = 1000
 KEYS_AT_ONCE = 500  # Redis serves nobody else while a command runs
 
@@ -43,13 +47,19 @@ class Client:
     is_sharded = False  # a command's keys must share a slot
 
     def __init__(self, url: RedisUrl, options: dict[str, Any]) -> None:
+        self._redis, self._silence = self._open(url, options), Deadline(options["socket_timeout"])
+
+    def _open(self, url: RedisUrl, options: dict[str, Any]) -> Any:
         options = options | {"connection_class": connection_class(url, {})}
         ((host, port),) = url.addresses
-        self._redis: Any = Redis.from_pool(ConnectionPool(host=host, port=port, **options, **url.login))
+        return Redis.from_pool(ConnectionPool(host=host, port=port, **options, **url.login))
 
-    @property
-    def keys_at_once(self) -> int:
-        return 1 if self.is_sharded else KEYS_AT_ONCE
+    def groups(self, keys: Sequence[bytes]) -> list[Sequence[bytes]]:
+        """The keys in order, as many together as one command may have."""
+        runs: Iterable[Sequence[bytes]] = [keys]
+        if self.is_sharded:
+            runs = (list(own) for _, own in groupby(keys, lambda key: key.partition(b"}")[0]))
+        return [own[start : start + KEYS_AT_ONCE] for own in runs for start in range(0, len(own), KEYS_AT_ONCE)]
 
     async def discover(self) -> None:
         """Learns the nodes, if they are not known yet."""
@@ -62,12 +72,36 @@ class Client:
 
     async def run(self, node: str, commands: list[Command]) -> list[Any]:
         """Each command's reply or error, over one connection."""
-        if len(commands) == 1:
-            return [await self._redis.execute_command(*commands[0])]
-        pipeline = self._redis.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
-        return list(await pipeline.execute(raise_on_error=False))
+        # redis-py's own pipeline would cost more than all the rest of a write, in packing, timers and bookkeeping.
+        pool, packed = self._redis.connection_pool, list(map(pack_command, commands))  # type: ignore[arg-type]
+        connection = pool.get_available_connection()
+        try:
+            if not connection.is_connected:
+                await connection.connect()
+            try:
+                return await self._exchange(connection, packed)
+            except (exceptions.ConnectionError, exceptions.TimeoutError):
+                await connection.connect()
+                return await self._exchange(connection, packed)
+        finally:
+            await pool.release(connection)
+
+    async def _exchange(self, connection: Any, packed: list[bytes]) -> list[Any]:
+        """If it fails, redis-py has closed the connection."""
+        replies: list[Any] = []
+        timeout_s, connection.socket_timeout = connection.socket_timeout, None
+        try:
+            while len(replies) < len(packed):
+                async with self._silence.limit(_SILENT):
+                    if not replies:
+                        await connection.send_packed_command(packed, check_health=False)
+                    try:
+                        replies.append(await connection.read_response())
+                    except exceptions.ResponseError as refusal:
+                        replies.append(refusal)
+        finally:
+            connection.socket_timeout = timeout_s
+        return replies
 
     async def scan(self, pattern: bytes) -> AsyncIterator[list[bytes]]:
         keys = []
@@ -116,7 +150,7 @@ class _Sentinels(Sentinel):
 
 
 class SentinelClient(Client):
-    def __init__(self, url: RedisUrl, options: dict[str, Any]) -> None:
+    def _open(self, url: RedisUrl, options: dict[str, Any]) -> Any:
         self._service = url.service
         asking = options | {"socket_timeout": _SENTINEL_TIMEOUT_S, "socket_connect_timeout": _SENTINEL_TIMEOUT_S}
         asking |= url.sentinel_login | {"retry": Retry(NoBackoff(), 0)}
@@ -124,7 +158,7 @@ class SentinelClient(Client):
             asking |= {"ssl": True, **url.tls}
         options = options | {"connection_class": connection_class(url, {}, SentinelManagedConnection)}
         self._sentinel = _Sentinels(url.addresses, sentinel_kwargs=asking)
-        self._redis = self._sentinel.master_for(url.service, **options, **url.login)
+        return self._sentinel.master_for(url.service, **options, **url.login)
 
     async def refresh(self) -> None:
         """A primary that is frozen or replaced gives no sign of it, so we keep asking."""

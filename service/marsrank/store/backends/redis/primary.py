@@ -36,8 +36,8 @@ class Primary:
             await rounds.close()
 
     async def _read_values(self, keys: list[bytes]) -> list[bytes | None]:
-        size, values = self._client.keys_at_once, []
-        for reply in await self._run([("MGET", *keys[start : start + size]) for start in range(0, len(keys), size)]):
+        values = []
+        for reply in await self._run([("MGET", *group) for group in self._client.groups(keys)]):
             if isinstance(reply, StoreError):
                 raise reply
             values += reply
@@ -93,6 +93,8 @@ class Primary:
 
 
 async def _together(run: Callable[[list[Any]], Awaitable[list[Any]]], jobs: list[list[Any]]) -> list[list[Any]]:
+    if len(jobs) == 1:
+        return [await run(jobs[0])]
     replies = iter(await run(list(chain.from_iterable(jobs))))
     return [list(islice(replies, len(job))) for job in jobs]
 
