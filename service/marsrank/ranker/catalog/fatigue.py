@@ -5,7 +5,7 @@ of the pass. Their weights are those of a Poisson regression of clicks, which is
 something. Items are compared within their list, since users who have seen much also click less on what is new to them.
 """
 
-from typing import Any
+import math
 
 import numpy as np
 from msgspec import Struct
@@ -13,7 +13,7 @@ from msgspec import Struct
 from marsrank.arrays import Floats, Ints
 from marsrank.events import DAY_MS
 from marsrank.ranker.catalog.showings import LOOKS
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.key_sets import new_set, slot_in
 
 USUAL_HALF_LIFE_MS, SHORT_HALF_LIFE_MS, LONG_HALF_LIFE_MS = 21.0 * DAY_MS, 1.0 * DAY_MS, 180.0 * DAY_MS
@@ -62,23 +62,65 @@ class Fatigue:
 
     def learn(self, lesson: Lesson, click_rate: float) -> None:
         """One step of Newton's method, on the list's likelihood with its user's own click rate integrated out."""
-        looks, nothing = LOOKS[np.frombuffer(lesson.places, np.uint8)], np.zeros(0, np.int32)
+        looks = LOOKS.take(np.frombuffer(lesson.places, np.uint8))
         passed, times_ms = np.array(lesson.passed, np.int32) + 1, -np.array(lesson.pass_ages_ms, np.int64)
         passes = passed, times_ms, np.frombuffer(bytearray(lesson.pass_places), np.uint8)
-        features = np.empty((len(looks), len(_PRIOR)))
-        rows = np.arange(1, len(looks) + 1, dtype=np.int32)
-        features[:, :DOSE_FEATURES] = -_features(rows, *passes, nothing, nothing.astype(np.int64), 0)
-        features[:, DOSE_FEATURES], features[:, -1] = 1, np.log(looks / looks.mean())
+        doses = _features(np.arange(1, len(looks) + 1, dtype=np.int32), *passes, passed[:0], times_ms[:0], 0)
+        clicks = np.bincount(np.array(lesson.clicked, np.int64), minlength=len(looks))
+        room = np.zeros((len(looks) + len(_PRIOR) + 1, len(_PRIOR) + 1))
+        _learn(self.weights, self.precision, doses, looks, clicks, lesson.was_rested, lesson.is_new, click_rate, room)
+
+
+@inner_kernel
+def _learn(
+    weights: Floats,
+    precision: Floats,
+    doses: Floats,
+    looks: Floats,
+    clicks: Ints,
+    was_rested: bool,
+    is_new: bool,
+    click_rate: float,
+    room: Floats,
+) -> None:
+    """Every worker does this for every lesson, and numpy's calls would cost more than storing the report."""
+    items, size = len(looks), len(weights)
+    rate = gradient = size  # the column after the features
+    features, mean, system = room[:items], room[items], room[items + 1 :]
+    pooled = total_rate = 0.0 if was_rested else _POOLED_CLICKS
+    total_looks = clicked = 0.0
+    for item in range(items):
+        total_looks, clicked = total_looks + looks[item], clicked + clicks[item]
+    for item in range(items):
+        for one in range(DOSE_FEATURES):
+            features[item, one] = -doses[item, one]
+        features[item, DOSE_FEATURES], features[item, size - 1] = 1.0, math.log(looks[item] * items / total_looks)
+        lift = 0.0
         # In a list that fatigue has ordered, an item's place already accounts for its dose.
-        read = slice(DOSE_FEATURES if lesson.was_rested else 0, None)
-        rates = click_rate * looks * np.exp(np.clip(features[:, read] @ self.weights[read], -20, 5))
-        pooled = 0.0 if lesson.was_rested else _POOLED_CLICKS
-        shares, clicks = rates / (pooled + rates.sum()), len(lesson.clicked) + pooled * lesson.is_new
-        mean: Any = shares @ features
-        information = clicks * ((features.T * shares) @ features - np.outer(mean, mean))
-        kept = _KEPT_A_CLICK ** len(lesson.clicked)
-        self.precision = kept * self.precision + (1 - kept) * _PRIOR_PRECISION + information
-        self.weights += np.linalg.solve(self.precision, features[lesson.clicked].sum(axis=0) - clicks * mean)
+        for one in range(DOSE_FEATURES if was_rested else 0, size):
+            lift += features[item, one] * weights[one]
+        features[item, rate] = click_rate * looks[item] * math.exp(min(max(lift, -20.0), 5.0))
+        total_rate += features[item, rate]
+    for item in range(items):
+        for one in range(size):
+            mean[one] += features[item, rate] / total_rate * features[item, one]
+            system[one, gradient] += clicks[item] * features[item, one]
+    evidence, kept = clicked + pooled * is_new, _KEPT_A_CLICK**clicked
+    for one in range(size):
+        system[one, gradient] -= evidence * mean[one]
+        for other in range(size):
+            covariance = -mean[one] * mean[other]
+            for item in range(items):
+                covariance += features[item, rate] / total_rate * features[item, one] * features[item, other]
+            remembered = kept * precision[one, other] + (1 - kept) * _PRIOR_PRECISION[one, other]
+            system[one, other] = precision[one, other] = remembered + evidence * covariance
+    for pivot in range(size):  # Gauss-Jordan: a precision is positive definite, so no rows need swapping
+        for one in range(size):
+            factor = 0.0 if one == pivot else system[one, pivot] / system[pivot, pivot]
+            for other in range(size + 1):
+                system[one, other] -= factor * system[pivot, other]
+    for one in range(size):
+        weights[one] += system[one, gradient] / system[one, one]
 
 
 @kernel

@@ -12,6 +12,7 @@ from marsrank.cores import cores
 from marsrank.events import EARLIEST_MS
 from marsrank.ranker.catalog.activity import NEW, Activity
 from marsrank.ranker.catalog.catalog import Catalog
+from marsrank.ranker.catalog.fatigue import Lesson
 from marsrank.store.changes import ActionsUsed, Change, Clicked, Run, Skipped, Taught
 from marsrank.store.errors import StoreError
 from marsrank.store.packed import PackedIds, RowCache, unpack_ids, unpack_times
@@ -120,5 +121,6 @@ async def warm_up() -> None:
     catalog, run = Catalog(), Track.of([(EARLIEST_MS, "a", ""), (EARLIEST_MS, "b", "")]).newest(bytes([NEW, NEW]))
     counter, rows = RunCounter(catalog), np.arange(3, dtype=np.int32)
     await counter.count(*await counter.activity([run]))
+    catalog.fatigue.learn(Lesson(False, True, bytes(1), [], [], b"", []), catalog.showings.click_rate)
     catalog.links.merge(rows, catalog.links.export(rows), rows)
     catalog.delete(["a"])
