@@ -9,6 +9,7 @@ from marsrank.store.errors import Unreachable
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+_ROUNDS = "rounds"  # the name of each task that runs them
 
 
 class Rounds(Generic[Job, Result]):
@@ -26,8 +27,21 @@ class Rounds(Generic[Job, Result]):
         future: asyncio.Future[Result] = loop.create_future()
         self._waiting[future] = job
         if self._task is None or self._task.done():
-            self._task = loop.create_task(self._drain())
+            self._task = loop.create_task(self._drain(), name=_ROUNDS)
         return future
+
+    async def call(self, job: Job) -> Result:
+        """As `submit`. A round of other work goes on whatever its callers do, so if this one is idle, it runs the job
+        itself. That spares the event loop a task and two turns."""
+        task = asyncio.current_task()
+        if (self._task and not self._task.done()) or not task or task.get_name() != _ROUNDS:
+            return await self.submit(job)
+        self._task = task
+        try:
+            return (await self._run([job]))[0]
+        finally:
+            has_more = any(not future.done() for future in self._waiting)
+            self._task = asyncio.create_task(self._drain(), name=_ROUNDS) if has_more else None
 
     async def close(self) -> None:
         for future in self._running | self._waiting:

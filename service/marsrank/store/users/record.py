@@ -1,9 +1,9 @@
 """The record that holds one user: a stamp, then a MessagePack array. A score request reads nothing else."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from copy import copy
-from itertools import count
+from itertools import compress, count
 from math import gcd
 
 import numpy as np
@@ -112,6 +112,15 @@ class Track(Struct, array_like=True, gc=False):
 
     def events(self) -> list[Event]:
         return self.history().events() if self.action_codes else []
+
+    def events_of(self, items: Set[str]) -> list[Event]:
+        """Those of these items. It is quicker than `events` if they are few."""
+        try:
+            ids = unpack_ids(self.ids)
+            places = compress(count(), map(items.__contains__, ids))
+            return [(self.time_ms(at), ids[at], self.actions[self.action_codes[at]]) for at in places]
+        except (ValueError, IndexError):
+            raise StoreError(DAMAGED) from None
 
     def history(self) -> History:
         return histories_of([self])[0]

@@ -196,7 +196,12 @@ class UserState(Struct, gc=False):
             for shown_ms, request_id in list((cited | new).items())[-_MOST_LESSONS_A_WRITE:]:
                 clicked = [shown for shown in clicks.values() if shown[0] == shown_ms]
                 given = shown_ms in new, request_id or posted.lists.get(shown_ms), clicked
-                if (lesson := lesson_of(shown_ms, *given, track.events(), history.events())).places:
+                if clicked:
+                    rows = track.events(), history.events()
+                else:
+                    items = {item for _, item, _ in skips}
+                    rows = track.events_of(items), history.events_of(items)
+                if (lesson := lesson_of(shown_ms, *given, *rows)).places:
                     changes.append(Taught(lesson))
         self.record.set_skips(track.trimmed(max_events))
         return changes

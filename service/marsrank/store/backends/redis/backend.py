@@ -169,7 +169,7 @@ class RedisBackend:
             return [explain(error, self._url)] * len(commands)
         if not self._client.is_sharded:
             primary = self._primary("")
-            return await (primary.writes if writes else primary.reads).submit([command for _, command in commands])
+            return await (primary.writes if writes else primary.reads).call([command for _, command in commands])
         keys = [key for key, _ in commands]
         replies: list[Any] = [None] * len(commands)
 

@@ -48,6 +48,7 @@ class Client:
 
     def __init__(self, url: RedisUrl, options: dict[str, Any]) -> None:
         self._redis, self._silence = self._open(url, options), Deadline(options["socket_timeout"])
+        self._idle: list[Any] = []  # connections, which the pool takes to be in use
 
     def _open(self, url: RedisUrl, options: dict[str, Any]) -> Any:
         options = options | {"connection_class": connection_class(url, {})}
@@ -72,10 +73,12 @@ class Client:
 
     async def run(self, node: str, commands: list[Command]) -> list[Any]:
         """Each command's reply or error, over one connection."""
-        # redis-py's own pipeline would cost more than all the rest of a write, in packing, timers and bookkeeping.
-        pool, packed = self._redis.connection_pool, list(map(pack_command, commands))  # type: ignore[arg-type]
-        connection = pool.get_available_connection()
+        # redis-py's own pipeline and pool would cost more than all the rest of a write, in packing, timers and bookkeeping.
+        packed = list(map(pack_command, commands))  # type: ignore[arg-type]
+        connection = self._idle.pop() if self._idle else self._redis.connection_pool.get_available_connection()
         try:
+            if connection.should_reconnect() or self.address not in (None, (connection.host, connection.port)):
+                await connection.disconnect(nowait=True)
             if not connection.is_connected:
                 await connection.connect()
             try:
@@ -84,7 +87,7 @@ class Client:
                 await connection.connect()
                 return await self._exchange(connection, packed)
         finally:
-            await pool.release(connection)
+            self._idle.append(connection)
 
     async def _exchange(self, connection: Any, packed: list[bytes]) -> list[Any]:
         """If it fails, redis-py has closed the connection."""
