@@ -44,6 +44,16 @@ async def test_a_worker_sees_its_own_writes_at_once_and_follows_the_others(worke
     assert_same_counts(reader.catalog, as_trained(log, skips))
 
 
+async def test_a_busy_worker_counts_its_own_writes_when_it_next_follows(worker, monkeypatch):
+    monkeypatch.setattr("marsrank.store.store._CATCH_UPS_IN_A_ROW", 2)
+    monkeypatch.setattr("marsrank.store.store._CATCH_UP_EVERY_S", 1000)
+    await (store := worker()).refresh()
+    for number in range(5):
+        await store.add_events({"u": events(1, number)})
+    assert store.catalog.trend.totals[-1] == (0 if store.keys.is_sharded else 2)
+    assert (await stored(store, "u"), await counted(store)) == (events(5), 5)
+
+
 async def test_a_process_that_only_writes_keeps_no_catalogue(worker):
     async with PlainStore(worker.url, worker.namespace) as store:
         await store.add_events({"u": events(3)})

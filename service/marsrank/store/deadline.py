@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from copy import copy
 from time import monotonic
-from typing import Any
+from typing import cast
 
 
 class Deadline:
@@ -60,7 +60,7 @@ class Limit:
         self._deadline, self._late, self._is_done, self._is_late = deadline, late, False, False
 
     async def __aenter__(self) -> None:
-        self._task: Any = asyncio.current_task()
+        self._task = cast("asyncio.Task[object]", asyncio.current_task())
         self._earlier_cancels = self._task.cancelling()
         self._deadline.watch(lambda: self._is_done, self._expire)
 

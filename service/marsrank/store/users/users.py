@@ -4,7 +4,6 @@ from asyncio import Future
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
 from typing import TypeVar
 
 from msgspec import Struct
@@ -126,7 +125,7 @@ class UserRecords:
 
         async def prepare(keys: list[bytes]) -> list[Write]:
             writes = []
-            for key, stored in zip(keys, await self._read(keys), strict=True):
+            for key, stored in zip(keys, await self._read(keys, everything=True), strict=True):
                 state = _state_or_blank(*stored)
                 erased[key] = state.erase(until_ms[key])
                 writes.append(self._write(key, state, new_stamp(), [UserErased()]))
@@ -214,12 +213,20 @@ class UserRecords:
     async def _learn(self, known: dict[bytes, Identity], users: Collection[bytes]) -> None:
         known.update(zip(users, await self.identities(list(map(self._keys.user_of_hash, users))), strict=True))
 
-    async def _read(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes | None, ...]]:
-        """Each user's record, archive and identity, as of one moment. Asking for what is seldom there costs less than a
-        second round trip."""
-        wanted = list(chain.from_iterable(zip(keys, map(archive_key, keys), map(identity_key, keys), strict=True)))
-        values = iter(await self._backend.read(wanted) if keys else ())
-        return zip(values, values, values, strict=True)
+    async def _read(self, keys: Sequence[bytes], everything: bool = False) -> Iterator[tuple[bytes | None, ...]]:
+        """Each user's record, archive and identity. An archive is only ever written with its record, so a change
+        between their reads ends in a conflict."""
+        if everything or not self._keys.is_sharded:
+            # Asking for what is seldom there costs less than a second round trip, unless each key is a command.
+            wanted = [*keys, *map(archive_key, keys), *map(identity_key, keys)]
+            values, size = await self._backend.read(wanted), len(keys)
+            return zip(values[:size], values[size : 2 * size], values[2 * size :], strict=True)
+        records = await self._backend.read(keys)
+        archived = [key for key, stored in zip(keys, records, strict=True) if stored and _has_archive(stored)]
+        absent = [key for key, stored in zip(keys, records, strict=True) if not stored]
+        wanted = [*map(archive_key, archived), *map(identity_key, absent)]
+        more = dict(zip(wanted, await self._backend.read(wanted), strict=True))
+        return zip(records, map(more.get, map(archive_key, keys)), map(more.get, map(identity_key, keys)), strict=True)
 
     def _write(
         self, key: bytes, state: UserState, stamp: bytes, changes: Sequence[Change] = (), log: bytes = CHANGES
@@ -279,6 +286,14 @@ def _histories_or_faults(
 
 def _record(stored: bytes | None) -> Record:
     return unpack(stored) if stored else Record(Track())
+
+
+def _has_archive(stored: bytes) -> bool:
+    try:
+        record = unpack(stored)
+        return bool(record.events.trimmed_from_ms or record.has_rejections)
+    except StoreError:  # it is reported when the record is opened
+        return False
 
 
 def _state(stored: bytes | None, archive: bytes | None, stored_identity: bytes | None) -> UserState:

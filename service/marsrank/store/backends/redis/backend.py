@@ -163,6 +163,8 @@ class RedisBackend:
 
     async def _send(self, commands: Sequence[tuple[bytes, Command]], writes: bool) -> list[Any]:
         """Sends each command to the primary of its key. Gives each one's reply or StoreError."""
+        if not commands:
+            return []
         try:
             await self._client.discover()
         except Exception as error:  # as in Primary._run

@@ -1,9 +1,8 @@
 """redis-py's client for each kind of URL, behind the few calls in which they differ."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from itertools import groupby
 from typing import Any
 
 from hiredis import pack_command
@@ -56,11 +55,9 @@ class Client:
         return Redis.from_pool(ConnectionPool(host=host, port=port, **options, **url.login))
 
     def groups(self, keys: Sequence[bytes]) -> list[Sequence[bytes]]:
-        """The keys in order, as many together as one command may have."""
-        runs: Iterable[Sequence[bytes]] = [keys]
-        if self.is_sharded:
-            runs = (list(own) for _, own in groupby(keys, lambda key: key.partition(b"}")[0]))
-        return [own[start : start + KEYS_AT_ONCE] for own in runs for start in range(0, len(own), KEYS_AT_ONCE)]
+        """As many together as one command may read. While a slot moves, even keys of that one slot can be apart."""
+        size = 1 if self.is_sharded else KEYS_AT_ONCE
+        return [keys[start : start + size] for start in range(0, len(keys), size)]
 
     async def discover(self) -> None:
         """Learns the nodes, if they are not known yet."""
@@ -73,7 +70,7 @@ class Client:
 
     async def run(self, node: str, commands: list[Command]) -> list[Any]:
         """Each command's reply or error, over one connection."""
-        # redis-py's own pipeline and pool would cost more than all the rest of a write, in packing, timers and bookkeeping.
+        # With their packing, timers and locks, redis-py's pipeline and pool would cost more than the rest of a write.
         packed = list(map(pack_command, commands))  # type: ignore[arg-type]
         connection = self._idle.pop() if self._idle else self._redis.connection_pool.get_available_connection()
         try:
