@@ -5,7 +5,7 @@ replaces the weakest there. So an update costs the same in a row of any width, a
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -200,22 +200,31 @@ def near_count(table: LinkTable, row: int, neighbour: int) -> np.float32:
     return np.float32(0)
 
 
-@inner_kernel
-def add_links(table: LinkTable, source: int, mix: tuple[Any, Any, Any], weight: Any, sums: LinkSums, found: int) -> int:
-    """Adds weight · (mix · counts) of each link to its neighbour's sum. `found` counts `sums.rows`, and is given back.
+def link_adder(worth: Callable[..., Any]) -> Callable[[LinkTable, Any, Any, Any, LinkSums, int], int]:
+    """Makes a kernel that adds weight · worth(terms, neighbour, near, fresh, follows) of each of a source's links to
+    its neighbour's sum. `found` counts `sums.rows`, and is given back. An empty slot must be worth 0."""
 
-    The loop has no branch, since none could be predicted.
-    """
-    values, last = sums.values, np.uint32(len(sums.values) - 1)
-    for slot in range(table.neighbours.shape[1]):
-        neighbour, near, fresh, follows = link_at(table, source, np.uint32(slot))
-        added = max((near * mix[NEAR] + fresh * mix[FRESH] + follows * mix[FOLLOWS]) * weight, np.float32(0))
-        # An empty slot adds 0, and to a row of its own, or each would wait for the one before.
-        row = neighbour if neighbour else min(np.uint32(slot), last)
-        sums.rows[np.uint64(found)] = row
-        found += (values[row] == 0) & (added > 0)
-        values[row] += added
-    return found
+    def add(table: LinkTable, source: int, terms: Any, weight: Any, sums: LinkSums, found: int) -> int:
+        values, last = sums.values, np.uint32(len(sums.values) - 1)
+        for slot in range(table.neighbours.shape[1]):  # with no branch, since none could be predicted
+            neighbour, near, fresh, follows = link_at(table, source, np.uint32(slot))
+            added = max(worth(terms, neighbour, near, fresh, follows) * weight, np.float32(0))
+            # An empty slot adds to a row of its own, or each would wait for the one before.
+            row = neighbour if neighbour else min(np.uint32(slot), last)
+            sums.rows[np.uint64(found)] = row
+            found += (values[row] == 0) & (added > 0)
+            values[row] += added
+        return found
+
+    return inner_kernel(add)
+
+
+@inner_kernel
+def _mixed(mix: tuple[Any, Any, Any], _: int, near: Any, fresh: Any, follows: Any) -> Any:
+    return near * mix[NEAR] + fresh * mix[FRESH] + follows * mix[FOLLOWS]
+
+
+add_links = link_adder(_mixed)
 
 
 @inner_kernel

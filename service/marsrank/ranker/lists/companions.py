@@ -1,13 +1,15 @@
 """The items that go with a product or a basket more often than their popularity explains."""
 
+from typing import Any
+
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
-from marsrank.ranker.catalog.links import FRESH, NEAR, WIDEST, LinkTable, link_at, link_total, links_left
+from marsrank.ranker.catalog.links import FRESH, NEAR, WIDEST, LinkSums, LinkTable, link_adder, link_total, links_left
 from marsrank.ranker.catalog.trend import HALF_LIVES_DAYS
-from marsrank.ranker.kernels import kernel
+from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.lists.candidates import Scored
 
 # The constants were chosen on the last training baskets of two shops, and on how often one item leads many pages in
@@ -40,12 +42,25 @@ class Companions:
         return rows, scores / scores.max(initial=1e-30)
 
 
+@inner_kernel
+def _worth(terms: tuple[Floats, float, float, float], row: int, near: Any, fresh: Any, _: Any) -> Any:
+    """By chance, a neighbour would have the share of a source's links that it has of all events."""
+    counts, by_chance, of_near, of_fresh = terms
+    if not near > 0:
+        return 0.0
+    left = max(1 - counts[row, CHANCE_RATE] * by_chance / near, LEAST_LEFT)
+    link = (near * of_near + max(fresh, 0) * of_fresh) * left
+    return link * link * np.sqrt(link)  # ** SHARPNESS, several times quicker
+
+
+_add_beyond_chance = link_adder(_worth)
+
+
 @kernel
 def _beyond_chance(
     table: LinkTable, at_ms: int, sources: Ints, counts: Floats, of_event: float, sums: Floats
 ) -> tuple[Ints, Floats]:
-    """By chance, a neighbour would have the share of a source's links that it has of all events."""
-    rows, found = np.empty(len(sources) * WIDEST, np.int32), 0
+    rows, found = np.empty(len(sources) * WIDEST + 1, np.int32), 0
     for source in sources:
         if source <= 0:
             continue
@@ -53,15 +68,8 @@ def _beyond_chance(
         total = link_total(table, source, NEAR)
         of_near = slow / (total * slow + PRIOR_LINKS)
         of_fresh = FRESH_WEIGHT * fast / (link_total(table, source, FRESH) * fast + PRIOR_LINKS)
-        for slot in range(table.neighbours.shape[1]):
-            row, near, fresh, _ = link_at(table, source, slot)
-            if row and near > 0:
-                left = max(1 - total * counts[row, CHANCE_RATE] * of_event / near, LEAST_LEFT)
-                link = (near * of_near + max(fresh, 0) * of_fresh) * left
-                added = link * link * np.sqrt(link)  # ** SHARPNESS, several times quicker
-                if added > 0 and not sums[row]:
-                    rows[found], found = row, found + 1
-                sums[row] += added
+        terms = counts, total * of_event, of_near, of_fresh
+        found = _add_beyond_chance(table, source, terms, 1.0, LinkSums(sums, rows), found)
     scores = np.empty(found)
     for place in range(found):
         scores[place], sums[rows[place]] = sums[rows[place]], 0
