@@ -2,9 +2,11 @@
 
 import re
 
+TRUE = ("true", "t", "yes", "y")
 # Spelled without NOT_OF_THE_WORD. They cover Google's and Meta's feeds, schema.org, WooCommerce and Shopify.
 ON_SALE = (
-    *("true", "t", "yes", "y", "on", "available", "instock", "lowstock", "limitedavailability", "onlineonly"),
+    *TRUE,
+    *("on", "available", "instock", "lowstock", "limitedavailability", "onlineonly"),
     *("preorder", "presale", "backorder", "onbackorder", "availablefororder", "madetoorder", "buildtoorder"),
     *("active", "enabled", "publish", "published", "visible"),
 )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marsrank.arrays import Flags, Floats, Ints
+from marsrank.availability import TRUE
 from marsrank.events import MILLISECONDS_FROM
 from marsrank.ranker.catalog.items import AVAILABLE, Column, ItemTable, key_of
 from marsrank.ranker.kernels import inner_kernel, kernel
@@ -16,7 +17,6 @@ from marsrank.ranker.spelling import date_ms_or_none, feature_name, number_or_no
 MAX_CHOICES, MOST_JOINED = 1000, 8
 COMPARISONS = ("lt", "lte", "gt", "gte")
 NOW = "now"
-_TRUE_SPELLINGS = frozenset({"true", "t", "1", "yes", "y"})
 # What a range's bounds are. Those of times are in milliseconds.
 NUMBERS, TIMES, MOMENT = range(3)
 
@@ -143,7 +143,7 @@ def _one_of(field: str, name: str, wanted: object) -> Condition:
     if len(values) > MAX_CHOICES:
         raise BadRequestError(field, f"holds {len(values):,} values, and the limit is {MAX_CHOICES:,}")
     texts = [text for value in values if value is not None for text in _spellings(field, value)]
-    if name == AVAILABLE and not _TRUE_SPELLINGS.isdisjoint(map(str.lower, texts)):
+    if name == AVAILABLE and any(text.lower() in (*TRUE, "1") for text in texts):
         return _IS_AVAILABLE
     keys = sorted(set(map(key_of, texts)))
     or_missing = any(value is None for value in values)
