@@ -15,6 +15,7 @@ mend_after_usearch()  # the program may have imported it first
 
 EXACT_UP_TO = 20_000
 SEARCH_BREADTH = 40
+_LENGTH, _ROWS_AT_ONCE = 127, 4096  # of compact vectors
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,18 @@ class ItemIndex:
 
 
 class CompactVectors:
-    """A small catalogue's vectors in eight bits. Reading them is most of what a product costs."""
+    """Vectors in eight bits, axis by axis. So products are summed in 16 bits, many at once, and err by about 2%."""
 
     def __init__(self, width: int) -> None:
-        self._whole: Ints = np.zeros((0, width), np.int8)
+        self._whole: Ints = np.zeros((width, 0), np.int8)
         self._scales: Floats = np.zeros(0, np.float32)
 
     def update(self, vectors: Floats, rows: Ints) -> None:
-        size = int(rows.max(initial=0)) + 1
-        self._whole, self._scales = with_room(self._whole, size), with_room(self._scales, size)
-        self._scales[rows] = np.abs(vectors[rows]).max(axis=1) / 127 + 1e-30
-        self._whole[rows] = np.rint(vectors[rows] / self._scales[rows, None])
+        self._scales = with_room(self._scales, int(rows.max(initial=0)) + 1)
+        if more := len(self._scales) - self._whole.shape[1]:
+            self._whole = np.pad(self._whole, ((0, 0), (0, more)))
+        self._scales[rows] = np.linalg.norm(vectors[rows].astype(np.float64), axis=1) / _LENGTH + 1e-30
+        self._whole[:, rows] = np.rint(vectors[rows] / self._scales[rows, None]).T
 
     def matches(self, interest: Floats, size: int) -> Floats:
         """With each of the first rows, times a factor that depends on the interest alone."""
@@ -72,15 +74,19 @@ def matches(vectors: Floats, rows: Ints, interest: Floats) -> Floats:
 
 @kernel
 def _compact_matches(whole: Ints, scales: Floats, interest: Floats, size: int) -> Floats:
-    largest, wanted = 1e-30, np.empty(len(interest), np.int16)
+    # A product is at most that of the two lengths, each of which rounding may have raised.
+    rounding, squares = np.sqrt(len(interest)) / 2, 1e-60
     for value in interest:
-        largest = max(largest, abs(value))
-    for axis, value in enumerate(interest):
-        wanted[axis] = value / largest * 1023
-    products = np.empty(size, np.float32)
-    for row in range(size):
-        product = np.int32(0)
-        for axis in range(len(wanted)):
-            product = np.int32(product + np.int32(whole[row, axis]) * np.int32(wanted[axis]))
-        products[row] = np.float32(product) * scales[row]
+        squares += np.float64(value) ** 2
+    gain = (np.iinfo(np.int16).max / (_LENGTH + rounding) - rounding) / np.sqrt(squares)
+    products, sums = np.empty(size, np.float32), np.empty(_ROWS_AT_ONCE, np.int16)
+    for start in range(0, size, _ROWS_AT_ONCE):
+        own, own_scales = products[start : start + _ROWS_AT_ONCE], scales[start:]
+        sums[:] = 0
+        for axis, value in enumerate(interest):
+            wanted, values = np.int16(np.rint(value * gain)), whole[axis, start:]
+            for row in range(len(own)):
+                sums[row] += values[row] * wanted
+        for row in range(len(own)):
+            own[row] = np.float32(sums[row]) * own_scales[row]
     return products
