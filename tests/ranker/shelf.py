@@ -27,7 +27,8 @@ class Shelf:
         group = FeatureGroup(features=[Feature.fit(name, "vector", column) for name, column in columns.items()])
         self._features = model["item_features"] = ItemFeatures(group, group.encode({}, 1), np.zeros(0, int), self.items)
         self.post(dict(records))
-        self.model = SimpleNamespace(**{"trained_shares": None, "item_vectors": None, "item_index": None} | model)
+        plain = {"trained_shares": None, "item_vectors": None, "item_index": None, "known": lambda rows: rows > 0}
+        self.model = SimpleNamespace(**plain | model)
         self.lists = Shortlister(self.catalog, self.model)
 
     def post(self, records):

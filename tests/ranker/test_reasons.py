@@ -16,9 +16,9 @@ def shelf():
 
 
 def because(shelf, listed, kind="recommend", explored=(), rejected=(), **fields):
-    query, _ = shelf.ask(kind, **fields)
+    query, rules = shelf.ask(kind, **fields)
     query.history.rejected = History.of((2 * NOW_MS, item, "") for item in rejected)
-    found = reasons(query, listed, list(explored), shelf.catalog, shelf.lists.titles)
+    found = reasons(query, rules, listed, shelf.items.find(listed), list(explored), shelf.catalog, shelf.lists.titles)
     return [found.get(place) for place in range(len(listed))]
 
 

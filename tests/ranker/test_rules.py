@@ -268,3 +268,12 @@ def test_a_posted_word_for_off_sale_hides_an_item():
 def test_all_takes_a_short_flat_list(parts):
     with pytest.raises(BadRequestError, match=r"filter\.category\.all"):
         Filter.parse("filter", {"category": {"all": parts}})
+
+
+def test_the_same_rules_are_checked_again_once_an_item_has_changed():
+    shelf, rule = Shelf({"a": {"colour": "red"}}), {"filter": {"colour": "blue"}}
+    assert shelf.ask("recommend", **rule)[1].warnings == shelf.ask("recommend", **rule)[1].warnings != []
+    assert not shelf.ask("rank", ["b"], features=[{"colour": "blue"}], **rule)[1].warnings
+    assert shelf.ask("rank", ["b"], **rule)[1].warnings
+    shelf.post({"b": {"colour": "blue"}})
+    assert not shelf.ask("recommend", **rule)[1].warnings

@@ -124,6 +124,14 @@ def test_requests_of_every_kind_size_route_and_version_score_as_they_do_alone(ra
         assert_as_alone(job, results[place])
 
 
+def test_the_warm_routes_share_a_run_only_if_they_have_one_model(rankers):
+    queries = [any_query(random.Random(0), events=[count], candidates=[20]) for count in (2, 80)]
+    for ranker, runs in zip(rankers, (2, 1), strict=True):
+        before = ranker.runs
+        assert [result.route for result in ranker.answer(queries)] == ["sparse", "dense"]
+        assert ranker.runs - before == runs
+
+
 def test_a_run_is_bounded_and_a_small_request_is_not_padded_to_a_large_one(rankers, monkeypatch):
     chance, ranker, batches = random.Random(0), rankers[1], []
     encode_users = ranker.model.encode

@@ -47,17 +47,20 @@ class Monitor(SharedMetrics):
 
     def served(self, version: str, results: Sequence[Result], seconds: Sequence[float]) -> None:
         by_route: dict[Route, list[float]] = defaultdict(list)
+        listed = explored = 0
         for result, own in zip(results, seconds, strict=True):
             by_route[result.route].append(own)
             if result.query.degraded:
                 self.count("degraded", 1, (version,))
             if result.query.rules and not result.query.rules.probe:
-                self.count("listed_items", len(result.items) - len(result.explored), ("false",))
-                self.count("listed_items", len(result.explored), ("true",))
+                listed, explored = listed + len(result.items), explored + len(result.explored)
                 if result.query.shelf is not None:
                     labels = result.query.shelf, result.query.arm or ""
                     self.count("shelf_requests", 1, labels)
                     self.count("shelf_items", len(result.items), labels)
+        if listed:
+            self.count("listed_items", listed - explored, ("false",))
+            self.count("listed_items", explored, ("true",))
         for route, latencies in by_route.items():
             self.observe("request_seconds", latencies, (version, route))
 

@@ -53,9 +53,11 @@ class CoreRanker:
     def answer(self, queries: Sequence[Query]) -> list[Result]:
         """Takes any mix of kinds, routes and sizes. Each query gets what it would get alone."""
         results: list[Any] = [None] * len(queries)
-        for answer, route, places in self._batches(queries):
+        routes = self._routes(queries)
+        for answer, route, places in self._batches(queries, routes):
             batch = self.pack([queries[place] for place in places])
             for place, result in zip(places, answer(route, batch), strict=True):
+                result.route = routes[place]
                 if result.query.explain:
                     result.explanation = self._explain(result)
                 results[place] = result
@@ -65,7 +67,7 @@ class CoreRanker:
         """Scores catalogue rows in place of the queries' items: [B, N] for each query its own, or [N] for all."""
         rows = np.broadcast_to(rows, (len(queries), rows.shape[-1]))
         scores = np.empty(rows.shape, np.float32)
-        for _, route, places in self._batches(queries, rows.shape[1]):
+        for _, route, places in self._batches(queries, self._routes(queries), rows.shape[1]):
             users = self.model.encode(route, self.pack([queries[place] for place in places]))
             scores[places] = self.model.score(users, np.ascontiguousarray(rows[places], np.int32)).values
         return scores
@@ -107,14 +109,15 @@ class CoreRanker:
         self.runs += 1
         results = new_results(model, route, batch, users, scores)
         self._note_missing(results, batch, rows, overrides)
-        for user, result in enumerate(results):
-            if result.query.kind == "rank":
-                self._pick(result, self._rules(result.query), rows[user], scores.values[user])
+        if any(query.kind == "rank" for query in batch.queries):
+            for result, read, own, values in zip(results, _read(batch), rows, scores.values, strict=True):
+                if result.query.kind == "rank":
+                    self._pick(result, self._rules(result.query, read), own, values)
         return results
 
     def _recommend(self, route: Route, batch: Batch) -> list[Result]:
         """Makes a shortlist from the whole catalogue, scores it, and keeps the best."""
-        rules = list(map(self._rules, batch.queries))
+        rules = self._rules_of(batch)
         users = self.model.encode(route, batch)
         rows = self._shortlister.shortlist(users, batch.queries, rules)
         scores = self.model.score(users, rows)
@@ -125,7 +128,7 @@ class CoreRanker:
 
     def _similar(self, route: Route, batch: Batch) -> list[Result]:
         """No graph runs: these scores come from the links, the titles, the categories and the vectors."""
-        rules, results = list(map(self._rules, batch.queries)), new_results(self.model, route, batch)
+        rules, results = self._rules_of(batch), new_results(self.model, route, batch)
         self._keep_best(results, rules, map(self._shortlister.similar, batch.queries, rules))
         for result in results:
             result.filler = filler_places(result.model_scores, result.explored)
@@ -134,8 +137,8 @@ class CoreRanker:
     def _plain(self, route: Route, batch: Batch) -> list[Result]:
         """No graph runs: a plain list takes the model's place."""
         lists, results = self._shortlister, new_results(self.model, route, batch)
-        for result, rows in zip(results, batch.item_rows, strict=True):
-            query, rules = result.query, self._rules(result.query)
+        for result, rules, rows in zip(results, self._rules_of(batch), batch.item_rows, strict=True):
+            query = result.query
             if query.plain == "caller":
                 sent = query.items if query.kind == "rank" else []
                 result.items, result.scored_items, result.model_scores = [], sent, np.zeros(len(sent), np.float32)
@@ -157,9 +160,12 @@ class CoreRanker:
             results[user].unknown_candidates += ids_at(results[user].items, places)
         return listed
 
-    def _rules(self, query: Query) -> Rules:
+    def _rules_of(self, batch: Batch) -> list[Rules]:
+        return list(map(self._rules, batch.queries, _read(batch)))
+
+    def _rules(self, query: Query, read: Ints) -> Rules:
         lists = self._shortlister
-        return Rules(query, self.catalog, self.model.repeats, lists.explorer, lists.titles, lists.alike)
+        return Rules(query, self.catalog, self.model.repeats, lists.explorer, lists.titles, lists.alike, read)
 
     def _pick(self, result: Result, rules: Rules, rows: Ints, scores: Floats) -> Ints:
         """Makes the result's list, and returns its items' places among the candidates."""
@@ -169,7 +175,8 @@ class CoreRanker:
         if rules.request.fields:
             result.attributes = rules.attributes(rows, places)
         if rules.request.because:
-            result.because = reasons(query, listed, result.explored, self.catalog, self._shortlister.titles)
+            titles = self._shortlister.titles
+            result.because = reasons(query, rules, listed, rows[places], result.explored, self.catalog, titles)
         result.is_rested = rules.rests and self.catalog.showings.newest_ms > 0
         result.warnings, result.unavailable = rules.warnings or None, rules.unavailable
         return places
@@ -199,13 +206,17 @@ class CoreRanker:
         if result.model_scores.shape != (len(query.items),) or not np.isfinite(result.model_scores).all():
             raise MarsrankError(f"{name} gives scores that are not numbers")
 
-    def _batches(self, queries: Sequence[Query], width: int = 0) -> Iterator[tuple[Way, Route, list[int]]]:
-        """The places of queries that can share a run: those answered in one way and by one route, and of like size."""
+    def _routes(self, queries: Sequence[Query]) -> list[Route]:
+        return [route_for(len(query.history.items), self.model.dense_from) for query in queries]
+
+    def _batches(
+        self, queries: Sequence[Query], routes: list[Route], width: int = 0
+    ) -> Iterator[tuple[Way, Route, list[int]]]:
+        """The places of queries that can share a run: those answered in one way and by one model, and of like size."""
         alike: dict[tuple[str, Route], list[int]] = defaultdict(list)
-        for place, query in enumerate(queries):
-            alike[
-                "plain" if query.plain else "score" if query.kind == "rank" else query.kind, self.route(query.history)
-            ].append(place)
+        for place, (query, route) in enumerate(zip(queries, routes, strict=True)):
+            kind: str = "plain" if query.plain else "score" if query.kind == "rank" else query.kind
+            alike[kind, "dense" if route == "sparse" and self.model.has_one_warm_model else route].append(place)
         widths = [width] * len(queries) if width else list(map(candidates_of, queries))
         for (kind, route), places in alike.items():
             places.sort(key=widths.__getitem__, reverse=True)
@@ -241,6 +252,12 @@ class CoreRanker:
     def _refresh(self, rows: Ints) -> None:
         self.model.item_features.refresh(rows)
         self.model.refresh(rows)
+
+
+def _read(batch: Batch) -> Ints:
+    """Each user's events, with 0 for an item that the catalogue lacks."""
+    rows: Ints = np.maximum(batch.event_rows, 0)
+    return rows
 
 
 def candidates_of(query: Query) -> int:

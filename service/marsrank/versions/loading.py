@@ -1,5 +1,6 @@
 """Opens a model folder of any format, and builds a ranker from it."""
 
+import filecmp
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -83,6 +84,10 @@ def _open_graph_model(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints]
         age_ms=items.age_ms,
         item_index=Index.restore(folder / bundle.ITEM_INDEX, view=True) if len(items.indexed) else None,
         indexed=items.indexed,
+        has_one_warm_model=all(
+            filecmp.cmp(path(folder, "sparse"), path(folder, "dense"), shallow=False)
+            for path in (bundle.user_graph_path, bundle.head_path)
+        ),
     )
     return partial(GraphModel, trained)
 

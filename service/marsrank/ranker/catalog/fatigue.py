@@ -56,9 +56,7 @@ class Fatigue:
     def factors(self, rows: Ints, passes: tuple[Ints, Ints, Ints], events: tuple[Ints, Ints], at_ms: int) -> Floats:
         """For some rows. `passes` are rows, times and places, oldest first. `events` are rows and times, and each
         wipes out the passes of its item before it."""
-        doses = _features(rows, *passes, *events, at_ms) @ self.weights[:DOSE_FEATURES]
-        factors: Floats = np.exp(-np.maximum(doses, 0))
-        return factors
+        return _factors(_features(rows, *passes, *events, at_ms), self.weights)
 
     def learn(self, lesson: Lesson, click_rate: float) -> None:
         """One step of Newton's method, on the list's likelihood with its user's own click rate integrated out."""
@@ -121,6 +119,17 @@ def _learn(
                 system[one, other] -= factor * system[pivot, other]
     for one in range(size):
         weights[one] += system[one, gradient] / system[one, one]
+
+
+@kernel
+def _factors(features: Floats, weights: Floats) -> Floats:
+    factors = np.empty(len(features))
+    for at in range(len(features)):
+        dose = 0.0
+        for feature in range(DOSE_FEATURES):
+            dose += features[at, feature] * weights[feature]
+        factors[at] = np.exp(-dose) if dose > 0 else 1
+    return factors
 
 
 @kernel

@@ -8,8 +8,9 @@ from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
 from marsrank.ranker.catalog.links import KINDS, WIDEST, LinkSums, LinkTable, add_links, link_total, links_left
-from marsrank.ranker.kernels import inner_kernel, kernel
+from marsrank.ranker.kernels import kernel
 from marsrank.ranker.lists.caps import Caps, within_caps
+from marsrank.ranker.lists.ordering import BEYOND_HIGHEST, LOWEST, falling_order, floor_for, levels_of, places_between
 from marsrank.ranker.lists.popular import DEPTH, Popular, Selection
 from marsrank.ranker.lists.rules import Rules
 
@@ -32,7 +33,7 @@ class Candidates:
         self._marks: Ints = np.zeros(1, np.uint8)  # equal to `_mark` for a row that is taken or excluded
         self._mark = 0
         self._sums: Floats = np.zeros(1, np.float32)  # all 0 between calls
-        self._rows: Ints = np.zeros(1024, np.int32)
+        self._rows: Ints = np.zeros(1, np.int32)
         self.count = 0
 
     @property
@@ -40,22 +41,22 @@ class Candidates:
         return self._rows[: self.count]
 
     def start(self, excluded: Ints) -> None:
-        self._marks = with_room(self._marks, len(self._catalog.items.ids))
+        if len(self._marks) < (size := len(self._catalog.items.ids)):
+            self._marks, self._rows = with_room(self._marks, size), with_room(self._rows, size)
         if self._mark == 255:
             self._marks[:] = self._mark = 0
         self._mark += 1
-        self._marks[excluded] = self._mark
+        self._marks.put(excluded, self._mark)
         self.count = 0
 
     def take(self, rows: Ints, count: int, mask: Flags) -> None:
         """Takes the first `count` rows that are in the mask, and neither taken nor excluded."""
-        self._rows = with_room(self._rows, self.count + min(count, len(rows)))
         self.count = _take(rows, count, mask, self._marks, self._mark, self._rows, self.count)
 
     def take_best(self, rows: Ints, scores: Floats, count: int, mask: Flags) -> None:
         """As `take`, in order of float32 scores. The rows are distinct."""
-        hashes = self._catalog.links.hashes
-        self.take(_best(rows, scores, min(count, len(rows)), mask, self._marks, self._mark, hashes), count, mask)
+        hashes = self._catalog.links.table.hashes
+        self.count = _take_best(rows, scores, hashes, count, mask, self._marks, self._mark, self._rows, self.count)
 
     def fill(self, selection: Selection, rules: Rules, top_k: int) -> None:
         """Adds popular rows until a list of `top_k` can be picked, or the selection has no more."""
@@ -78,7 +79,7 @@ class Candidates:
     def linked(self, sources: Ints, weights: Floats, weighting: LinkWeighting) -> tuple[Ints, Floats]:
         """The rows that some weighted int32 rows link to, and the float32 sums of their links."""
         at_ms, self._sums = self._catalog.trend.newest_ms, with_room(self._sums, len(self._catalog.items.ids))
-        return _linked(self._catalog.links.table, at_ms, sources, weights, tuple(weighting), self._sums)
+        return _linked(tuple(self._catalog.links.table), at_ms, sources, weights, tuple(weighting), self._sums)
 
     def values_at(self, wanted: Ints, rows: Ints, values: Floats) -> Floats:
         """The values of some distinct rows at the wanted rows, with 0 for a row that has none."""
@@ -114,48 +115,35 @@ def _take(rows: Ints, count: int, mask: Flags, marks: Ints, mark: int, taken: In
 
 
 @kernel
-def _best(rows: Ints, scores: Floats, count: int, mask: Flags, marks: Ints, mark: int, hashes: Ints) -> Ints:
-    # A heap with the weakest on top. A key is the score's bits and then the id's hash, so all workers break ties alike.
-    keys, held = np.full(count + 1, -(1 << 63), np.int64), np.zeros(count + 1, np.int32)
-    bits, floor = scores.view(np.int32), np.float32(-np.inf)
-    for place in range(len(rows) if count else 0):
-        if scores[place] < floor:
-            continue
-        row = rows[place]
-        if not mask[row] or marks[row] == mark:
-            continue
-        rising = bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF)
-        key = (np.int64(rising) << 32) | hashes[row]
-        if key > keys[0]:
-            _sink(keys, held, count, key, place)
-            if keys[0] != -(1 << 63):
-                floor = scores[held[0]]
-    best = np.empty(count, np.int32)
-    for last in range(count - 1, -1, -1):
-        best[last] = 0 if keys[0] == -(1 << 63) else rows[held[0]]
-        _sink(keys, held, last, keys[last], held[last])
-    return best
-
-
-@inner_kernel
-def _sink(keys: Ints, held: Ints, size: int, key: int, place: int) -> None:
-    """Replaces the top of a heap."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        child += (child + 1 < size) & (keys[child + 1] < keys[child])
-        if keys[child] >= key:
-            break
-        keys[at], held[at] = keys[child], held[child]
-        at = child
-    keys[at], held[at] = key, place
+def _take_best(
+    rows: Ints, scores: Floats, hashes: Ints, count: int, mask: Flags, marks: Ints, mark: int, taken: Ints, found: int
+) -> int:
+    """Most of the best rows may usually be taken. Only if not are all rows tested, for a second round."""
+    levels, stop, ceiling = levels_of(scores), found + count, BEYOND_HIGHEST
+    while found < stop and ceiling > LOWEST + 1:
+        for place in range(len(rows) if ceiling < BEYOND_HIGHEST else 0):
+            row = np.uint32(rows[place])
+            levels[place] = levels[place] if (row > 0) & mask[row] & (marks[row] != mark) else LOWEST
+        floor = max(floor_for(levels, (stop - found) * 2, count // 2), LOWEST + 1)
+        band, size = places_between(levels, floor, ceiling), 0
+        keys, offered = np.empty(len(band), np.int64), np.empty(len(band), np.int32)
+        for place in band:
+            # Ties go by the id's hash, so that all workers break them alike.
+            row = offered[size] = rows[place]
+            keys[size] = (np.int64(levels[place]) << 32) | hashes[row]
+            size += (row > 0) & mask[row] & (marks[row] != mark)
+        for at in falling_order(keys[:size])[: stop - found]:
+            marks[offered[at]], taken[found] = mark, offered[at]
+            found += 1
+        ceiling = floor
+    return found
 
 
 @kernel
 def _linked(
-    table: LinkTable, at_ms: int, sources: Ints, weights: Floats, weighting: tuple[Any, ...], values: Floats
+    links: tuple[Any, ...], at_ms: int, sources: Ints, weights: Floats, weighting: tuple[Any, ...], values: Floats
 ) -> tuple[Ints, Floats]:
-    mix, prior, power = weighting
+    table, (mix, prior, power) = LinkTable(*links), weighting
     rows, found, gains = np.empty(len(sources) * WIDEST + 1, np.int32), 0, np.empty(KINDS, np.float32)
     sums = LinkSums(values, rows)
     for place, source in enumerate(sources):

@@ -24,10 +24,8 @@ MOST_REMEMBERED = 1024
 
 
 def idle_rules(query: Query, request: ListRequest, catalog: Catalog, vectors: Sequence[Feature]) -> list[str]:
+    """All but those on attributes."""
     found = list(_on_basket(query, catalog.items, vectors)) if vectors and query.kind == "similar" else []
-    capped = request.max_per or request.max_per_category
-    if query.shelf_filters or request.filter or request.boost or capped or request.variety or request.fields:
-        found += _on_attributes(query, request, _Attributes(catalog.items, query, vectors))
     for field, actions in ("exclude_seen", request.exclude_seen), ("only_seen", request.only_seen):
         if isinstance(actions, list):
             found += _on_actions(field, actions, query, catalog.actions)
@@ -97,7 +95,10 @@ class _Attributes:
         return f"items have {', '.join(known[:30])}" if known else "post or import the items' attributes first"
 
 
-def _on_attributes(query: Query, request: ListRequest, known: _Attributes) -> Iterator[str]:
+def idle_on_attributes(
+    query: Query, request: ListRequest, items: ItemTable, vectors: Sequence[Feature]
+) -> Iterator[str]:
+    known = _Attributes(items, query, vectors)
     filters = [("filter", given) for given in (*query.shelf_filters, request.filter)]
     filters += [(f"boost[{index}].filter", boost.filter) for index, boost in enumerate(request.boost or ())]
     for field, given in filters:

@@ -10,23 +10,25 @@ from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import AVAILABLE, ItemTable
 from marsrank.ranker.catalog.showings import places_of
 from marsrank.ranker.ids import ids_at
+from marsrank.ranker.kernels import inner_kernel, kernel
+from marsrank.ranker.key_sets import new_set, slot_in
 from marsrank.ranker.lists.alike import Alike
-from marsrank.ranker.lists.boosts import NO_BOOSTS, Boosts
+from marsrank.ranker.lists.attribute_rules import attribute_rules, parse
 from marsrank.ranker.lists.caps import caps_of, within_caps
-from marsrank.ranker.lists.exploration import Explorer
-from marsrank.ranker.lists.filters import NO_FILTER, Clock, Filter
+from marsrank.ranker.lists.exploration import RECENT_EVENTS, Explorer
 from marsrank.ranker.lists.idle_rules import idle_rules
-from marsrank.ranker.lists.ordering import best_places
+from marsrank.ranker.lists.ordering import LARGEST_SCORE, best_places
 from marsrank.ranker.lists.titles import Titles
 from marsrank.ranker.lists.variety import MOST_CANDIDATES, varied
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import DEFAULT_EXPLORE, DEFAULT_TOP_K, BadRequestError, ListRequest
-from marsrank.ranker.requests.query import Query
+from marsrank.ranker.requests.query import Query, Record
 from marsrank.ranker.spelling import CATEGORY, TITLE, feature_name
 
 _NO_RULES = ListRequest()
 _NO_ROWS: Ints = np.zeros(0, np.int32)
-_LARGEST_SCORE = float(np.finfo(np.float32).max)
+# Caps nearly always let a list be filled from this many times its length.
+_USUALLY_ENOUGH = 4
 
 
 class Picked(NamedTuple):
@@ -46,14 +48,20 @@ class Rules:
         explorer: Explorer | None = None,
         titles: Titles | None = None,
         alike: Alike | None = None,
+        read: Ints = _NO_ROWS,
     ) -> None:
-        """`repeats` says that the training log had repeats, so that seen items stay in by default."""
+        """`repeats` says that the training log had repeats, so that seen items stay in by default.
+
+        `read` are the int32 rows of the newest events, newest first and with 0 for none, if they are at hand.
+        """
         request = self.request = query.rules or _NO_RULES
         self._query, self._catalog, self._items = query, catalog, catalog.items
-        self._explorer, self._titles, self._alike = explorer, titles, alike
+        self._explorer, self._titles, self._alike, self._read = explorer, titles, alike, read
         items, top_k = catalog.items, query.top_k or len(query.items) or DEFAULT_TOP_K
-        self.filter, self.boosts = _parse(query, self._now_ms)
-        self.warnings = idle_rules(query, request, catalog, alike.declared if alike else ())
+        _check_seen(request)
+        vectors = alike.declared if alike else ()
+        self.filter, self.boosts, warnings = attribute_rules(query, request, items, vectors)
+        self.warnings = [*warnings, *idle_rules(query, request, catalog, vectors)]
         if alike and query.item_features:
             alike.check(query.item_features)
         self.caps = caps_of(request, top_k)
@@ -66,8 +74,10 @@ class Rules:
         if seen is None:
             seen = query.kind != "rank" and not (repeats or request.only_seen or query.plain == "buy_again")
         self.leaves_seen_out = seen is True
-        ids = list(map(str, request.exclude or ()))
-        if seen:
+        ids, rows = list(map(str, request.exclude)) if request.exclude else [], _NO_ROWS
+        if seen is True and query.kind != "rank" and not query.history.earlier:
+            rows = self.event_rows(len(query.history.items))
+        elif seen:
             ids += _seen(query.history, seen)
         if query.kind != "rank":
             ids += query.history.rejected_items()
@@ -75,10 +85,14 @@ class Rules:
             ids += query.items
         self._excluded_ids = ids
         self.unavailable: list[str] | None = None  # of the candidates that were sent, once the list is picked
-        self.excluded: Ints = items.find(ids).astype(np.int32) if ids and query.kind != "rank" else _NO_ROWS
+        self.excluded: Ints = rows
+        if ids and query.kind != "rank":
+            self.excluded = np.concatenate((rows, items.find(ids)), dtype=np.int32)
         self._only_ids = _seen(query.history, request.only_seen)[::-1] if request.only_seen else None
         # With `only_seen`, all the rows that the list may hold, newest first and with repeats.
-        self.only: Ints | None = None if self._only_ids is None else items.find(self._only_ids).astype(np.int32)
+        self.only: Ints | None = None
+        if self._only_ids is not None and query.kind != "rank":
+            self.only = items.find(self._only_ids).astype(np.int32)
 
     @property
     def reorders(self) -> bool:
@@ -86,43 +100,44 @@ class Rules:
         is_tired = self.rests and self._query.history.skipped
         return bool(self.request.boost or self.caps or self.request.variety or is_tired)
 
+    def event_rows(self, most: int) -> Ints:
+        """int32, of the user's newest events, newest first."""
+        past = self._query.history.items
+        if (count := min(most, len(past))) <= len(self._read):
+            return self._read[:count]
+        return self._items.find(past[: -count - 1 : -1]).astype(np.int32)
+
     def pick(self, rows: Ints, scores: Floats) -> Picked:
         """Makes the list of scored candidates.
 
         For `rank` the rows are those of the request's items, in order. Other lists' rows come from the shortlist, which
         has left out what is excluded or filtered. Row 0 is padding, and ties keep their order.
         """
-        items, described = self._items, rows
-        if self._query.kind == "rank":
-            items, described = self._with_own_values(rows)
-            rows = rows * self._allowed(items, described, rows)
-        factors, tried = self._factors(items, described, rows), _NO_ROWS
-        top_k = min(self._query.top_k or len(rows), len(rows))
-        if self._explorer and self.explored_places:
-            factors = (rows != 0) * (np.float64(1) if factors is None else factors)
-            lifted, tried = self._explorer.lift(self._query, rows, scores, factors, top_k, self.explored_places)
-            scores = np.minimum(lifted, _LARGEST_SCORE)
-        elif factors is not None:
-            scores = np.minimum(scores * factors, _LARGEST_SCORE)
+        query, items, described = self._query, self._items, rows
+        if query.kind == "rank":
+            if query.item_features:
+                items, described = self._with_own_values(rows, query.item_features)
+            rows = self._allowed(items, described, rows)
         scores = np.ascontiguousarray(scores, np.float32)
-        variety = self.request.variety
-        places = best_places(rows, scores, len(rows) if self.caps or variety else top_k)
-        scores = scores[places]
-        if variety and self._titles:
-            best = places[:MOST_CANDIDATES]
-            words = self._titles.words_of(rows[best], self._own_values(TITLE, best))
-            is_explored = np.isin(best, tried) if len(tried) else np.zeros(len(best), bool)
-            vectors = self._vectors(rows, best)
-            order, scores = varied(
-                items, described[best], words, vectors, scores, is_explored, self.caps, variety, top_k
-            )
-            places = places[order]
-        if self.caps or variety:
-            kept = within_caps(items, described[places], self.caps, top_k) if self.caps else np.s_[:top_k]
-            places, scores = places[kept], scores[kept]
-        wanted = set(tried.tolist())
-        explored = [at for at, place in enumerate(places.tolist()) if place in wanted] if wanted else []
-        return Picked(places, scores, explored)
+        factors = self._factors(items, described, rows) if self.rests or self.request.boost else None
+        top_k, tried = min(query.top_k or len(rows), len(rows)), list[int]()
+        if self._explorer and self.explored_places:
+            factors, events = np.ones(len(rows)) if factors is None else factors, self.event_rows(RECENT_EVENTS)
+            scores, lifted = self._explorer.lift(query, rows, scores, factors, events, top_k, self.explored_places)
+            tried = lifted.tolist()
+        elif factors is not None:
+            scores = np.minimum(scores * factors, LARGEST_SCORE).astype(np.float32)
+        if not (self.caps or self.request.variety):
+            places = best_places(rows, scores, top_k)
+            listed = scores[places]
+        else:
+            for count in max(_USUALLY_ENOUGH * top_k, MOST_CANDIDATES * bool(self.request.variety)), len(rows):
+                best = best_places(rows, scores, min(count, len(rows)))
+                places, listed = self._spread(items, described, rows, best, scores[best], tried, top_k)
+                if len(places) == top_k or len(best) < count:
+                    break
+        explored = [at for at, place in enumerate(places.tolist()) if place in tried] if tried else []
+        return Picked(places, listed, explored)
 
     def attributes(self, rows: Ints, places: Ints) -> list[dict[str, Any]]:
         """What `fields` asks for, of the candidates at some places, under the names that it gives."""
@@ -134,26 +149,46 @@ class Rules:
                     records[at][name] = value
         return records
 
-    def _now_ms(self, name: str) -> int:
-        """Values that came with the candidates are not in the column, so `rank` takes the moment as it is."""
-        now_ms, column = self._query.t_now_ms, self._items.columns.get(name)
-        return column.steady_moment(now_ms) if column and self._query.kind != "rank" else now_ms
+    def _spread(
+        self, items: ItemTable, described: Ints, rows: Ints, places: Ints, scores: Floats, tried: list[int], top_k: int
+    ) -> tuple[Ints, Floats]:
+        """The list that variety and the caps make of the candidates at some places, which come best first."""
+        if (variety := self.request.variety) and self._titles:
+            best = places[:MOST_CANDIDATES]
+            words = self._titles.words_of(rows[best], self._own_values(TITLE, best))
+            is_explored = np.zeros(len(rows), bool)
+            is_explored[tried] = True
+            vectors = self._vectors(rows, best)
+            order, scores = varied(
+                items, described[best], words, vectors, scores, is_explored[best], self.caps, variety, top_k
+            )
+            places = places[order]
+        kept = within_caps(items, described[places], self.caps, top_k) if self.caps else np.s_[:top_k]
+        return places[kept], scores[kept]
 
-    def _allowed(self, items: ItemTable, described: Ints, rows: Ints) -> Flags:
-        """Which of the candidates that were sent may be in the list."""
+    def _allowed(self, items: ItemTable, described: Ints, rows: Ints) -> Ints:
+        """The rows of the candidates that were sent, with 0 for those that may not be in the list."""
         ids = self._query.items
-        allowed: Flags = items.available.take(described, mode="clip") | (described < 0)
-        if len(self._items.tombstones) and len(unknown := np.flatnonzero(rows < 0)):
-            allowed[unknown] &= ~self._items.have_tombstones(ids_at(ids, unknown))
-        if not allowed[: len(ids)].all():
-            self.unavailable = list(dict.fromkeys(ids_at(ids, np.flatnonzero(~allowed[: len(ids)]))))
+        if not _are_available(items.available, described, rows, len(self._items.tombstones) > 0):
+            available: Flags = items.available.take(described, mode="clip") | (described < 0)
+            if len(self._items.tombstones) and len(unknown := np.flatnonzero(rows < 0)):
+                available[unknown] &= ~self._items.have_tombstones(ids_at(ids, unknown))
+            self.unavailable = list(dict.fromkeys(ids_at(ids, np.flatnonzero(~available[: len(ids)])))) or None
+            rows = rows * available
         if self.filter.conditions:
-            allowed &= self.filter.matches(items, described)
+            rows = rows * self.filter.matches(items, described)
         if self._excluded_ids:
-            allowed[: len(ids)] &= ~np.fromiter(map(set(self._excluded_ids).__contains__, ids), bool, len(ids))
+            rows = rows * ~self._are_among(self._excluded_ids, rows)
         if self._only_ids is not None:
-            allowed[: len(ids)] &= np.fromiter(map(set(self._only_ids).__contains__, ids), bool, len(ids))
-        return allowed
+            rows = rows * self._are_among(self._only_ids, rows)
+        return rows
+
+    def _are_among(self, ids: list[str], rows: Ints) -> Flags:
+        """For the candidates that were sent. Only those that the catalogue lacks are compared by their ids."""
+        found = _have_rows(rows, self._items.find(ids))
+        if len(unknown := np.flatnonzero(rows < 0)):
+            found[unknown] = list(map(set(ids).__contains__, ids_at(self._query.items, unknown)))
+        return found
 
     def _factors(self, items: ItemTable, described: Ints, rows: Ints) -> Floats | None:
         """What boosts and fatigue multiply the scores by, if anything."""
@@ -182,11 +217,8 @@ class Rules:
         records = self._query.item_features if self._query.kind == "rank" else None
         return self._alike.vectors(rows[places], records and [records[place] for place in places.tolist()])
 
-    def _with_own_values(self, rows: Ints) -> tuple[ItemTable, Ints]:
+    def _with_own_values(self, rows: Ints, records: list[Record]) -> tuple[ItemTable, Ints]:
         """A table, and the candidates' rows in it, in which values sent with a candidate replace the stored ones."""
-        records = self._query.item_features
-        if not records:
-            return self._items, rows
         names = {condition.name for condition in self.filter.conditions} | self.boosts.names() | {AVAILABLE}
         names |= {name for name, _ in self.caps} | ({CATEGORY} if self.request.variety else set())
         if all(map(names.isdisjoint, records)):
@@ -204,16 +236,32 @@ class Rules:
 
 def check_rules(query: Query) -> None:
     """Raises BadRequestError for rules that are wrong whatever the catalogue holds."""
-    _parse(query, lambda _: query.t_now_ms)
+    _check_seen(request := query.rules or _NO_RULES)
+    parse(query, request, lambda _: query.t_now_ms)
 
 
-def _parse(query: Query, clock: Clock) -> tuple[Filter, Boosts]:
-    request, wanted = query.rules or _NO_RULES, NO_FILTER
+def _check_seen(request: ListRequest) -> None:
     if request.only_seen and request.exclude_seen is True:
         raise BadRequestError("only_seen", "leaves no item beside `exclude_seen: true`; give that actions, or false")
-    for given in filter(None, (*query.shelf_filters, request.filter)):
-        wanted = wanted.within(Filter.parse("filter", given, clock))
-    return wanted, Boosts.parse(request.boost, clock) if request.boost else NO_BOOSTS
+
+
+@inner_kernel
+def _are_available(available: Flags, described: Ints, rows: Ints, has_tombstones: bool) -> bool:
+    """Whether all surely are. An id that the catalogue lacks may have a tombstone."""
+    are = True
+    for place, row in enumerate(described):
+        are &= (available[max(row, 0)] | (row <= 0)) & ((rows[place] >= 0) | (not has_tombstones))
+    return are
+
+
+@kernel
+def _have_rows(rows: Ints, wanted: Ints) -> Flags:
+    held, found = new_set(4 * len(wanted)), np.empty(len(rows), np.bool_)
+    for row in wanted:
+        held[slot_in(held, row)] = row
+    for place, row in enumerate(rows):
+        found[place] = held[slot_in(held, int(row))] != 0
+    return found
 
 
 def _seen(history: History, actions: bool | list[str]) -> list[str]:

@@ -33,11 +33,11 @@ QUOTAS_SERVE = 25
 POPULAR_WITHOUT_LINKS = 200
 BOOSTED_SHARE = 0.3  # of the quotas, again, for each boost
 BY_ATTRIBUTE = 60  # more from each of its sources, for boosts by an attribute
-WHOLE_UP_TO = 400  # a selection of this size is scored whole
+WHOLE_UP_TO, WHOLE_BOOSTED_UP_TO = 400, 60  # a filter's or a boost's selection of this size is scored whole
 
 LINKS = LinkWeighting(np.array([1.0, 2.0, 0.5]), prior=1.0, power=0.5)
-LINKED_EVENTS = 20  # the newest
-HOP_FROM = 8
+LINKED_EVENTS = 10  # the newest
+HOP_FROM = 4
 CATEGORIES = 3
 # An index holds the items that training knew. This many of the newest rows are compared one by one.
 NEWEST_COMPARED = 512
@@ -107,8 +107,11 @@ class Shortlister:
         rules = Rules(query, self._catalog, repeats=True, titles=self.titles, alike=self.alike)
         rules.pick(*self.similar(query, rules))
         yield
-        reasons(query, [""], [], self._catalog, self.titles)
+        sent = Query(None, [""], 0, kind="rank", rules=ListRequest(exclude=[""]))
+        Rules(sent, self._catalog, repeats=True).pick(self._all_rows[:1], np.ones(1, np.float32))
+        reasons(query, rules, [""], np.zeros(1, np.int32), [], self._catalog, self.titles)
         self.plain_lists.warm_up()
+        self.explorer.warm_up()
         yield
         Filter.parse("", {CATEGORY: {"not": "", "gt": 0}}).mask(ItemTable())
         rows = self._all_rows[:1]
@@ -138,7 +141,8 @@ class Shortlister:
             self._gather(sources, selection, scale)
             for boost, factor in rules.boosts.by_filter:
                 favoured = self._popular.select(rules.filter.favoured_by(boost, factor))
-                self._gather(sources, favoured, scale * BOOSTED_SHARE)
+                if not self._take_whole(favoured, round(WHOLE_BOOSTED_UP_TO * scale)):
+                    self._gather(sources, favoured, scale * BOOSTED_SHARE)
             if rules.boosts.by_attribute:
                 self._gather_boosted(sources, selection, rules, scale)
             candidates.fill(selection, rules, top_k)
@@ -169,10 +173,7 @@ class Shortlister:
         events = np.ascontiguousarray(users.event_rows[user], np.int32)
         weights = _link_weights(np.ascontiguousarray(users.event_weights[user, :LINKED_EVENTS], np.float32))
         linked, strength = self._candidates.linked(events[:LINKED_EVENTS], weights, LINKS)
-        own = events[:0]
-        if not rules.leaves_seen_out:
-            past = query.history.items
-            own = self._catalog.items.find(past[::-1]).astype(np.int32) if len(past) > len(events) else events
+        own = events[:0] if rules.leaves_seen_out else rules.event_rows(len(query.history.items))
         interest = None if users.interest is None else np.ascontiguousarray(users.interest[user], np.float32)
         size, index, of_all, neighbours = len(self._catalog.items.ids), self._model.item_index, None, None
         if interest is not None and size <= len(self._all_rows):

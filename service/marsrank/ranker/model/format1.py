@@ -92,6 +92,7 @@ class Format1Model:
     ) -> None:
         """`rows` are the catalogue rows of the training log's items."""
         self.version, self.dense_from, self.trained_until_ms = version, card.dense_from, card.trained_until_ms
+        self.has_one_warm_model = False
         self.architectures: Mapping[Route, str] = {route: one.model for route, one in card.routes.items()}
         featuriser = card.featuriser
         action_index = {action: index for index, action in enumerate(featuriser.actions, start=1)}

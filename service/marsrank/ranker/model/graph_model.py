@@ -53,6 +53,7 @@ class Trained(NamedTuple):
     age_ms: Ints  # since the first event, just after the end of the log; 0 for none
     item_index: Index | None
     indexed: Ints  # the row of each of the index's keys
+    has_one_warm_model: bool
 
 
 @dataclass(slots=True)
@@ -76,6 +77,7 @@ class GraphModel:
         self.version, self.dense_from = trained.version, trained.dense_from
         self.trained_until_ms, self.architectures = trained.trained_until_ms, trained.architectures
         self.repeats, self.reads_skips = featuriser.repeats, featuriser.reads_skips
+        self.has_one_warm_model = trained.has_one_warm_model
         self.vocabulary = Vocabulary(
             featuriser.read_events, featuriser.action_index, featuriser.user, featuriser.context
         )

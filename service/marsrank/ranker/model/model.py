@@ -63,6 +63,7 @@ class Model(Protocol):
     repeats: bool  # users of the training log came back to the same items
     reads_skips: bool  # it needs `History.skipped`
     architectures: Mapping[Route, str]  # such as "din+mars"
+    has_one_warm_model: bool  # the sparse and the dense route have the same graphs, so their users can share a run
     vocabulary: Vocabulary
     item_features: ItemFeatures
     item_vectors: Floats | None  # [catalogue rows or more, D]
