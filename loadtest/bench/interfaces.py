@@ -4,25 +4,17 @@ import asyncio
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import marsrank
-from loadtest.bench.measuring import (
-    ROUNDS,
-    Server,
-    microseconds,
-    per_cpu_second,
-    print_table,
-    take_client_core,
-    take_turns,
-)
+from loadtest.bench import rules
+from loadtest.bench.costs import caller_cost, server_costs
+from loadtest.bench.measuring import Server, microseconds, per_cpu_second, print_table, take_client_core
 from loadtest.bench.servers import CURRENT, metric
 from loadtest.bench.world import World, bodies, requests, size_name
 from loadtest.client import encode
@@ -41,6 +33,7 @@ AT_ONCE = 16
 
 def prepare(folder: Path, *_: str) -> None:
     World.generated(folder).models()
+    rules.prepare(folder)
 
 
 def main(folder: Path, *_: str) -> None:
@@ -66,6 +59,7 @@ def main(folder: Path, *_: str) -> None:
         lists(plain, journalling)
         from_python(world, plain)
         the_rest(plain, redis)
+    rules.main(folder)
 
 
 def with_candidates(plain: Server, on_sqlite: Server, journalling: Server) -> None:
@@ -78,11 +72,11 @@ def with_candidates(plain: Server, on_sqlite: Server, journalling: Server) -> No
         "`/v1/rank`, top 10": (plain, rank),
         "with every rule": (plain, rank | RULES),
     }
-    rates = take_turns(
+    costs = server_costs(
         {(title, size): (server, requests(*size, **asked)) for title, (server, asked) in rows.items() for size in SIZES}
     )
-    costs = [[title, *(1e6 / rates[title, size] for size in SIZES)] for title in rows]
-    print_table(["µs of CPU a request", *map(size_name, SIZES)], costs)
+    cells = [[title, *(costs[title, size] for size in SIZES)] for title in rows]
+    print_table(["µs of CPU a request", *map(size_name, SIZES)], cells)
 
 
 def lists(plain: Server, journalling: Server) -> None:
@@ -97,7 +91,7 @@ def lists(plain: Server, journalling: Server) -> None:
         "`/v1/similar`, one item": (plain, similar(8, 1, user_id=None)),
         "a basket of 30, and a user with 50 events": (plain, similar(50, 30)),
     }
-    print_table(["", "µs of CPU a request"], [[title, 1e6 / rate] for title, rate in take_turns(cases).items()])
+    print_table(["", "µs of CPU a request"], server_costs(cases).items())
 
 
 def from_python(world: World, server: Server) -> None:
@@ -107,12 +101,8 @@ def from_python(world: World, server: Server) -> None:
     load_s = time.perf_counter() - start
     asked = [("score", bodies(*size)) for size in SIZES] + [("recommend", bodies(25, 0))]
 
-    def costs(call: Callable[[str, dict[str, Any]], object], share: int = 1) -> list[float]:
-        def cost(kind: str, given: list[dict[str, Any]]) -> float:
-            fields = cycle(given)
-            return median(microseconds(lambda: call(kind, next(fields))) for _ in range(ROUNDS)) / share
-
-        return [cost(*one) for one in asked]
+    def costs(way: object) -> list[float]:
+        return [caller_cost(getattr(way, kind), given) for kind, given in asked]
 
     with marsrank.Client(server.url) as client, asyncio.Runner() as runner:
         async_client = marsrank.AsyncClient(server.url)
@@ -120,12 +110,15 @@ def from_python(world: World, server: Server) -> None:
         async def together(kind: str, fields: dict[str, Any]) -> None:
             await asyncio.gather(*(getattr(async_client, kind)(**fields) for _ in range(AT_ONCE)))
 
+        def at_once(kind: str, given: list[dict[str, Any]]) -> float:
+            return caller_cost(lambda **fields: runner.run(together(kind, fields)), given) / AT_ONCE
+
         many = microseconds(lambda: list(ranker.recommend_many(f"h25-{user}" for user in range(1000)))) / 1000
         rows = [
-            ["`Ranker`", *costs(lambda kind, fields: getattr(ranker, kind)(**fields))],
+            ["`Ranker`", *costs(ranker)],
             ["`Ranker.recommend_many`, for each user", *[""] * len(SIZES), many],
-            ["`Client`", *costs(lambda kind, fields: getattr(client, kind)(**fields))],
-            [f"`AsyncClient`, {AT_ONCE} calls at once", *costs(lambda *call: runner.run(together(*call)), AT_ONCE)],
+            ["`Client`", *costs(client)],
+            [f"`AsyncClient`, {AT_ONCE} calls at once", *(at_once(*one) for one in asked)],
         ]
         runner.run(async_client.close())
     print_table(["µs of the caller's CPU", *(f"score {size_name(size)}" for size in SIZES), "recommend"], rows)
