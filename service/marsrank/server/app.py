@@ -57,19 +57,19 @@ class App:
             else:
                 reply = await self._through_fastapi(scope, receive, read_only)
         except Exception as error:
-            reply = self.report(error)
+            reply = self._report(error)
         self.conclude(reply, method, path, trace, arrived_ns)
         await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
         return await send({"type": "http.response.body", "body": reply.body})
 
-    def report(self, error: Exception) -> Reply:
+    def _report(self, error: Exception) -> Reply:
         """Logs a failure that is not the caller's, and gives the reply to any failure."""
         told = to_http_error(error)
         if isinstance(error, StoreError):
             self.service.monitor.store_failed(error)
         elif told.status == 500:
             log.error("a request failed", exc_info=error)
-        return Reply(told.status, [JSON, (b"content-length", b"%d" % len(told.body)), *told.headers], told.body)
+        return error_reply(told)
 
     def conclude(self, reply: Reply, method: str, path: str, trace: Headers, arrived_ns: int) -> None:
         """Echoes the caller's trace headers, counts the reply and logs it."""
@@ -110,6 +110,10 @@ class App:
         if reply.status != 304 and b"content-length" not in dict(reply.headers):
             reply.headers.append((b"content-length", b"%d" % len(reply.body)))
         return reply
+
+
+def error_reply(error: HTTPError) -> Reply:
+    return Reply(error.status, [JSON, (b"content-length", b"%d" % len(error.body)), *error.headers], error.body)
 
 
 def trace_of(headers: dict[bytes, bytes]) -> Headers:

@@ -10,7 +10,7 @@ import httptools
 from starlette.types import Message
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from marsrank.server.app import App, trace_of
+from marsrank.server.app import App, Reply, error_reply, trace_of
 from marsrank.server.errors import Headers, HTTPError, past_capacity
 from marsrank.server.posts import POSTS
 
@@ -27,7 +27,8 @@ SLOWEST_BODY_BYTES_PER_S = 8192
 IDLE_TIMEOUT_S = 650.0
 CHECK_EVERY_S = 4.0
 
-_SCORING_URLS = frozenset(path.encode() for path, post in POSTS.items() if post.scores)
+_SCORING_PATHS = {path.encode(): path for path, post in POSTS.items() if post.scores}
+_PAST_CAPACITY = error_reply(past_capacity())
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -87,8 +88,8 @@ class HttpProtocol(HttpToolsProtocol):
         self._buffered_bytes = 0
         if self._admission.overloaded and self._can_shed():
             # Through ASGI a refusal costs a third of a small score, so a flood would use up the capacity.
-            self._write_error(past_capacity(), keep_alive=True)
-            self.on_response_complete()
+            reply = Reply(_PAST_CAPACITY.status, _PAST_CAPACITY.headers.copy(), _PAST_CAPACITY.body)
+            self._write_error(reply, "POST", _SCORING_PATHS[self.url], keep_alive=True)
         else:
             super().on_headers_complete()
 
@@ -176,7 +177,7 @@ class HttpProtocol(HttpToolsProtocol):
     def _can_shed(self) -> bool:
         """Whether an overload can be refused here. If not, the application gives the same refusal later."""
         return (
-            self.url in _SCORING_URLS
+            self.url in _SCORING_PATHS
             # Replies keep their order, and uvicorn drops a body that arrives when the last reply is complete.
             and self.cycle is not None
             and self.cycle.response_complete
@@ -186,10 +187,7 @@ class HttpProtocol(HttpToolsProtocol):
             and not self.flow.write_paused
         )
 
-    def _write_error(self, error: HTTPError, keep_alive: bool) -> None:
-        reply = self._app.report(error)
-        path = self.url.decode("latin-1") if self.scope else ""
-        method = self.parser.get_method().decode() if path else ""
+    def _write_error(self, reply: Reply, method: str, path: str, keep_alive: bool) -> None:
         self._app.conclude(reply, method, path, trace_of(dict(self.headers or ())), time.time_ns())
         self._write(reply.status, reply.headers, reply.body, keep_alive)
 
@@ -203,7 +201,8 @@ class HttpProtocol(HttpToolsProtocol):
             if self.pipeline or not self.cycle.more_body:
                 self.transport.close()
                 return
-        self._write_error(error, keep_alive=False)
+        path = self.url.decode("latin-1") if self.scope else ""
+        self._write_error(error_reply(error), self.parser.get_method().decode() if path else "", path, keep_alive=False)
         self.transport.write_eof()
         self.flow.resume_reading()
         self._expires = self.loop.time() + CHECK_EVERY_S
