@@ -76,15 +76,19 @@ async def closed_loop(port: int, requests: Sequence[bytes], seconds: float, conn
     return replies
 
 
-async def on_schedule(port: int, requests: Sequence[bytes], rate: float, seconds: float, pool: int) -> list[Reply]:
-    """Evenly spaced arrivals, each timed from its planned start, in the order of that plan."""
+async def on_schedule(
+    port: int, requests: Sequence[bytes], rate: float, seconds: float, pool: int, tick_s: float = 0
+) -> list[Reply]:
+    """Evenly spaced arrivals, each timed from its planned start, in the order of that plan.
+
+    The loop's timers are whole milliseconds, so by default this polls. With a tick it sleeps, and sends what is due.
+    """
     connections = [await Connection.open(port) for _ in range(pool)]
     idle, replies, start = list(connections), [], time.perf_counter()
     for number, request in zip(range(int(rate * seconds)), itertools.cycle(requests)):
         planned = start + number / rate
-        # The loop's timers are whole milliseconds, so this polls.
         while time.perf_counter() < planned or not idle:
-            await asyncio.sleep(0)
+            await asyncio.sleep(tick_s)
         connection = idle.pop()
         replies.append(connection.send(request, planned))
         replies[-1].add_done_callback(lambda _, free=connection: idle.append(free))

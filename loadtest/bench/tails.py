@@ -23,12 +23,12 @@ def milliseconds(replies: list[Reply], percentile: float) -> float:
     return float(np.percentile([reply.seconds for reply in replies], percentile)) * 1000 if replies else float("nan")
 
 
-def scheduled(port: int, load: list[bytes], rate: float, seconds: float = SECONDS, pool: int = 200) -> list[Reply]:
+def scheduled(port: int, load: list[bytes], rate: float, seconds: float = SECONDS) -> list[Reply]:
     """The client polls, on the core of Redis. At the usual priority it would keep Redis waiting for milliseconds."""
     with ThreadPoolExecutor(
         1, initializer=os.sched_setscheduler, initargs=(0, os.SCHED_IDLE, os.sched_param(0))
     ) as low:
-        return low.submit(uvloop.run, on_schedule(port, load, rate, seconds, pool)).result()
+        return low.submit(uvloop.run, on_schedule(port, load, rate, seconds, pool=200)).result()
 
 
 def below_capacity(port: int, load: list[bytes], large: bytes) -> dict[str, float]:
@@ -51,13 +51,17 @@ def below_capacity(port: int, load: list[bytes], large: bytes) -> dict[str, floa
 
 
 def past_capacity(port: int, load: list[bytes], capacity: float) -> dict[str, float]:
-    """In the first seconds the queue fills. Answers count by when they arrive."""
+    """In the first seconds the queue fills. Answers count by when they arrive.
+
+    This client sleeps between arrivals: one that polls can slow the service down, where the two share a physical core.
+    """
     rate = 1.5 * capacity
-    flood = enumerate(scheduled(port, load, rate, FILLING_S + SECONDS, pool=9000))
+    flood = enumerate(uvloop.run(on_schedule(port, load, rate, FILLING_S + SECONDS, pool=9000, tick_s=0.001)))
     replies = [one for number, one in flood if 0 <= number / rate + one.seconds - FILLING_S < SECONDS]
     answered, refused = ([one for one in replies if one.status == status] for status in (200, 503))
     return {
         "throughput at 150% of capacity, % of it": 100 * len(answered) / SECONDS / capacity,
+        "answers and 503s together, % of it": 100 * len(replies) / SECONDS / capacity,
         "median of its answers, ms": milliseconds(answered, 50),
         "median of its 503s, ms": milliseconds(refused, 50),
     }
