@@ -13,6 +13,7 @@ SPEED = {
     "tails": "latency on a schedule, beside a large request, and past capacity",
     "interfaces": "rank, similar, rules, explain, the journal, the library, the clients and /metrics",
     "writes": "import, POST /v1/events, Redis's memory, and eight workers that follow one namespace",
+    "starts": "the first answer with and without compiled kernels, and time and memory up to a million items",
 }
 BENCHMARKS = SPEED | {
     "speed": "all of the above; takes a split's folder",

@@ -19,6 +19,6 @@ def result_of(folder):
     history = History.of((NOW_MS - back**3 * 60_000, ids[back**2 % 7], "buy") for back in range(1, 9))
     history.skipped = History.of((NOW_MS - back**4 * 20_000, ids[back % 5], "") for back in range(1, 12))
     version = open_version(folder)
-    ranker = version.ranker(catalog, catalog.add(version.item_ids))
+    ranker = version.ranker(catalog)
     [result] = ranker.answer([Query(None, ["i1", "i2", "i9", "i17", "i35"], NOW_MS, history=history)])
     return result

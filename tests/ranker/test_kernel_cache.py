@@ -86,13 +86,13 @@ def test_code_for_a_level_serves_every_processor_of_that_level_and_no_lesser_one
 
 
 def test_a_first_start_says_once_that_it_compiles_and_other_cores_go_ahead(tmp_path):
-    program = "from marsrank.ranker import ids; ids.IdIndex(1).add(['a'], 1); print(flush=True); input()"
+    program = "from marsrank.ranker import ids; ids.IdIndex().add(['a']); print(flush=True); input()"
     command, settings = [sys.executable, "-c", program], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=settings, text=True, **pipes) as first:
         first.stdout.readline()
         if cores() > 1:
-            wait_until(lambda: len(list(tmp_path.rglob("*.nbc"))) > 2, "a kernel that was never called", 120)
+            wait_until(lambda: len(list(tmp_path.rglob("*.nbc"))) > 3, "a kernel that was never called", 120)
         [line] = first.communicate("\n")[1].splitlines()
     assert "compiling" in line
     assert not subprocess.run(command, env=settings, input=b"\n", capture_output=True, check=True).stderr

@@ -125,6 +125,16 @@ def test_links_survive_an_export_and_a_growing_catalogue():
     assert sorted(after.counts[:, NEAR]) == sorted(before.counts[:, NEAR])
 
 
+def test_links_that_are_merged_into_rows_that_have_some_are_added_to_them():
+    ids = [f"i{number}" for number in range(30)]
+    source, copy, rows = Counter(ids), Counter(ids), np.arange(31)
+    source.load(random_log(0, ids))
+    copy.trend.newest_ms = source.trend.newest_ms
+    for _ in range(2):
+        copy.links.merge(rows, source.links.export(rows), rows)
+    np.testing.assert_allclose(copy.dense(), 2 * source.dense(), rtol=1e-6)
+
+
 def test_years_of_silence_do_not_erase_links():
     counter = Counter(list("abc"))
     counter.post("u", [(START, "a", ""), (START + 1, "b", "")])

@@ -1,12 +1,14 @@
 """Finds the rows of many ids at once.
 
-In a large catalogue, a look-up in a dict costs more than scoring the item. So a list of ids is written as JSON in one
-call, hashed where it lies in that text, and found in a table of those hashes. Hashes have 64 bits and a secret seed:
-among a million items, the chance that any two share one is 1 in 37 million.
+In a large catalogue, a look-up in a dict costs more than scoring the item, and its entry 75 bytes. So a list of ids is
+written as JSON in one call, hashed where it lies in that text, and found in a table of those hashes. Hashes have 64
+bits and a secret seed: among a million items, the chance that any two share one is 1 in 37 million.
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ import orjson
 from marsrank.arrays import Ints
 from marsrank.ranker.kernels import AHEAD, inner_kernel, kernel, prefetch, trailing_zeros
 
-_SEED = secrets.randbits(63)
+SEED = secrets.randbits(63)
 _QUOTE, _BACKSLASH = b'"\\'
 _EACH_BYTE, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _PADDING = b" " * 8  # so that no word reaches past the end of a text
@@ -25,33 +27,62 @@ def ids_at(ids: Sequence[str], places: Ints) -> list[str]:
     return list(map(ids.__getitem__, places.tolist()))
 
 
-def hash_ids(ids: list[str]) -> Ints:
-    return _hash_texts(orjson.dumps(ids) + _PADDING, _SEED)
+def hash_ids(ids: Sequence[str]) -> Ints:
+    return _hash_texts(orjson.dumps(ids if isinstance(ids, list) else list(ids)) + _PADDING, SEED)
 
 
-class IdIndex:
-    """An open-addressed table of (hash, row). The hash 0 marks an empty slot."""
+class IdIndex(Mapping[str, int]):
+    """Numbers ids from 1, in an open-addressed table of (hash, row). The hash 0 marks an empty slot."""
 
-    def __init__(self, expected: int) -> None:
-        self.slots, self._count = _empty_slots(expected), 0
+    def __init__(self) -> None:
+        self.ids = [""]  # by row
+        self.slots: Ints = np.zeros((64, 2), np.int64)
 
-    def add(self, ids: list[str], first_row: int) -> None:
-        """Gives consecutive rows to ids that it does not have yet."""
-        self._count += len(ids)
-        if 3 * self._count > 2 * len(self.slots):
-            used = self.slots[self.slots[:, 0] != 0]
-            self.slots = _empty_slots(self._count)
-            _insert(self.slots, used[:, 0].copy(), used[:, 1].copy())
-        _insert(self.slots, hash_ids(ids), np.arange(first_row, first_row + len(ids)))
+    def __getitem__(self, one: str) -> int:
+        if not (row := int(self.find([one])[0])):
+            raise KeyError(one)
+        return row
 
+    def __iter__(self) -> Iterator[str]:
+        return islice(self.ids, 1, None)
 
-def _empty_slots(entries: int) -> Ints:
-    return np.zeros((1 << (2 * entries).bit_length(), 2), np.int64)
+    def __len__(self) -> int:
+        return len(self.ids) - 1
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        """Their rows, with 0 for an id that has none."""
+        rows: Ints = np.maximum(find_rows(self.slots, hash_ids(ids)), 0, dtype=np.int64)
+        return rows
+
+    def add(self, ids: Sequence[str]) -> Ints:
+        """Their rows. Those that have none get the next ones."""
+        return self.add_hashed(hash_ids(ids), partial(ids_at, ids))
+
+    def add_hashed(self, hashes: Ints, ids_of: Callable[[Ints], list[str]]) -> Ints:
+        """As `add`. `ids_of` is asked only for the places of new ids."""
+        rows = find_rows(self.slots, hashes).astype(np.int64)
+        if len(absent := np.flatnonzero(rows < 0)):
+            rows[absent] = len(self) - rows[absent]
+            new = absent[np.unique(rows[absent], return_index=True)[1]]
+            self.reserve(len(self.ids) + len(new))
+            _insert(self.slots, hashes[new], rows[new])
+            self.ids += ids_of(new)
+        return rows
+
+    def has_room(self, size: int) -> bool:
+        return 3 * size <= 2 * len(self.slots)
+
+    def reserve(self, size: int) -> None:
+        """Makes room for this many rows. The old table is only read, so this may run beside its readers."""
+        if not self.has_room(size):
+            used, slots = self.slots[self.slots[:, 0] != 0], np.zeros((1 << (2 * size).bit_length(), 2), np.int64)
+            _insert(slots, used[:, 0].copy(), used[:, 1].copy())
+            self.slots = slots
 
 
 @kernel
 def find_rows(slots: Ints, hashes: Ints) -> Ints:
-    """Each distinct id that the table lacks gets a negative row of its own."""
+    """Each distinct id that the table lacks gets a negative row of its own: -1, -2 and so on, as they come."""
     rows, absent = np.empty(len(hashes), np.int32), 0
     for place, key in enumerate(hashes):
         prefetch(slots, 2 * ((hashes[min(place + 2 * AHEAD, len(hashes) - 1)] >> 1) & (len(slots) - 1)))
@@ -89,7 +120,7 @@ def _insert(slots: Ints, hashes: Ints, rows: Ints) -> None:
 
 
 @kernel
-def _mix(value: Any) -> Any:
+def mix(value: Any) -> Any:
     """SplitMix64's finaliser, which maps no two values to one."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -128,11 +159,11 @@ def _hash_texts(json: bytes, seed: int) -> Ints:
                 at += size
             else:
                 at += eight
-            state = _mix(state ^ word)
+            state = mix(state ^ word)
             if stops and json[at] == _QUOTE:
                 break
             if stops:  # the backslash, and the byte that it escapes
-                state = _mix(state ^ (_word_at(json, at) & np.uint64(0xFFFF)))
+                state = mix(state ^ (_word_at(json, at) & np.uint64(0xFFFF)))
                 at += np.uint64(2)
         hashes[count] = np.int64(state) or 1
         count += 1

@@ -10,7 +10,7 @@ from marsrank.arrays import Floats, Ints
 from marsrank.errors import MarsrankError
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.explanation import explain, explain_plain, explain_similar
-from marsrank.ranker.ids import IdIndex, ids_at
+from marsrank.ranker.ids import ids_at
 from marsrank.ranker.lists.reasons import reasons
 from marsrank.ranker.lists.rules import Rules
 from marsrank.ranker.lists.shortlist import Shortlister
@@ -30,8 +30,8 @@ BATCH_USERS, BATCH_ROWS = 32, 40_000
 # Beyond this many padded candidates, a query is cheaper in a run of its own.
 MOST_PADDING = 100
 USUAL_SHORTLIST, SHORTLISTED_FOR_EACH = 400, 15
-# Items whose features and vectors are worked out in one step.
-ITEMS_A_STEP = 512
+# Items whose features and vectors are worked out in one step, and in one that no request waits for.
+ITEMS_A_STEP, ITEMS_A_LONG_STEP = 512, 4096
 
 Way = Callable[[Route, Batch], list[Result]]  # of answering a batch
 
@@ -43,7 +43,6 @@ class CoreRanker:
         self._ready = 0  # the model has seen the catalogue's rows below this one
         vocabulary = model.vocabulary
         self._declares = bool(vocabulary.user.features or vocabulary.context.features or model.item_features.expected)
-        self._index = IdIndex(len(catalog.items.ids))
         self._shortlister = Shortlister(catalog, model)
         catalog.items.watchers.append(self._items_changed)
         trained = np.flatnonzero(model.item_features.trained_rows)
@@ -77,12 +76,12 @@ class CoreRanker:
 
     def pack(self, queries: Sequence[Query]) -> Batch:
         self._take_new_items()
-        return pack(queries, self.model.vocabulary, self._index)
+        return pack(queries, self.model.vocabulary, self.catalog.items.rows)
 
-    def warm_up(self) -> Iterator[None]:
+    def warm_up(self, is_alone: bool = False) -> Iterator[None]:
         """Reads the catalogue and tries each route, in short steps between which the caller may do other work."""
         while self._ready < len(self.catalog.items.ids):
-            self._take_some_items()
+            self._take_some_items(ITEMS_A_LONG_STEP if is_alone else ITEMS_A_STEP)
             yield
         items, now_ms = self.catalog.items.ids[1:21], self.model.trained_until_ms
         histories = [
@@ -238,10 +237,9 @@ class CoreRanker:
         while self._ready < len(self.catalog.items.ids):
             self._take_some_items()
 
-    def _take_some_items(self) -> None:
-        stop = min(self._ready + ITEMS_A_STEP, len(self.catalog.items.ids))
+    def _take_some_items(self, count: int = ITEMS_A_STEP) -> None:
+        stop = min(self._ready + count, len(self.catalog.items.ids))
         self._refresh(np.arange(self._ready, stop))
-        self._index.add(self.catalog.items.ids[self._ready or 1 : stop], self._ready or 1)
         self._ready = stop
 
     def _items_changed(self, rows: Ints) -> None:

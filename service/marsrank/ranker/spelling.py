@@ -86,6 +86,11 @@ def value_parts(name: str, value: object) -> list[str]:
     return [value_text(value)]
 
 
+def words_in_a_pair(character: str) -> int:
+    """0 for a character that is in no word, 1 for a letter, and 2 for one that is a word by itself."""
+    return len(_WORD.findall(character * 2))
+
+
 def words(value: object) -> list[str]:
     """The distinct words of a text, in order and without case."""
     return list(dict.fromkeys(_WORD.findall(value_text(value).casefold())))

@@ -14,6 +14,7 @@ from marsrank.ranker.ranker import CoreRanker
 from marsrank.ranker.requests.query import Query
 from marsrank.server.settings import Settings
 from marsrank.store.catalog.follower import Follower
+from marsrank.store.catalog.replica import return_free_memory
 from marsrank.store.store import Store
 from marsrank.versions.bundle import verify_files
 from marsrank.versions.card import ModelCard
@@ -92,6 +93,7 @@ class LoadedVersions:
         self._shelves_text = shelves_text(self._versions.folder)
         await self._adopt(self._read_pointer(), self._read_shelves())
         self._store.replica.on_load = self._move_to
+        return_free_memory()
 
     async def follow(self) -> None:
         await asyncio.gather(
@@ -198,7 +200,7 @@ class LoadedVersions:
         model.dense_from = self._dense_from or model.dense_from
         ranker = CoreRanker(model, follower.catalog)
         try:
-            for _ in ranker.warm_up():
+            for _ in version.warm_up(ranker, is_alone=not self._loaded):
                 await asyncio.sleep(PAUSE_S if self._loaded else 0)
         except BaseException:
             ranker.close()
@@ -207,7 +209,7 @@ class LoadedVersions:
 
     def _open(self, name: str, digest: str) -> Version:
         with self._copies.of(self._versions.path(name), digest) as copy:
-            return open_version(copy)
+            return open_version(copy, is_verified=True)
 
 
 def _described(asked: Asked[Content]) -> str:

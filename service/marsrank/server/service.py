@@ -44,14 +44,14 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close)
+            # Loads and requests leave few cycles, and by default all that they hold is searched again and again.
+            gc.set_threshold(50_000)
             await self._load_catalog()
             await self.versions.start()
             for job in self._background_jobs():
                 stack.callback(asyncio.create_task(job).cancel)
             # What exists by now stays, and a full collection over it would pause requests for tens of milliseconds.
             gc.freeze()
-            # Requests leave few cycles, and by default a long queue of them is searched again and again.
-            gc.set_threshold(50_000)
             yield
 
     async def watched(self) -> list[Watched]:

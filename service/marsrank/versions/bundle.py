@@ -1,6 +1,7 @@
 """A model version: an immutable folder, with a manifest of its format and checksums."""
 
 import hashlib
+import mmap
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +52,11 @@ def write_items(folder: Path, ids: list[str], arrays: ItemArrays) -> None:
 def read_item_array(folder: Path, name: str) -> NDArray[Any]:
     """Mapped, so that workers share the pages."""
     return np.asarray(np.load(folder / f"item_{name}.npy", mmap_mode="r"))
+
+
+def release_pages(array: Any) -> None:
+    """Of an array from `read_item_array`. They leave this process's memory, and come back if they are read again."""
+    array.base.base.madvise(mmap.MADV_DONTNEED)
 
 
 def read_items(folder: Path) -> ItemArrays:

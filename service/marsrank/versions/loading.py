@@ -2,12 +2,14 @@
 
 import filecmp
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import orjson
+from numpy.typing import NDArray
 
 from marsrank.arrays import Ints
 from marsrank.ranker.catalog.catalog import Catalog
@@ -33,42 +35,49 @@ class Version:
 
     name: str
     card: ModelCard
-    item_ids: list[str]  # the training log's
+    ids_json: bytes  # of the training log's items; as texts they would take six times the memory
     model: Callable[[Catalog, Ints], Model]  # takes the catalogue rows of `item_ids`
+    mapped: Sequence[NDArray[Any]] = ()  # arrays that a model reads whole as it starts, and then seldom
 
-    def ranker(self, catalog: Catalog, rows: Ints, dense_from: int | None = None) -> CoreRanker:
-        """`rows` is what `catalog.add(item_ids)` gave."""
-        model = self.model(catalog, rows)
+    @property
+    def item_ids(self) -> Iterator[str]:
+        """Parsed in pieces, since one long call would keep the interpreter from requests."""
+        for piece in _SOME_JSON_TEXTS.finditer(self.ids_json):
+            yield from orjson.loads(b"[%b]" % piece[0].removesuffix(b","))
+
+    def ranker(self, catalog: Catalog, dense_from: int | None = None) -> CoreRanker:
+        model = self.model(catalog, catalog.add(orjson.loads(self.ids_json)))
         model.dense_from = dense_from or model.dense_from
         return CoreRanker(model, catalog)
 
+    def warm_up(self, ranker: CoreRanker, is_alone: bool = True) -> Iterator[None]:
+        yield from ranker.warm_up(is_alone)
+        for array in self.mapped:
+            bundle.release_pages(array)
 
-def open_version(folder: Path) -> Version:
-    is_format_1, card = verify_files(folder) == 1, read_card(folder)
-    model = _open_format_1(folder) if is_format_1 else _open_graph_model(folder, card)
-    return Version(folder.name, card, read_ids(folder / bundle.ITEM_IDS), model)
+
+def open_version(folder: Path, is_verified: bool = False) -> Version:
+    is_format_1, card = verify_files(folder, ["model.json"] if is_verified else None) == 1, read_card(folder)
+    ids_json = (folder / bundle.ITEM_IDS).read_bytes()
+    if is_format_1:
+        return Version(folder.name, card, ids_json, _open_format_1(folder))
+    trained = _open_trained(folder, card)
+    mapped = trained.embeddings, trained.trend, *trained.features
+    return Version(folder.name, card, ids_json, partial(GraphModel, trained), mapped)
 
 
 def load_ranker(folder: Path, catalog: Catalog | None = None, dense_from: int | None = None) -> CoreRanker:
     """A ranker that is ready to answer. With no catalogue, it knows only what the training log held."""
-    version, catalog = open_version(folder), Catalog() if catalog is None else catalog
-    ranker = version.ranker(catalog, catalog.add(version.item_ids), dense_from)
-    for _ in ranker.warm_up():
+    version = open_version(folder)
+    ranker = version.ranker(Catalog() if catalog is None else catalog, dense_from)
+    for _ in version.warm_up(ranker):
         pass
     return ranker
 
 
-def read_ids(path: Path) -> list[str]:
-    """Parses a JSON array of texts in pieces, since one long call would keep the interpreter from other threads."""
-    ids: list[str] = []
-    for piece in _SOME_JSON_TEXTS.finditer(path.read_bytes()):
-        ids += orjson.loads(b"[%b]" % piece[0].removesuffix(b","))
-    return ids
-
-
-def _open_graph_model(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints], Model]:
+def _open_trained(folder: Path, card: ModelCard) -> Trained:
     items = bundle.read_items(folder)
-    trained = Trained(
+    return Trained(
         version=folder.name,
         dense_from=card.dense_from,
         trained_until_ms=card.trained_until_ms,
@@ -89,7 +98,6 @@ def _open_graph_model(folder: Path, card: ModelCard) -> Callable[[Catalog, Ints]
             for path in (bundle.user_graph_path, bundle.head_path)
         ),
     )
-    return partial(GraphModel, trained)
 
 
 def _open_format_1(folder: Path) -> Callable[[Catalog, Ints], Model]:

@@ -46,11 +46,11 @@ class Catalog:
         self.links.drop(rows, self.items.deleted)
 
     def has_room(self, size: int) -> bool:
-        return size <= len(self.trend.counts) and self.links.has_room(size)
+        return size <= len(self.trend.counts) and self.links.has_room(size) and self.items.rows.has_room(size)
 
     def reserve(self, size: int) -> None:
         """Makes room for this many rows. It may run on a thread beside readers, but not beside a change."""
-        for table in self.trend, self.skips, self.links, self.showings:
+        for table in self.items.rows, self.trend, self.skips, self.links, self.showings:
             table.reserve(size)
 
     def count(self, activity: Activity, rows: Ints | None = None) -> None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.availability import is_off_sale
 from marsrank.events import MILLISECONDS_FROM
+from marsrank.ranker.ids import IdIndex
 from marsrank.ranker.spelling import CATEGORY, date_ms_or_none, feature_name, number_or_none, value_parts, value_text
 from marsrank.ranker.vectors import unpacked
 
@@ -110,7 +111,9 @@ class Column:
             self.codes = with_room(self.codes, int(rows[differ].max()) + 2)
             self.codes[rows[differ]] = codes[differ]
             self._written_since_median += len(differ)
-            self.present += int(np.count_nonzero(codes[differ] > REMOVED) - np.count_nonzero(old[differ] > REMOVED))
+            gained = int(np.count_nonzero(codes[differ] > REMOVED) - np.count_nonzero(old[differ] > REMOVED))
+            self.present += gained
+            self._size_in_use = min(self._size_in_use + max(gained, 0), self.size)  # mere growth leaves nothing to drop
         # Compacting reads every row, so it waits until enough values have gathered to pay for that.
         if self.size > self._size_in_use * 3 // 2 + len(self.codes) // 8 + 1024:
             self._compact()
@@ -191,8 +194,8 @@ class ItemTable:
     """
 
     def __init__(self) -> None:
-        self.rows: dict[str, int] = {}
-        self.ids: list[str] = [""]
+        self.rows = IdIndex()
+        self.ids = self.rows.ids
         self.listed: Flags = np.zeros(64, bool)  # may be recommended: available, and more than an id that was shown
         self.available: Flags = np.zeros(64, bool)  # neither deleted nor hidden
         self.deleted: Flags = np.zeros(64, bool)
@@ -206,19 +209,13 @@ class ItemTable:
 
     def find(self, ids: Sequence[str]) -> Ints:
         """The items' rows, with 0 for an item that has none."""
-        return np.fromiter(map(self.rows.get, ids, repeat(0)), np.int64, len(ids))
+        return self.rows.find(ids)
 
     def add(self, ids: Sequence[str]) -> Ints:
         """The items' rows; an item that has none gets an empty one."""
-        rows = self.find(ids)
-        if rows.all():
+        start, rows = len(self.ids), self.rows.add(ids)
+        if start == len(self.ids):
             return rows
-        places = np.flatnonzero(rows == 0)
-        absent = [ids[place] for place in places.tolist()]
-        new, start = dict.fromkeys(absent), len(self.ids)
-        self.rows.update(zip(new, range(start, start + len(new)), strict=True))
-        self.ids.extend(new)
-        rows[places] = np.arange(start, len(self.ids)) if len(new) == len(absent) else self.find(absent)
         flags = self.listed, self.available, self.deleted, self.posted
         self.listed, self.available, self.deleted, self.posted = (with_room(one, len(self.ids)) for one in flags)
         self._standing = with_room(self._standing, len(self.ids))

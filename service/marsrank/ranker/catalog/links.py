@@ -134,9 +134,11 @@ class Links:
 
     def merge(self, rows: Ints, exported: LinkRows, row_of_neighbour: Ints) -> None:
         """Adds exported rows to these rows. `row_of_neighbour` maps the exporter's rows to this table's."""
-        mapped = exported._replace(neighbours=row_of_neighbour[exported.neighbours].astype(np.int32))
-        # Copies, since a kernel is compiled again for arrays that are read-only.
-        _merge(self.table, np.array(rows, np.int32), LinkRows._make(map(np.array, mapped)))
+        mapped = exported._replace(neighbours=np.asarray(row_of_neighbour.take(exported.neighbours), np.int32))
+        # A kernel is compiled again for arrays that are read-only.
+        _merge(
+            self.table, np.array(rows, np.int32), LinkRows._make(np.require(one, None, ("C", "W")) for one in mapped)
+        )
 
     def rewind(self, to_ms: int) -> None:
         """Brings rows that were last written under a clock that was ahead back to this time."""
@@ -391,19 +393,28 @@ def _meet(table: LinkTable, row: int, epoch: int) -> tuple[float, float]:
     return 1.0, 1.0
 
 
-@inner_kernel
+@kernel
 def _merge(table: LinkTable, rows: Ints, exported: LinkRows) -> None:
-    link = 0
+    """A row that had no links, as in every load of a snapshot, fills its buckets in order and with no search."""
+    link, filled = 0, np.empty(WIDEST // BUCKET, np.int64)
     for place, row in enumerate(rows):
         epoch: Any = np.int64(exported.epochs[place])
         if not epoch:
             continue
+        for bucket in range(table.neighbours.shape[1] // BUCKET):
+            filled[bucket] = BUCKET if table.epochs[row] else 0
         slow, fast = _meet(table, row, epoch) if table.epochs[row] != epoch else (1.0, 1.0)
         for kind in range(KINDS):
             table.totals[row, kind] += exported.totals[place, kind] * (fast if kind == FRESH else slow)
         for _ in range(exported.sizes[place]):
             counts, neighbour = exported.counts[link], exported.neighbours[link]
-            if neighbour:
+            first = np.int64(_bucket(table, neighbour))
+            way = filled[first // BUCKET]
+            if neighbour and counts[NEAR] > 0 and way < BUCKET:
+                table.neighbours[row, first + way], filled[first // BUCKET] = neighbour, way + 1
+                for kind in range(KINDS):
+                    table.counts[row, first + way, kind] = max(counts[kind], np.float32(0))
+            elif neighbour:
                 near, fresh, follows = np.float64(counts[NEAR]), np.float64(counts[FRESH]), np.float64(counts[FOLLOWS])
                 _add(table, row, neighbour, epoch, near, fresh, follows, False)
             link += 1

@@ -10,11 +10,12 @@ from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.items import REMOVED, ItemTable, with_room
 from marsrank.ranker.kernels import inner_kernel, kernel
 from marsrank.ranker.spelling import TITLE, words
+from marsrank.ranker.word_numbers import WordNumbers
 
 MOST_WORDS = 24
 # A word in more titles than this says little, and only the newest of them are read.
 MOST_ROWS_A_WORD = 2000
-ROWS_AT_ONCE = 512
+ROWS_AT_ONCE = 2048
 COMPARED_WORDS = 12  # the first of each title
 
 # Of some titles: their words' numbers [N, COMPARED_WORDS], padded with 0, the words' weights, whose squares add up to
@@ -78,7 +79,8 @@ class Titles:
         return math.log(1 + (1 + self._indexed) / (1 + len(self._rows_of[self._numbers.get(word, 0)]))) ** 2
 
     def _clear(self) -> None:
-        self._numbers: dict[str, int] = {}  # of the words, from 1
+        self._numbering = WordNumbers()
+        self._numbers = self._numbering.by_word
         self._rows_of = [array("i")]  # by number
         self._counts: Ints = np.zeros(1, np.int32)  # by number, the rows that have it in `_words`
         self._words: Ints = np.zeros((1, COMPARED_WORDS), np.int32)  # by row; the last is empty, for rows beyond it
@@ -109,16 +111,16 @@ class Titles:
         self._title_keys[rows] = keys
         if not len(rows := rows[is_new]):
             return
-        numbers, rows_of, titles = self._numbers, self._rows_of, []
-        for row, title in zip(rows.tolist(), column.values(codes[is_new]), strict=True):
-            own = [numbers.setdefault(word, len(numbers) + 1) for word in words(title)[:MOST_WORDS]]
-            for number in own:
-                if number == len(rows_of):
-                    rows_of.append(array("i"))
-                rows_of[number].append(row)
-            titles.append(_padded(own))
-        self._words, self._counts = with_room(self._words, int(rows.max()) + 2), with_room(self._counts, len(rows_of))
-        self._set_words(rows, np.array(titles, np.int32))
+        numbers, rows_of = self._numbering.of(column.values(codes[is_new]), MOST_WORDS), self._rows_of
+        rows_of += [array("i") for _ in range(len(rows_of), len(self._numbers) + 1)]
+        titles, places = np.nonzero(numbers)
+        for number, row in zip(numbers[titles, places].tolist(), rows[titles].tolist(), strict=True):
+            rows_of[number].append(row)
+        self._words, self._counts = (
+            with_room(self._words, len(self._items.ids) + 1),
+            with_room(self._counts, len(rows_of)),
+        )
+        self._set_words(rows, numbers[:, :COMPARED_WORDS])
         self._indexed += len(rows)
 
     def _set_words(self, rows: Ints, numbers: Ints | int) -> None:

@@ -164,10 +164,15 @@ class FeatureGroup(BaseModel):
 
     def with_attributes(self, base: Encoded, records: list[dict[str, Any]], record_of_row: Ints) -> Encoded:
         """Lays items' attributes over `base`. Each distinct record is encoded once."""
+        columns = {one.name: attribute_column(one.name, one.kind, records) for one in self.features}
+        return self.with_columns(base, columns, len(records), record_of_row)
+
+    def with_columns(self, base: Encoded, columns: Mapping[str, Any], length: int, place_of_row: Ints) -> Encoded:
+        """As `overlay`, on a copy, for columns of this length in which rows may share a place."""
         not_given = -2
-        given = Encoded(*(np.full((len(records), part.shape[1]), not_given, part.dtype) for part in base))
-        self.overlay(given, {one.name: attribute_column(one.name, one.kind, records) for one in self.features})
-        by_row = (part[record_of_row] for part in given)
+        given = Encoded(*(np.full((length, part.shape[1]), not_given, part.dtype) for part in base))
+        self.overlay(given, columns)
+        by_row = (part[place_of_row] for part in given)
         return Encoded(*(np.where(new == not_given, old, new) for new, old in zip(by_row, base, strict=True)))
 
     def overlay(self, encoded: Encoded, columns: Mapping[str, Any]) -> None:

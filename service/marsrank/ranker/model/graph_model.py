@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -193,7 +192,7 @@ class GraphModel:
         rows, times_ms = np.zeros(shape, np.int32), np.zeros(shape, np.int64)
         for user, own in enumerate(skipped):
             if own:
-                rows[user, : len(own)] = list(map(self._catalog.items.rows.get, reversed(own.items), repeat(0)))
+                rows[user, : len(own)] = self._catalog.items.find(own.items)[::-1]
                 times_ms[user, : len(own)] = own.times_ms[::-1]
         return rows, times_ms
 

@@ -27,9 +27,10 @@ class ItemFeatures:
     def refresh(self, rows: Ints) -> None:
         encoded = Encoded(*(part[self.trained_rows.take(rows, mode="clip")] for part in self._trained))
         for place in self.group.places:
-            if (name := place.feature.key) in self._items.columns:
+            if column := self._items.columns.get(name := place.feature.key):
                 forget(encoded, place, self._items.removed(name, rows))
-                self.group.overlay(encoded, {name: self._items.stored(name, rows)})
+                codes, code_of_row = np.unique(column.codes_of(rows), return_inverse=True)
+                encoded = self.group.with_columns(encoded, {name: column.values(codes)}, len(codes), code_of_row)
         size = len(self._items.ids)
         self.encoded = Encoded(*(with_room(part, size) for part in self.encoded))
         self.missing = with_room(self.missing, size)

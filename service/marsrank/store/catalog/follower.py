@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from time import monotonic
 
 import numpy as np
@@ -82,13 +82,15 @@ class Follower:
     def start_catching_up(self) -> asyncio.Future[list[BaseException | None]]:
         return asyncio.gather(*(reads.submit(None) for reads in self._reads.values()), return_exceptions=True)
 
-    async def add_model_items(self, ids: Sequence[str]) -> Ints:
+    async def add_model_items(self, ids: Iterable[str]) -> Ints:
         """As `catalog.add`, in short steps. It writes nothing, and keeps the items from being forgotten."""
-        rows = np.empty(len(ids), np.int64)
-        for start in range(0, len(ids), ITEMS_IN_CHUNK):
+        parts: list[Ints] = [np.zeros(0, np.int64)]
+        left = iter(ids)
+        while some := list(islice(left, ITEMS_IN_CHUNK)):
             async with self.turn:
-                rows[start : start + ITEMS_IN_CHUNK] = await self.counter.add_items(ids[start : start + ITEMS_IN_CHUNK])
+                parts.append(await self.counter.add_items(some))
             await asyncio.sleep(0)
+        rows = np.concatenate(parts)
         self.in_models = with_room(self.in_models, len(self.catalog.items.ids))
         self.in_models[rows] = True
         return rows

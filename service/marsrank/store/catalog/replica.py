@@ -87,7 +87,7 @@ class Replica:
         retired, self.follower, self.is_loaded = self.follower, successor, True
         self.loss = None
         await retired.retire()
-        asyncio.get_running_loop().call_later(_REQUESTS_END_WITHIN_S, _return_free_memory)
+        asyncio.get_running_loop().call_later(_REQUESTS_END_WITHIN_S, return_free_memory)
 
     async def _is_current(self) -> bool:
         edition = self.follower.snapshot.edition
@@ -108,8 +108,8 @@ class Replica:
             )
 
 
-def _return_free_memory() -> None:
-    """glibc would keep the last catalogue's pages, and a worker would grow with each new one."""
+def return_free_memory() -> None:
+    """glibc would keep the pages of a load and of the last catalogue, and a worker would grow with each new one."""
     gc.collect()  # the traceback of a failed read can hold it in a cycle
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
