@@ -13,5 +13,5 @@ def test_the_numbered_words_are_those_of_each_text_alone(batches):
     numbering = WordNumbers()
     for values in batches:
         for value, numbers in zip(values, numbering.of(values, 3).tolist(), strict=True):
-            assert numbers == [*map(numbering.by_word.__getitem__, words(value)), 0, 0, 0][:3]
+            assert numbers == [*map(numbering.by_word.__getitem__, words(value)[:3]), 0, 0, 0][:3]
     assert list(numbering.by_word.values()) == list(range(1, len(numbering.by_word) + 1))

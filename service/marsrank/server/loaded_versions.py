@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -75,6 +76,7 @@ class LoadedVersions:
         self._copies, self._store, self._monitor = copies, store, monitor
         self._turn = asyncio.Lock()
         self._loaded: dict[tuple[str, str], Serving] = {}  # by name and digest
+        self._opened_ahead: dict[tuple[str, str], Version] = {}
         self._parsed: tuple[object, Shelves | MarsrankError] = None, Shelves()
         self.refusals: dict[str, str] = {}  # by file
 
@@ -88,11 +90,18 @@ class LoadedVersions:
             query.assignments += (assignment,)
         return self.canary if assignment.arm == self.canary.name else self.active
 
+    async def open_ahead(self) -> None:
+        """Copies and checks the first versions' files, which needs no catalogue. `start` reports any fault."""
+        with suppress(MarsrankError, OSError):
+            for key in self._read_pointer().digests.items():
+                self._opened_ahead[key] = await asyncio.to_thread(self._open, *key)
+
     async def start(self) -> None:
         self._follower = self._store.replica.follower
         self._shelves_text = shelves_text(self._versions.folder)
         await self._adopt(self._read_pointer(), self._read_shelves())
         self._store.replica.on_load = self._move_to
+        self._opened_ahead.clear()
         return_free_memory()
 
     async def follow(self) -> None:
@@ -187,7 +196,7 @@ class LoadedVersions:
         self._pointer, self._shelves, self._loaded = pointer, shelves, loaded
 
     async def _load(self, name: str, digest: str) -> Serving:
-        version = await asyncio.to_thread(self._open, name, digest)
+        version = self._opened_ahead.get((name, digest)) or await asyncio.to_thread(self._open, name, digest)
         ranker = await self._ranker(version, self._follower)
         return Serving(
             name, digest, version.card, ranker, self._monitor.for_version(name, digest, version.card), version

@@ -46,7 +46,7 @@ class Service:
             stack.push_async_callback(self._close)
             # Loads and requests leave few cycles, and by default all that they hold is searched again and again.
             gc.set_threshold(50_000)
-            await self._load_catalog()
+            await asyncio.gather(self._load_catalog(), self.versions.open_ahead())
             await self.versions.start()
             for job in self._background_jobs():
                 stack.callback(asyncio.create_task(job).cancel)

@@ -119,8 +119,10 @@ class Links:
         return links
 
     def touch(self, size: int) -> None:
-        """Has the system map the first rows' memory. Left to the first merge of a large snapshot, it takes a second."""
-        for array in self.table:
+        """Has the system map the first rows' memory. Left to the first merge of a large snapshot, it takes a second.
+
+        It may run on a thread while items are added, but not while links are."""
+        for array in self.table.neighbours, self.table.counts:
             array[:size].reshape(-1)[::_VALUES_IN_PAGE] += 0
 
     def drop(self, rows: Ints, is_dropped: Flags) -> None:

@@ -25,6 +25,7 @@ from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import DEFAULT_TOP_K, ListRequest
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.spelling import CATEGORY
+from marsrank.ranker.word_numbers import WordNumbers
 
 # How many rows each source adds to those of the sources before it, for a list of up to QUOTAS_SERVE items.
 OWN, STRONG_LINKS, CLOSE_LINKS, SECOND_HOP, POPULAR, OF_CATEGORY, NEIGHBOURS, NEWEST = 200, 70, 30, 10, 60, 15, 60, 8
@@ -98,6 +99,7 @@ class Shortlister:
     def warm_up(self) -> Iterator[None]:
         """Makes the lists and compiles the kernels that a first request would wait for, in short steps."""
         items = self._catalog.items
+        WordNumbers().of([""], 1)
         yield from self.titles.build()
         yield from self._popular.warm_up()
         history = History.of((0, item, "") for item in items.ids[1:3])
