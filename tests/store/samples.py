@@ -38,6 +38,10 @@ class PlainStore(Store):
         }
         return (await self.add(by_user, probe)).new_events
 
+    async def deleted_until(self, user_ids):
+        await self.open()
+        return [state.record.deleted_until_ms for state in await self.users.load(list(map(self.keys.user, user_ids)))]
+
 
 async def stored(store: Store, user_id: str) -> list[tuple[int, str, str]]:
     return (await store.history(user_id)).events()

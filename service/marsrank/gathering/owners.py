@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from marsrank.deletions import Deletions, hash_user, note_deletion
-from marsrank.journal.deletions import SLACK_MS, Owners
+from marsrank.deletions import Deletions, hash_user
+from marsrank.journal.deletions import Departures, Owners
 from marsrank.journal.format import DeletedRecord, read_journal
 from marsrank.logs.sql import Database
 from marsrank.store.everyone import Everyone
@@ -20,20 +20,14 @@ class HashedOwners(Owners[str]):
 
 
 async def read_hashed_owners(store: Store, everyone: Everyone, journal: Path | None, saved: Deletions) -> HashedOwners:
-    """The journal's deletions and the saved ones count too, in case the store was restored from before them."""
-    deletions = {user_hash: until_ms + SLACK_MS for user_hash, until_ms in (await store.deletions()).items()}
-    for user_hash, until_ms in saved.items():
-        note_deletion(deletions, user_hash, until_ms)
-    merges = {}
-    async for user_hash, identity in everyone.identities():
-        if identity.deleted_until_ms:
-            note_deletion(deletions, user_hash, identity.deleted_until_ms + SLACK_MS)
-        if identity.merged_into:
-            merges[user_hash.hex()] = [(until_ms, into.hex()) for until_ms, into in identity.merged_into]
+    """A merge that only the journal knows does not count, since the store's rows are still the visitor's."""
+    departures = Departures(saved)
+    await departures.ask(store, everyone.with_identities)
     for record in read_journal(journal) if journal else ():
         if isinstance(record, DeletedRecord):
-            note_deletion(deletions, record.user_hash, record.at_ms)
-    return HashedOwners({user_hash.hex(): until_ms for user_hash, until_ms in deletions.items()}, merges)
+            departures.note(record)
+    owners = departures.owners(bytes.hex)
+    return HashedOwners(owners.deleted_until, owners.merges)
 
 
 def give_to_owners(db: Database, table: str, owners: HashedOwners) -> int:

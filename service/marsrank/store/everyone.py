@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from marsrank.store.errors import StoreError
 from marsrank.store.keys import HASH_CHARACTERS, hash_in, identity_key
 from marsrank.store.store import USERS_AT_ONCE, Store
-from marsrank.store.users.identity import Identity
 from marsrank.store.users.state import UserState
 
 
 class Everyone:
     def __init__(self, store: Store, with_records: list[bytes], with_identities: list[bytes]) -> None:
-        self._store, self._with_records, self._with_identities = store, with_records, with_identities
+        self._store, self._with_records = store, with_records
+        self.with_identities = with_identities  # the keys of the users who were deleted or took part in a merge
 
     @classmethod
     async def of(cls, store: Store) -> "Everyone":
@@ -28,13 +28,6 @@ class Everyone:
                 keys.user_of_hash(hash_in(key)) for key in page if key[:-HASH_CHARACTERS] in of_identities
             )
         return cls(store, sorted(records), sorted(identities))
-
-    async def identities(self) -> AsyncIterator[tuple[bytes, Identity]]:
-        """Of the users who were deleted or took part in a merge."""
-        for start in range(0, len(self._with_identities), USERS_AT_ONCE):
-            keys = self._with_identities[start : start + USERS_AT_ONCE]
-            for key, identity in zip(keys, await self._store.users.identities(keys), strict=True):
-                yield hash_in(key), identity
 
     async def states(self) -> AsyncIterator[tuple[bytes, UserState | StoreError]]:
         """Each user's record and archive, or what is damaged in them."""

@@ -170,16 +170,6 @@ class Store:
         await self.open()
         return await self.users.deletions()
 
-    async def deleted_until(self, user_ids: Sequence[str]) -> list[int]:
-        """For each user, the time up to which events were deleted; 0 if never."""
-        await self.open()
-        return [state.record.deleted_until_ms for state in await self.users.load(list(map(self.keys.user, user_ids)))]
-
-    async def merges(self, user_ids: Sequence[str]) -> list[list[tuple[int, bytes]]]:
-        """For each user, the times up to which events went to another user, each with that user's hash."""
-        await self.open()
-        return [one.merged_into for one in await self.users.identities(list(map(self.keys.user, user_ids)))]
-
     async def refresh(self) -> None:
         """Brings the catalogue up to date, and loads it if it must."""
         await self.replica.catch_up()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from marsrank.deletions import hash_user
 from marsrank.events import REJECTED
-from marsrank.journal.deletions import Owners
+from marsrank.journal.deletions import Departures, Owners
 from marsrank.journal.format import DeletedRecord, EventsRecord, GapRecord, MergedRecord, ScoredOutline, read_records
 from marsrank.ranker.requests.query import Assignment
 
@@ -49,12 +49,8 @@ def read_traffic(journal: Path, shelf: str | None, since_ms: int) -> Traffic:
             reader.add_events(record)
         elif isinstance(record, ScoredOutline):
             reader.add_list(record)
-        elif isinstance(record, MergedRecord):
-            merge = record.arrived_ms, reader.number_of(record.user_id)
-            reader.merges[reader.number_of(record.from_id)].append(merge)
-        elif isinstance(record, DeletedRecord):
-            user = _number(record.user_hash)
-            reader.deleted_until[user] = max(record.at_ms, reader.deleted_until.get(user, 0))
+        elif isinstance(record, DeletedRecord | MergedRecord):
+            reader.departures.note(record)
         else:
             reader.gaps.append(record)
     return reader.finish()
@@ -63,8 +59,7 @@ def read_traffic(journal: Path, shelf: str | None, since_ms: int) -> Traffic:
 class _Reader:
     def __init__(self, shelf: str | None, since_ms: int) -> None:
         self.number_of = lru_cache(4096)(lambda user_id: _number(hash_user(user_id)))
-        self.merges: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        self.deleted_until: dict[int, int] = {}
+        self.departures = Departures()
         self.gaps: list[GapRecord] = []
         self._shelf, self._since_ms = shelf, since_ms
         self._assignments: dict[Assignment, tuple[int, bool]] = {}  # its place, and whether users are being split
@@ -105,7 +100,7 @@ class _Reader:
                 self._values.append(-value if label == REJECTED else value)
 
     def finish(self) -> Traffic:
-        owners = Owners(self.deleted_until, {user: sorted(merges) for user, merges in self.merges.items()})
+        owners = self.departures.owners(_number)
         lists = {
             test: _owned(np.frombuffer(self._lists.pop(test), LISTS), "arrived_ms", owners)
             for test in list(self._lists)
