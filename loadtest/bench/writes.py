@@ -1,10 +1,11 @@
-"""Import, POST /v1/events and Redis memory, beside the earlier release and the usual JSON list."""
+"""Import, POST /v1/events and Redis memory, beside the usual JSON list and a FastAPI service that fills it."""
 
 import csv
 import random
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import product
+from itertools import count, islice, product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -19,22 +20,27 @@ from loadtest.bench.measuring import (
     QUICK,
     ROUNDS,
     SECONDS,
+    Load,
     Server,
     cpu_seconds,
-    per_cpu_second,
     print_table,
     take_client_core,
     times,
 )
 from loadtest.bench.peers.histories import key_of
-from loadtest.bench.servers import CURRENT, ask, earlier_release, peer
+from loadtest.bench.servers import CURRENT, ask, peer
 from loadtest.bench.world import ITEMS, LENGTHS, World
 from loadtest.client import closed_loop, encode
+from marsrank.events import now_ms
+from marsrank.ranker.requests.request_ids import list_id, new_request_ids
 from tests.redis_servers import RedisServer, wait_until
 
 IMPORTED = (20_000,) if QUICK else (200_000, 3_000_000)
 FOLLOWERS = 2 if QUICK else 8
-BATCH = 100
+BATCH, SHOWN = 100, 10
+USERS = [f"h{length}-{user}" for length in LENGTHS for user in range(USERS_OF_A_LENGTH)]
+# Each request has the next one. All of a run's take under ten minutes, and a time may be five ahead of the clock.
+TIMES_MS = count(now_ms() - 5 * 60_000)
 
 
 def pipelined_loop(log: Path, redis: RedisServer) -> None:
@@ -50,18 +56,20 @@ def pipelined_loop(log: Path, redis: RedisServer) -> None:
 
 
 def imports(folder: Path) -> None:
-    """Seconds on the clock, with the start of the process."""
-    rows, earlier = [], earlier_release(folder)
+    """Seconds on the clock. The import's include the start of its process."""
+    rows = []
     for events in IMPORTED:
         log = write_events(folder / f"import-{events}.csv", events, events // 30, events // 100)
         with RedisServer() as redis, TemporaryDirectory() as scratch:
-            ours, theirs = (
-                events / release.run("import", log, "--store", redis.url, "--namespace", release.name)[0]
-                for release in (CURRENT, earlier)
-            )
+            ours = events / CURRENT.run("import", log, "--store", redis.url)[0]
             to_sqlite = events / CURRENT.run("import", log, "--store", f"sqlite:///{scratch}/store.db")[0]
+            start = time.perf_counter()
+            pipelined_loop(log, redis)
+            theirs = events / (time.perf_counter() - start)
         rows.append([f"{events:,} in the log", ours, theirs, times(ours / theirs), to_sqlite])
-    print_table(["events a second", "`import` to Redis", earlier.name, "ratio", "`import` to SQLite"], rows)
+    print_table(
+        ["events a second", "`import` to Redis", "a pipelined `RPUSH` loop", "ratio", "`import` to SQLite"], rows
+    )
 
 
 def memory(folder: Path) -> None:
@@ -82,34 +90,66 @@ def memory(folder: Path) -> None:
 
 def new_events(requests: int, size: int) -> list[bytes]:
     """Each request's events belong to as many users, who have 8 to 50 events to start with."""
-    chance, now_ms = random.Random(), int(time.time() * 1000)
-    users = [f"h{length}-{user}" for length in LENGTHS for user in range(USERS_OF_A_LENGTH)]
+    chance = random.Random()
 
-    def event(user: str, number: int) -> dict[str, object]:
-        item = f"i{int(chance.random() ** 3 * ITEMS):07}"
-        return {"user_id": user, "item_id": item, "timestamp": now_ms + number * 1000 // requests}
+    def event(user: str, time_ms: int) -> dict[str, object]:
+        return {"user_id": user, "item_id": f"i{int(chance.random() ** 3 * ITEMS):07}", "timestamp": time_ms}
 
     return [
-        encode("/v1/events", {"events": [event(user, number) for user in chance.sample(users, size)]})
-        for number in range(requests)
+        encode("/v1/events", {"events": [event(user, time_ms) for user in chance.sample(USERS, size)]})
+        for time_ms in islice(TIMES_MS, requests)
     ]
 
 
+def new_reports(requests: int, is_rested: bool) -> list[bytes]:
+    """Of lists of ten. One that fatigue did not order also teaches every worker a lesson."""
+    chance, made = random.Random(), []
+    for time_ms, request_id in zip(TIMES_MS, new_request_ids(requests), strict=False):
+        cited = list_id(request_id, is_rested, ())
+        row = {"user_id": chance.choice(USERS), "timestamp": time_ms, "label": 0, "request_id": cited}
+        shown = [
+            row | {"item_id": f"i{item:07}", "position": place}
+            for place, item in enumerate(chance.sample(range(ITEMS // 10), SHOWN))
+        ]
+        made.append(encode("/v1/events", {"events": shown}))
+    return made
+
+
+def rate(server: Server, load: Load, connections: int) -> float:
+    """Requests per CPU second, with what the server still has to count after its last answer."""
+    before = cpu_seconds(server.pid)
+    replies = uvloop.run(closed_loop(server.port, load, SECONDS, connections))
+    # An event that is already stored would cost less.
+    if len(replies) > len(load) or any(reply.status != 200 for reply in replies):
+        raise SystemExit("some requests failed, or were sent twice")
+    httpx.get(f"{server.url}/v1/items/i0000001", trust_env=False)  # marsrank reads its change log to the end for this
+    return len(replies) / max(cpu_seconds(server.pid) - before, 0.01)
+
+
 def posts(folder: Path) -> None:
-    world, earlier, rows = World.generated(folder), earlier_release(folder), []
+    world, rows, most = World.generated(folder), [], int(30_000 * SECONDS)
+    cases: list[tuple[str, int, Callable[[], Load]]] = [
+        ("one event", 1, lambda: new_events(most // 3, 1)),
+        ("one event", 4, lambda: new_events(most, 1)),
+        ("one event", 16, lambda: new_events(most, 1)),
+        (f"{BATCH} events of as many users", 4, lambda: new_events(most // 20, BATCH)),
+        ("a report of ten showings", 1, lambda: new_reports(most // 3, is_rested=True)),
+        ("a report of ten showings", 16, lambda: new_reports(most, is_rested=True)),
+        ("the same, of a list without fatigue", 16, lambda: new_reports(most, is_rested=False)),
+    ]
     with ExitStack() as stack:
-        redis, servers = stack.enter_context(RedisServer()), []
-        for release in (CURRENT, earlier):
-            world.load(redis.url, release, release.name)
-            servers.append(stack.enter_context(release.serve(world.models(release), redis.url, namespace=release.name)))
-        servers.append(stack.enter_context(peer("FastAPI", "/v1/events", {"events": []}, redis=redis.url)))
-        for size, requests in ((1, 20_000), (BATCH, 1500)):
-            # No request comes twice: an event that is already stored would cost less.
-            loads = (new_events(requests, size) for _ in range(ROUNDS))
-            rounds = [[size * per_cpu_second(server, load, connections=4) for server in servers] for load in loads]
-            ours, theirs, plain = map(median, zip(*rounds, strict=True))
-            rows.append([f"{size} in a request", ours, theirs, times(ours / theirs), plain])
-    print_table(["events per CPU second", "`POST /v1/events`", earlier.name, "ratio", "FastAPI with `RPUSH`"], rows)
+        redis = stack.enter_context(RedisServer())
+        world.load(redis.url)
+        servers = [
+            stack.enter_context(CURRENT.serve(world.models(), redis.url)),
+            stack.enter_context(peer("FastAPI", "/v1/events", {"events": []}, redis=redis.url)),
+        ]
+        for name, connections, make in cases:
+            loads = (make() for _ in range(ROUNDS))
+            rounds = [[rate(server, load, connections) for server in servers] for load in loads]
+            ours, theirs = map(median, zip(*rounds, strict=True))
+            rows.append([name, connections, ours, theirs, times(ours / theirs)])
+    print_table(["requests per CPU second", "connections", "`POST /v1/events`", "FastAPI with `RPUSH`", "ratio"], rows)
 
 
 def followers(folder: Path) -> None:
@@ -155,8 +195,7 @@ def seconds_until_followed(writer: Server, others: list[Server]) -> float:
 
 
 def prepare(folder: Path, *_: str) -> None:
-    for release in (CURRENT, earlier_release(folder)):
-        World.generated(folder).models(release)
+    World.generated(folder).models()
 
 
 def main(folder: Path, *_: str) -> None:
