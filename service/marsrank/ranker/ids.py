@@ -9,26 +9,65 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import orjson
+from msgspec import Raw
 
 from marsrank.arrays import Ints
+from marsrank.events import MAX_ID_LENGTH
 from marsrank.ranker.kernels import AHEAD, inner_kernel, kernel, prefetch, trailing_zeros
 
 SEED = secrets.randbits(63)
-_QUOTE, _BACKSLASH = b'"\\'
+_QUOTE, _BACKSLASH, _SPACE, _COMMA, _CLOSE = b'"\\ ,]'
 _EACH_BYTE, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _PADDING = b" " * 8  # so that no word reaches past the end of a text
+_NO_BOUNDS = np.zeros((0, 2), np.int32)
+
+
+class JsonIds(Sequence[str]):
+    """A request's candidates, still as JSON. Making a text of each would add a sixth to the cost of scoring many."""
+
+    __slots__ = ("_bounds", "_json", "hashes")
+
+    def __init__(self, json: bytes, hashes: Ints, bounds: Ints) -> None:
+        self._json, self.hashes, self._bounds = json, hashes, bounds
+
+    @classmethod
+    def of(cls, given: Raw) -> "JsonIds | None":
+        """Takes valid JSON. None unless it is an array of one or more ids in ASCII, with no escapes."""
+        json = b"".join((given, _PADDING))
+        if not (json.startswith(b"[") and json.isascii()) or _BACKSLASH in json:
+            return None
+        hashes = _hash_texts(json, SEED, bounds := np.empty((len(json) // 3, 2), np.int32))
+        return cls(json, hashes, bounds) if len(hashes) else None
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self[:])
+
+    @overload
+    def __getitem__(self, place: int) -> str: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[str]: ...
+    def __getitem__(self, place: Any) -> Any:
+        return orjson.loads(self._json)[place]
+
+    def take(self, places: Ints) -> list[str]:
+        if 5 * len(places) > len(self.hashes):
+            return ids_at(self[:], places)
+        return [self._json[start:stop].decode() for start, stop in self._bounds.take(places, axis=0).tolist()]
 
 
 def ids_at(ids: Sequence[str], places: Ints) -> list[str]:
-    return list(map(ids.__getitem__, places.tolist()))
+    return ids.take(places) if type(ids) is JsonIds else list(map(ids.__getitem__, places.tolist()))
 
 
 def hash_ids(ids: Sequence[str]) -> Ints:
-    return _hash_texts(orjson.dumps(ids if isinstance(ids, list) else list(ids)) + _PADDING, SEED)
+    return _hash_texts(orjson.dumps(ids, default=list) + _PADDING, SEED, _NO_BOUNDS)
 
 
 class IdIndex(Mapping[str, int]):
@@ -144,12 +183,20 @@ def _find_byte(word: Any, byte: int) -> Any:
 
 
 @kernel
-def _hash_texts(json: bytes, seed: int) -> Ints:
-    """Hashes each text of a compact, padded JSON array as it is spelled, eight bytes at a time."""
+def _hash_texts(json: bytes, seed: int, bounds: Ints) -> Ints:
+    """Hashes each text of a padded JSON array as it is spelled, eight bytes at a time.
+
+    If `bounds` has room, it is told where each text lies, and there are no hashes unless all values are ids.
+    """
     hashes, count, end = np.empty(len(json) // 3, np.int64), 0, np.uint64(len(json) - len(_PADDING))
-    one, eight, at = np.uint64(1), np.uint64(8), np.uint64(2)  # past `["`
+    one, eight, at = np.uint64(1), np.uint64(8), np.uint64(1)
     while at < end:
-        state = np.uint64(seed)
+        byte, at = json[at], at + one
+        if byte != _QUOTE:
+            if byte > _SPACE and byte != _COMMA and byte != _CLOSE:
+                return hashes[:0]
+            continue
+        state, start = np.uint64(seed), at
         while at < end:
             word = _word_at(json, at)
             stops = _find_byte(word, _QUOTE) | _find_byte(word, _BACKSLASH)
@@ -165,7 +212,11 @@ def _hash_texts(json: bytes, seed: int) -> Ints:
             if stops:  # the backslash, and the byte that it escapes
                 state = mix(state ^ (_word_at(json, at) & np.uint64(0xFFFF)))
                 at += np.uint64(2)
+        if len(bounds):
+            if not 0 < at - start <= MAX_ID_LENGTH:
+                return hashes[:0]
+            bounds[count, 0], bounds[count, 1] = start, at
         hashes[count] = np.int64(state) or 1
         count += 1
-        at += np.uint64(3)  # past `","`
+        at += one
     return hashes[:count]

@@ -17,7 +17,7 @@ from marsrank.monitoring.monitor import Monitor
 from marsrank.ranker.ranker import BATCH_USERS
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import AnyRequest, ListRequest
-from marsrank.ranker.requests.query import set_history, to_query
+from marsrank.ranker.requests.query import reads_whole_user, set_history, to_query
 from marsrank.ranker.result import Result, request_ids_for, to_answer
 from marsrank.server.access import check_read_only
 from marsrank.server.admission import AdmissionControl
@@ -94,9 +94,9 @@ class Scorer:
             else:
                 ready.append(job)
         if stored:
-            has_lists = any(job.query.rules for job in stored)
-            skips = has_lists or self._versions.reads_skips
-            self._store.read_histories(user_ids, skips, partial(self._take_histories, stored), has_lists)
+            reads_all = any(reads_whole_user(job.query) for job in stored)
+            skips = reads_all or self._versions.reads_skips
+            self._store.read_histories(user_ids, skips, partial(self._take_histories, stored), reads_all)
         if ready:
             self._submit(ready)
 

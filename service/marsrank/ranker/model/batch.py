@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marsrank.arrays import Ints
-from marsrank.ranker.ids import IdIndex, find_rows, hash_ids
+from marsrank.ranker.ids import IdIndex, JsonIds, find_rows, hash_ids
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.model.declared import encode_records
 from marsrank.ranker.model.features import Encoded, FeatureGroup
@@ -47,12 +47,20 @@ def pack(queries: Sequence[Query], vocabulary: Vocabulary, index: IdIndex) -> Ba
     newest = slice(-vocabulary.model_events, None)
     ids: list[str] = []
     sizes: list[int] = []
+    hashed: list[tuple[int, Ints]] = []  # each with its place among the ids
     for query in queries:
         past, items = query.history.items, query.items
         ids += past[newest]
-        ids += items
+        if type(items) is JsonIds:
+            hashed.append((len(ids), items.hashes))
+        else:
+            ids += items
         sizes += query.t_now_ms, len(past), len(items)
-    rows = find_rows(index.slots, hash_ids(ids))
+    hashes, parts, start = hash_ids(ids), list[Ints](), 0
+    for stop, own in hashed:
+        parts += hashes[start:stop], own
+        start = stop
+    rows = find_rows(index.slots, np.concatenate((*parts, hashes[start:])) if parts else hashes)
     actions = _NO_ACTIONS
     if vocabulary.action_index:
         names = [action for query in queries for action in query.history.actions[newest]]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from marsrank.events import (
@@ -18,6 +18,7 @@ from marsrank.events import (
     parse_time_ms,
     place_text,
 )
+from marsrank.ranker.ids import JsonIds
 from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import (
     DEFAULT_TOP_K,
@@ -35,6 +36,17 @@ from marsrank.ranker.requests.messages import (
 from marsrank.ranker.spelling import by_feature_name
 
 Record = dict[str, Any]
+# In a shorter body there are too few ids to gain by leaving them as JSON.
+UNREAD_IDS_FROM_BYTES = 800
+
+
+class _UnreadScoreRequest(ScoreRequest, kw_only=True):
+    items: Raw  # type: ignore[assignment]
+
+
+class _UnreadRankRequest(RankRequest, kw_only=True):
+    items: Raw  # type: ignore[assignment]
+
 
 MESSAGES: dict[Kind, type] = {
     "score": ScoreRequest,
@@ -42,7 +54,8 @@ MESSAGES: dict[Kind, type] = {
     "recommend": RecommendRequest,
     "similar": SimilarRequest,
 }
-_KINDS = {message: kind for kind, message in MESSAGES.items()}
+_UNREAD: dict[Kind, type] = {"score": _UnreadScoreRequest, "rank": _UnreadRankRequest}
+_KINDS = {message: kind for kind, message in (*MESSAGES.items(), *_UNREAD.items())}
 DEFAULT_NEGATIVE_ACTIONS = action_names(NEGATIVE_ACTIONS)
 NO_HISTORY = History.of([])
 
@@ -83,8 +96,23 @@ class Query(Struct, gc=False):
 
 
 def decoder_of(kind: Kind) -> Callable[[bytes | bytearray], AnyRequest]:
-    """Parses and checks a request's JSON, and raises msgspec's errors."""
-    return Decoder(MESSAGES[kind]).decode
+    """Parses and checks a request's JSON, and raises msgspec's errors. It leaves many plain ids as `JsonIds`."""
+    decode: Callable[[bytes | bytearray], AnyRequest] = Decoder(MESSAGES[kind]).decode
+    if kind not in _UNREAD:
+        return decode
+    decode_all_but_items: Callable[[bytes | bytearray], Any] = Decoder(_UNREAD[kind]).decode
+
+    def decode_request(body: bytes | bytearray) -> AnyRequest:
+        if len(body) < UNREAD_IDS_FROM_BYTES:
+            return decode(body)
+        try:
+            request = decode_all_but_items(body)
+        except (ValueError, RecursionError):
+            return decode(body)  # which names the first fault
+        request.items = JsonIds.of(request.items)
+        return decode(body) if request.items is None else request
+
+    return decode_request
 
 
 def to_query(
@@ -122,6 +150,13 @@ def to_query(
     return query
 
 
+def reads_whole_user(query: Query) -> bool:
+    """Whether its rules, or those of its shelf, may read skips, rejections or earlier events."""
+    if (rules := query.rules) is None or query.kind != "rank":
+        return rules is not None
+    return bool(rules.shelf or rules.fatigue or rules.exclude_seen or rules.only_seen or rules.because)
+
+
 def set_history(query: Query, request: AnyRequest, history: History) -> None:
     """Without `at` every event counts, even one that is slightly ahead of the clock."""
     query.history = history if request.at is None else history.before(query.t_now_ms)
@@ -147,6 +182,8 @@ def _inline_history(events: list[Event], given: list[PastEvent], negative_action
 
 
 def _candidates(items: Sequence[Any]) -> tuple[Sequence[str], list[Record] | None]:
+    if type(items) is JsonIds:
+        return items, None
     try:
         # The quickest test that all are plain strings, as they nearly always are.
         "".join(items)
