@@ -62,7 +62,7 @@ class Replica:
 
     async def _renew(self) -> None:
         while not await self._is_current():
-            if not self.is_loaded:
+            if not (self.is_loaded or self.salvages):  # no request waits for an import's kernels
                 await warm_up()
             await self._open_store()  # its data may have been replaced, by an earlier format's too
             self._successor = successor = Follower(self._snapshots, self.salvages)
@@ -87,7 +87,8 @@ class Replica:
         retired, self.follower, self.is_loaded = self.follower, successor, True
         self.loss = None
         await retired.retire()
-        asyncio.get_running_loop().call_later(_REQUESTS_END_WITHIN_S, return_free_memory)
+        if not self.salvages:  # an import will soon end
+            asyncio.get_running_loop().call_later(_REQUESTS_END_WITHIN_S, return_free_memory)
 
     async def _is_current(self) -> bool:
         edition = self.follower.snapshot.edition
