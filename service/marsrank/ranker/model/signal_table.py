@@ -131,7 +131,7 @@ def _block_of(name: str) -> Family:
 
 
 def _names_in(block: Family) -> list[str]:
-    return [name for name in SIGNALS if _block_of(name) == block]
+    return sorted([name for name in SIGNALS if _block_of(name) == block], key=lambda name: SIGNALS[name].family)
 
 
 class ListedSignals:
