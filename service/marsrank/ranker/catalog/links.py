@@ -194,16 +194,6 @@ def link_at(table: LinkTable, row: int, link: Any) -> tuple[np.uint32, Any, Any,
     return np.uint32(table.neighbours[np.uint32(row), link]), counts[NEAR], counts[FRESH], counts[FOLLOWS]
 
 
-@inner_kernel
-def near_count(table: LinkTable, row: int, neighbour: int) -> np.float32:
-    """The count NEAR of one link, or 0."""
-    first = _bucket(table, neighbour)
-    for way in range(BUCKET):
-        if table.neighbours[np.uint32(row), first + np.uint64(way)] == neighbour:
-            return np.float32(table.counts[np.uint32(row), first + np.uint64(way), NEAR])
-    return np.float32(0)
-
-
 def link_adder(worth: Callable[..., Any]) -> Callable[[LinkTable, Any, Any, Any, LinkSums, int], int]:
     """Makes a kernel that adds weight · worth(terms, neighbour, near, fresh, follows) of each of a source's links to
     its neighbour's sum. `found` counts `sums.rows`, and is given back. An empty slot must be worth 0."""
