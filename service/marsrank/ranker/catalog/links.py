@@ -257,15 +257,15 @@ def _count_links(
             continue
         found = followed = basket = 0
         for back in range(1, int(before[entry]) + 1):
-            in_basket = times_ms[entry - back] == at_ms
+            in_basket = times_ms[np.uint64(entry - back)] == at_ms
             if back > LINKED_EVENTS and not in_basket:
                 break
-            row = rows[items[entry - back]]
+            row = rows[np.uint32(items[np.uint64(entry - back)])]
             is_new = (row != chosen) & (row != 0)
             for place in range(found):
                 is_new &= earlier_rows[np.uint32(place)] != row
             if is_new:
-                earlier_rows[found] = row
+                earlier_rows[np.uint32(found)] = row
                 found += 1
                 basket += in_basket
         if not found:
@@ -330,7 +330,7 @@ def _weakest(table: LinkTable, row: np.uint32, first: np.uint64) -> np.uint64:
         for way in range(BUCKET):
             slot = first + np.uint64(way)
             is_least = counts[row, slot, NEAR] + counts[row, slot, FOLLOWS] == least
-            if is_least and table.hashes[neighbours[row, slot]] < table.hashes[neighbours[row, weakest]]:
+            if is_least and id_hash(table, neighbours[row, slot]) < id_hash(table, neighbours[row, weakest]):
                 weakest = slot
     return weakest
 
@@ -368,8 +368,9 @@ def _add(
 
 
 @inner_kernel
-def _meet(table: LinkTable, row: int, epoch: int) -> tuple[float, float]:
+def _meet(table: LinkTable, item: int, epoch: int) -> tuple[float, float]:
     """Moves a row on to a later epoch. For an earlier one, gives what is left of its slow and its fast counts."""
+    row = np.uint32(item)
     gap = min(abs(epoch - table.epochs[row]), LONGEST_SILENCE_EPOCHS) * EPOCH_MS
     slow, fast = np.exp2(-gap / HALF_LIVES_MS[NEAR]), np.exp2(-gap / HALF_LIVES_MS[FRESH])
     if epoch < table.epochs[row]:
