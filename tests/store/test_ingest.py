@@ -1,11 +1,13 @@
 """Events, items and merges over HTTP, and what `marsrank export` makes of them."""
 
 import csv
+import time
 import uuid
 
 import pytest
 
 from marsrank.journal.deletions import Owners
+from marsrank.store.catalog.own_writes import WRITES_IN_A_ROW
 from tests.redis_servers import RedisServer, wait_until
 from tests.running import RunningService, marsrank
 from tests.shops import event
@@ -50,6 +52,15 @@ def test_skip_bad_does_not_excuse_a_bad_request(service):
     assert service.request("POST", "/v1/events", {"events": [1], "skip_bad": True, "x": 1}, 422)["field"] == "x"
     nested = b'{"skip_bad": true, "events": %b}' % (b"[" * 100_000 + b"]" * 100_000)
     assert service.http.post("/v1/events", content=nested).status_code == 422
+
+
+def test_a_score_after_many_quick_writes_has_counted_the_last_one(service, name):
+    for number in range(3 * WRITES_IN_A_ROW):
+        service.post_events([event(f"{name}{number}", name, 5)])
+    asked = {"user_id": name, "items": [name, "i1"], "at": int(time.time()), "explain": True}
+    at_once = service.score(**asked)
+    service.get(f"/v1/items/{name}")  # which always reads the change log to its end
+    assert at_once | {"request_id": ""} == service.score(**asked) | {"request_id": ""}
 
 
 def test_a_probes_events_reach_the_history_and_not_the_catalogue(service, name):

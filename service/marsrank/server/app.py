@@ -82,6 +82,8 @@ class App:
     async def _post(self, post: PostEndpoint, context: PostContext, receive: Receive, declared_bytes: int) -> bytes:
         if post.scores and self.service.scorer.admission.overloaded:
             raise past_capacity()
+        if post.scores and self.service.store.own_writes.read_waits():
+            await self.service.store.catch_up_for_read()
         if declared_bytes > self._bodies.max_bytes:
             raise self._bodies.too_large()
         first = await receive()
@@ -99,6 +101,8 @@ class App:
         if (allowed := self.api.methods_of(scope["path"])) and method not in allowed:
             listed = ", ".join(allowed)
             raise HTTPError(405, f"this endpoint takes {listed}", headers=[(b"allow", listed.encode())])
+        if scope["path"].startswith("/v1/") and self.service.store.own_writes.read_waits():
+            await self.service.store.catch_up_for_read()
         messages: list[Message] = []
 
         async def keep(message: Message) -> None:

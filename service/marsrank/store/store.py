@@ -4,11 +4,10 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from copy import copy
 from functools import partial
 from itertools import chain
-from math import inf
 from time import monotonic
 from typing import Any, Self
 
@@ -22,6 +21,7 @@ from marsrank.ranker.requests.history import History
 from marsrank.ranker.routes import MOST_BARE_ITEMS, STORED_EVENTS
 from marsrank.store.backends.urls import backend_for
 from marsrank.store.catalog.item_writer import Delivery, ItemWriter
+from marsrank.store.catalog.own_writes import OwnWrites
 from marsrank.store.catalog.replica import Replica
 from marsrank.store.catalog.snapshots import Snapshots
 from marsrank.store.changes import Chosen, count_new
@@ -41,9 +41,6 @@ USERS_AT_ONCE = 500  # a few milliseconds of work, so that requests are served i
 _WRITE_WAIT_S = 1.5
 _POLL_S = 0.5
 _PURGE_EVERY_S = 60.0
-# Counting one request's events costs more than storing them. So a worker does it before it answers only while requests
-# are few, and a busy one leaves it to `follow`, which counts many together.
-_CATCH_UPS_IN_A_ROW, _CATCH_UP_EVERY_S = 100, 0.05
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +84,7 @@ class Store:
         self._event_writes: dict[tuple[str, bool], Rounds[_Rows, Added | StoreError]] = {}
         self._write_deadline = Deadline(_WRITE_WAIT_S)
         self._late = Unreachable(f"the store {self.description} timed out: no answer within {_WRITE_WAIT_S} s")
-        self._catch_ups_spent_at = -inf
+        self.own_writes, self._read_deadline = OwnWrites(self.replica), Deadline(deadline_ms / 1000)
 
     async def __aenter__(self) -> Self:
         return self
@@ -134,15 +131,19 @@ class Store:
                         raise copy(share)
                     added.new_events += share.new_events
                     added.refused_ms |= share.refused_ms
-        if not (probe or self.keys.is_sharded) and self._may_catch_up():
-            await self._catch_up_briefly()
+        if not (probe or self.keys.is_sharded) and self.own_writes.write_waits():
+            await self.own_writes.catch_up(self.timeout())
         return added
+
+    async def catch_up_for_read(self) -> None:
+        """Within a score's deadline."""
+        await self.own_writes.catch_up(self._read_deadline.limit(self._late))
 
     async def set_items(self, ids: list[str], records: list[dict[str, Any]], delivery: Delivery | None = None) -> None:
         """Sets what each record names, and removes what it gives as None."""
         if ids:
             await self.items.describe(ids, records, delivery=delivery, timeout=self._opened)
-            await self._catch_up_briefly()
+            await self.own_writes.catch_up(self.timeout())
 
     async def get_item(self, item_id: str) -> dict[str, Any] | None:
         """An item's attributes, with what other workers have just written; None if it is unknown or deleted."""
@@ -153,7 +154,7 @@ class Store:
     async def delete_item(self, item_id: str) -> None:
         async with self._opened():
             await self.items.delete([item_id])
-        await self._catch_up_briefly()
+        await self.own_writes.catch_up(self.timeout())
 
     async def merge_user(self, user_id: str, from_id: str) -> int:
         """Returns how many events moved."""
@@ -181,12 +182,14 @@ class Store:
 
         async def keep_up() -> None:
             self.backend.warm()
+            written = self.own_writes.written
             try:
                 await self.replica.poll()
             except StoreError:
                 self.reachable = False
                 raise
             self.reachable = True
+            self.own_writes.note_counted(written)
 
         async def tidy() -> None:
             nonlocal purge_at
@@ -241,20 +244,6 @@ class Store:
             together[key] = together[key] | posted if key in together else posted
         outcomes = await self.users.add(together, log)
         return [_share_of(outcomes, request) for request in requests]
-
-    def _may_catch_up(self) -> bool:
-        """A bucket of tokens: each catch-up spends some of the time that has passed."""
-        spent_at = max(self._catch_ups_spent_at, monotonic() - _CATCH_UPS_IN_A_ROW * _CATCH_UP_EVERY_S)
-        if may := spent_at + _CATCH_UP_EVERY_S <= monotonic():
-            self._catch_ups_spent_at = spent_at + _CATCH_UP_EVERY_S
-        return may
-
-    async def _catch_up_briefly(self) -> None:
-        """So that a worker sees its own writes at once. If it fails or is slow, `follow` makes up for it."""
-        if self.replica.is_loaded:
-            with suppress(StoreError):
-                async with self.timeout():
-                    await self.replica.catch_up(only_catalog=True)
 
 
 def _share_of(outcomes: Outcomes, request: _Rows) -> Added | StoreError:
