@@ -104,7 +104,7 @@ async def test_an_imported_click_takes_back_its_skip(worker, run_import):
     await run_import([("u", T0, item, "", 0) for item in "abc"] + [("u", T0 + 1000, "a", "", 1)])
     await run_import([("u", T0 + 2000, "b", "", 1)])
     await store.refresh()
-    assert store.catalog.skips.counts[store.catalog.items.find("abc"), -1].tolist() == [0, 0, 1]
+    assert store.catalog.skips.counts[store.catalog.items.find([*"abc"]), -1].tolist() == [0, 0, 1]
 
 
 async def test_an_import_changes_only_what_it_names_and_a_logs_category_fills_gaps(worker, run_import):
