@@ -1,4 +1,4 @@
-"""numba's compiler, with less work for the same machine code.
+"""numba's compiler, with less work for code that is as fast.
 
 numba makes a whole program of every function that a kernel calls, its own `min` and `np.empty` too: it wraps it for
 Python and generates its code, and then does the same for the caller that it is copied into. Here a called function is

@@ -26,7 +26,7 @@ from marsrank.cores import cores
 from marsrank.files import locked
 
 LIST = Path(__file__).with_suffix(".jsonl")
-MOST_HELPERS = 3  # each takes about 250 MB
+MOST_HELPERS = 2  # each takes about 300 MB, and a container may have little
 _HELPER = "_MARSRANK_KERNEL_HELPER"  # set in a helper, which starts none of its own
 types: Any = numba.types
 _BYTES = types.Bytes(types.uint8, 1, "C", readonly=True)
