@@ -67,7 +67,7 @@ def ids_at(ids: Sequence[str], places: Ints) -> list[str]:
 
 
 def hash_ids(ids: Sequence[str]) -> Ints:
-    return _hash_texts(orjson.dumps(ids, default=list) + _PADDING, SEED, _NO_BOUNDS)
+    return _hash_texts(orjson.dumps(ids if isinstance(ids, list) else list(ids)) + _PADDING, SEED, _NO_BOUNDS)
 
 
 class IdIndex(Mapping[str, int]):
