@@ -26,7 +26,7 @@ from marsrank.ranker.routes import ROUTES, Route
 
 # A head scores at most PART candidates in one run. One that attends costs events times candidates, so it takes about
 # PAIRS_A_PART such pairs, and at least LEAST_PART candidates.
-PART, LEAST_PART, PAIRS_A_PART = 4096, 512, 25_600
+PART, LEAST_PART, PAIRS_A_PART = 8192, 512, 25_600
 RECENT_RATE = HALF_LIVES_DAYS.index(14.0)
 # A replay takes these as they were served: the catalogue cannot rewind, and the journal has no skips.
 LIVE_INPUTS = ("signals", "user_signals", "states", "candidates")
