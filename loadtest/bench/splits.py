@@ -1,6 +1,7 @@
 """A frozen split's later events and requests, in time order.
 
-Its folder holds train.csv.gz, items.csv.gz, later.csv.gz and requests.jsonl.gz.
+Its folder holds train.csv.gz, items.csv.gz, later.csv.gz and requests.jsonl.gz. If only some actions are predicted,
+wanted.txt lists them.
 """
 
 import csv
@@ -21,6 +22,10 @@ def rows_of(path: Path) -> list[Record]:
 
 def events_of(path: Path) -> list[Record]:
     return [row | {"timestamp": int(row["timestamp"])} for row in rows_of(path)]
+
+
+def wanted_actions(folder: Path) -> list[str]:
+    return path.read_text().strip().split(",") if (path := folder / "wanted.txt").exists() else []
 
 
 def requests_of(folder: Path) -> list[Record]:

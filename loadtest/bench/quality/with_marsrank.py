@@ -16,7 +16,7 @@ import numpy as np
 
 from loadtest.bench.quality.clicks import judge_clicks
 from loadtest.bench.quality.protocol import TOP, Answers, Split, best, gain
-from loadtest.bench.splits import rows_of
+from loadtest.bench.splits import rows_of, wanted_actions
 from marsrank.evaluation.clicks import later_slates, slate_query
 from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.sample import Routing
@@ -53,8 +53,9 @@ def config_of(folder: Path) -> Path | None:
     return path if (path := folder / "features.toml").exists() else None
 
 
-def train(events: Path, items: Path | None, config: Path | None, out: Path) -> Path:
-    options = [f"--{name}={value}" for name, value in {"items": items, "config": config, "out": out}.items() if value]
+def train(events: Path, items: Path | None, config: Path | None, wanted: Sequence[str], out: Path) -> Path:
+    given = {"items": items, "config": config, "positive-actions": ",".join(wanted), "out": out}
+    options = [f"--{name}={value}" for name, value in given.items() if value]
     start = time.monotonic()
     subprocess.run([sys.executable, "-m", "marsrank", "train", events, *options], check=True, stdout=sys.stderr)
     print(f"Training took {time.monotonic() - start:.0f} s", file=sys.stderr)
@@ -63,12 +64,16 @@ def train(events: Path, items: Path | None, config: Path | None, out: Path) -> P
 
 @contextmanager
 def live_ranker(
-    logs: Sequence[list[dict[str, object]]], items: Path | None, models: Path | None, config: Path | None
+    logs: Sequence[list[dict[str, object]]],
+    items: Path | None,
+    models: Path | None,
+    config: Path | None,
+    wanted: Sequence[str] = (),
 ) -> Iterator[tuple[CoreRanker, Replay]]:
     """Trains on the first log unless `models` is given. The replay holds all logs, and has counted the first."""
     with tempfile.TemporaryDirectory(prefix="marsrank-bench-") as name:
         folder = Path(name)
-        models = models or train(write_csv(folder / "train.csv", logs[0]), items, config, folder / "models")
+        models = models or train(write_csv(folder / "train.csv", logs[0]), items, config, wanted, folder / "models")
         version = Versions(models).path("active")
         card, whole = read_card(version), write_csv(folder / "whole.csv", [row for log in logs for row in log])
         timeline = read_for([card], whole, items, ReadOptions(), lambda _: None)
@@ -79,14 +84,16 @@ def live_ranker(
 
 def history_of(split: Split, events: np.ndarray, times_s: np.ndarray) -> History:
     items = [split.item_ids[item] for item in split.item[events].tolist()]
-    return History.of(zip((times_s[events] * 1000).tolist(), items, [""] * len(items), strict=True))[-STORED_EVENTS:]
+    actions = split.action[events].tolist()
+    return History.of(zip((times_s[events] * 1000).tolist(), items, actions, strict=True))[-STORED_EVENTS:]
 
 
 def rankers(split: Split, models: Path | None, config: Path | None) -> Iterator[tuple[str, Answers]]:
     logs = [rows_of(split.folder / name) for name in ("train.csv.gz", "later.csv.gz")]
     number = {item: code for code, item in enumerate(split.item_ids)}
     rules, recommended, scored = RecommendRequest(exclude_seen=not split.repeats), [], []
-    with live_ranker(logs, items_of(split.folder), models, config or config_of(split.folder)) as (ranker, replay):
+    config, wanted = config or config_of(split.folder), wanted_actions(split.folder)
+    with live_ranker(logs, items_of(split.folder), models, config, wanted) as (ranker, replay):
         in_timeline = np.searchsorted(replay.timeline.item_ids, split.item_ids)
         for request in split.requests:
             replay.advance(at_ms := request.at_s * 1000)
