@@ -12,6 +12,7 @@ import torch
 
 from marsrank.evaluation.assessment import assess
 from marsrank.evaluation.correlation import Learned, heat_maps
+from marsrank.evaluation.measuring import measure
 from marsrank.evaluation.timeline import Timeline, load_timeline
 from marsrank.logs.checks import check_trainable
 from marsrank.logs.inputs import name_of
@@ -32,6 +33,8 @@ from marsrank_train.training.run import TrainingRun, training_setting
 
 # The index of nearest neighbours holds the most chosen of the items, so that it is built within a minute.
 MOST_INDEXED = 200_000
+# Measuring asks as many requests of a small log as of a large one. They cost about as much as counting these events.
+MEASURING_ANY_LOG = 500_000
 NO_RETURNS = (
     "No user chose at two different times, so there is no decay to learn. `similar` and a new user's list work as"
     " usual. A returning user's list follows the trend and the links by a fixed rule."
@@ -56,20 +59,23 @@ def train_and_publish(
     with versions.staging() as folder, tempfile.TemporaryDirectory(dir=folder.parent, prefix=".staging-") as checked:
         timeline = read()
         with training_setting(config) as setting:
-            run, is_first = TrainingRun(timeline, setting), setting.team.rank == 0
-            routes = run.fit()
-            if is_first:
-                write_version(Path(checked), run, routes, is_final=False)
-                maps = heat_maps(timeline, run.validation_ms, run.learned_correlations())
-            routes = run.finish() if config.final_epochs else routes
-            if not is_first:
+            run = TrainingRun(timeline, setting)
+            setting.progress.expect("measuring", len(timeline.events) + MEASURING_ANY_LOG)
+            routes, validation_ms = run.fit(), run.validation_ms
+            finish = run.finish if config.final_epochs else lambda: routes
+            if setting.team.rank:
+                finish()
                 return None
-            card, validation_ms = write_version(folder, run, routes, is_final=True), run.validation_ms
-            has_returns = len(run.dataset.targets) > 0
-        del run, routes  # the assessment needs their memory
-        assessment = assess(Path(checked), timeline, validation_ms, final=folder)
+            write_version(Path(checked), run, routes, is_final=False)
+            maps = heat_maps(timeline, validation_ms, run.learned_correlations())
+            measured, card = setting.pairs.run(
+                lambda: measure([Path(checked)], timeline, validation_ms),
+                lambda: write_version(folder, run, finish(), is_final=True),
+            )
+            setting.progress.advance("Measuring", "measuring", len(timeline.events))
+            assessment = assess(measured, timeline, final=folder)
         card.quality, card.reference = assessment.quality, assessment.reference
-        if not has_returns:
+        if not len(run.dataset.targets):
             card.quality.warnings.append(NO_RETURNS)
         if review:
             review(Path(checked), validation_ms, card)

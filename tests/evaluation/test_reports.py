@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from marsrank.evaluation.assessment import assess
+from marsrank.evaluation.measuring import measure
 from marsrank.evaluation.sample import later_events
 from marsrank.events import format_time, now_ms
 from marsrank.logs.options import ReadOptions
@@ -64,7 +65,7 @@ def test_a_routes_decay_is_that_of_the_users_whom_it_serves(shop):
         for user, at in zip(users, times_ms, strict=True)
     ]
     rates = [result.rates for result in ranker.answer(queries) if result.route == "sparse"]
-    sparse = assess(folder, timeline, start_ms).findings.decays[0]
+    sparse = assess(measure([folder], timeline, start_ms), timeline).findings.decays[0]
     assert (sparse.route, sparse.requests) == ("sparse", len(rates)) and len(rates) < len(queries)
     assert np.array(sparse.rate_quantiles)[:, 2] == pytest.approx(np.median(rates, axis=0), rel=0.01)
     signals = {one.signal for one in read_card(folder).reference.distributions}

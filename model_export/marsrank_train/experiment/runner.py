@@ -11,6 +11,7 @@ from torch import distributed
 from marsrank.errors import MarsrankError
 from marsrank.evaluation.assessment import assess
 from marsrank.evaluation.correlation import heat_maps
+from marsrank.evaluation.measuring import measure
 from marsrank.evaluation.timeline import Timeline
 from marsrank.files import replacing
 from marsrank.logs.summary import counted
@@ -62,7 +63,9 @@ def run_experiment(
 def _run(timeline: Timeline, config: TrainConfig) -> Run:
     with tempfile.TemporaryDirectory(prefix="marsrank-") as folder:
         start_ms, networks = train_checked(timeline, config, Path(folder))
-        return Run.of(assess(Path(folder), timeline, start_ms), heat_maps(timeline, start_ms, networks))
+        return Run.of(
+            assess(measure([Path(folder)], timeline, start_ms), timeline), heat_maps(timeline, start_ms, networks)
+        )
 
 
 def _write_report(path: Path, timeline: Timeline, results: Results) -> None:

@@ -1,5 +1,6 @@
 """Masked reductions. A mask is [B, 1, L]: 1 for an event, and 0 for padding."""
 
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 Tensors = dict[str, Tensor]
+# Steps run side by side, so each draws from a generator of its own.
+step_generator: ContextVar[torch.Generator | None] = ContextVar("step_generator", default=None)
 
 
 class Sequence(NamedTuple):
@@ -58,6 +61,11 @@ def positions(table: Tensor, history: Sequence) -> Tensor:
     return table[1:][: history.vectors.shape[-2]]
 
 
+def kept(shape: tuple[int, ...], dropped_share: float, device: torch.device) -> Tensor:
+    """Random flags, of which this share is False."""
+    return torch.rand(shape, generator=step_generator.get(), device=device) >= dropped_share
+
+
 def dropout(vectors: Tensor, share: float) -> Tensor:
     """Several times quicker on a CPU than torch's own."""
-    return vectors * ((torch.rand_like(vectors) >= share) / (1 - share))
+    return vectors * (kept(vectors.shape, share, vectors.device) / (1 - share))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +25,7 @@ from marsrank_train.data.fitting import with_traffic
 from marsrank_train.data.negatives import MATCHES, NEGATIVES, Negatives
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, MATCH
 from marsrank_train.training.sequence_model import SequenceModel
+from marsrank_train.training.trainer import Setting
 
 # The most examples from one period. A head has few weights, and gains little from more.
 MOST_CHOICES, MOST_COLD_CHOICES, MOST_CLICKS = 25_000, 6000, 100_000
@@ -66,10 +68,10 @@ class _Job:
 
 
 class ExampleMaker:
-    def __init__(self, dataset: Dataset, from_ms: int, seed: int, most: int | None = None) -> None:
+    def __init__(self, dataset: Dataset, from_ms: int, setting: Setting, most: int | None = None) -> None:
         """Also fits the featuriser to the traffic from `from_ms` on. `most` limits each kind of choice in a period."""
         self._most_warm, self._most_cold = (min(usual, most or usual) for usual in (MOST_CHOICES, MOST_COLD_CHOICES))
-        timeline, self.catalog = dataset.timeline, Catalog()
+        timeline, seed, self._setting, self.catalog = dataset.timeline, setting.config.seed, setting, Catalog()
         dataset.featuriser = with_traffic(dataset.featuriser, _totals(dataset, from_ms))
         self.catalog.add(timeline.item_ids)  # so that rows are the dataset's
         self._dataset, self._replay, self._random = dataset, Replay(timeline, self.catalog), np.random.default_rng(seed)
@@ -85,14 +87,21 @@ class ExampleMaker:
         times_ms = {kind: self._table(kind).time_ms[places] for kind, places in chosen.items()}
         popular = self._popular(model)
         edges = np.unique(np.sort(np.concatenate([[start_ms], *times_ms.values()]))[::AT_ONCE]).tolist()
-        for span in pairwise([*edges, stop_ms]):
-            parts = {kind: chosen[kind][slice(*times_ms[kind].searchsorted(span))] for kind in chosen}
-            jobs = {kind: self._start(model, kind, places, popular) for kind, places in parts.items() if len(places)}
-            for at_ms, job, own in _in_order_of_time(list(jobs.values())):
-                self._replay.advance(at_ms)
-                self._fill(job, own, at_ms)
-            for kind, job in jobs.items():
+
+        @torch.no_grad()
+        def with_model(filled: dict[str, _Job], span: tuple[int, int]) -> dict[str, _Job]:
+            """Finishes the span before the one that is being replayed, and starts the one after it."""
+            for kind, job in filled.items():
                 self._made[kind].append(self._finish(model, kind, job.examples, is_seen))
+            parts = {kind: chosen[kind][slice(*times_ms[kind].searchsorted(span))] for kind in chosen}
+            return {kind: self._start(model, kind, places, popular) for kind, places in parts.items() if len(places)}
+
+        filled: dict[str, _Job] = {}
+        started: dict[str, _Job] = {}
+        for span in pairwise([*edges, stop_ms, stop_ms, stop_ms]):  # the empty spans see the last one through
+            filled, started = self._setting.pairs.run(
+                partial(self._fill_all, started), partial(with_model, filled, span)
+            )
 
     def made(self) -> dict[str, Examples]:
         """The examples of each kind, oldest first: warm choices, cold choices and clicks."""
@@ -173,6 +182,13 @@ class ExampleMaker:
             for name, own in weights.items()
         }
         return _Job(examples, table.time_ms[places], pasts, matches)
+
+    def _fill_all(self, jobs: dict[str, _Job]) -> dict[str, _Job]:
+        for at_ms, job, own in _in_order_of_time(list(jobs.values())):
+            self._replay.advance(at_ms)
+            self._fill(job, own, at_ms)
+        self._setting.progress.advance("Replaying the log", "replay", sum(len(job.times_ms) for job in jobs.values()))
+        return jobs
 
     def _fill(self, job: _Job, own: slice, at_ms: int) -> None:
         examples = job.examples

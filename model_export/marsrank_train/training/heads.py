@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from marsrank.evaluation.timeline import Impressions, TimelineRows
 from marsrank.ranker.model.features import Encoded, FeatureGroup
 from marsrank.ranker.model.featuriser import Featuriser, feature_inputs
 from marsrank.ranker.model.signal_table import PERSONAL_FAMILIES, Family
+from marsrank_train.config import TrainConfig
 from marsrank_train.data.dataset import Dataset
 from marsrank_train.models.head import FALLBACK, HAS_EMBEDDING, HAS_FEATURES, MATCH, ChoiceHead, ClickHead, Head, Range
-from marsrank_train.models.layers import Tensors
+from marsrank_train.models.layers import Tensors, kept
 from marsrank_train.models.spec import ModelSpec
 from marsrank_train.training.calibration import Calibrator, fit_calibrator
 from marsrank_train.training.examples import MOST_CALIBRATING, Examples, candidate_features
@@ -33,7 +35,12 @@ LEVEL_PULL, SCORE_GAIN = 0.02, 10.0
 WITHIN_REACH, LEAST_REACH = 30, 0.05
 POSITIONS = 32
 LEAST_CALIBRATING = 200
-MEASURED_AT_ONCE = 2048
+MEASURED_AT_ONCE = 512
+MOST_LEVELLING = 8192  # examples, from which a head's level is set
+
+
+def most_epochs(config: TrainConfig) -> int:
+    return min(MOST_EPOCHS, 2 * config.epochs)
 
 
 class Fitted(NamedTuple):
@@ -66,10 +73,10 @@ class HeadFit:
         older, newer = np.split(self._usable, [self._times_ms[self._usable].searchsorted(validation_ms)])
         if len(older):
             self._trainer(older).until_no_gain(
-                f"the head of {self.name}",
+                f"Fitting the head of {self.name}",
                 lambda: self._batches(older),
-                lambda _: self._quality(newer if len(newer) else older),
-                min(MOST_EPOCHS, 2 * self._setting.config.epochs),
+                lambda: self._quality(newer if len(newer) else older),
+                most_epochs(self._setting.config),
                 self.least_gain,
             )
         self._trained.eval()
@@ -77,7 +84,7 @@ class HeadFit:
     def finish(self) -> None:
         if len(self._usable):
             batches = [batch for _ in range(FINAL_EPOCHS) for batch in self._batches(self._usable)]
-            self._trainer(self._usable).go_through(f"the head of {self.name}, final fit", batches)
+            self._trainer(self._usable).go_through(f"Fitting the head of {self.name} to all rows", batches)
 
     def fitted(self, lengths: range, from_ms: int, until_ms: int) -> Fitted:
         """Calibrated on the examples of one period whose histories have these lengths."""
@@ -99,7 +106,7 @@ class HeadFit:
             _drop_features(inputs, self._groups)
         if self.head.training and self._skip_places:
             users = inputs["user_signals"]
-            users[:, self._skip_places] *= torch.rand(len(users), 1, device=users.device) >= UNREPORTED_SHARE
+            users[:, self._skip_places] *= kept((len(users), 1), UNREPORTED_SHARE, users.device)
         signals = self._signals.index_select(0, torch.as_tensor(examples).long()).to(self._setting.team.device).float()
         if self.head.training and self._has_texts:
             _pose_as_new(signals, self._link_places)
@@ -107,11 +114,13 @@ class HeadFit:
         logits: Tensor = self.head(signals, self.head.user_terms(inputs), item_terms.view(*signals.shape[:2], -1))
         return logits
 
-    @torch.no_grad()
     def _all_logits(self, examples: Ints) -> Tensor:
-        return torch.cat(
-            [self.logits(part) for part in np.array_split(examples, len(examples) // MEASURED_AT_ONCE + 1)]
-        )
+        @torch.no_grad()
+        def of(half: Ints) -> list[Tensor]:
+            return [self.logits(half[at : at + MEASURED_AT_ONCE]) for at in range(0, len(half), MEASURED_AT_ONCE)]
+
+        first, second = self._setting.pairs.run(*(partial(of, half) for half in np.array_split(examples, 2)))
+        return torch.cat(first + second)
 
     def _quality(self, examples: Ints) -> float:
         return -self._losses(examples, self._all_logits(examples)).mean().item()
@@ -125,10 +134,10 @@ class HeadFit:
     def _steps(self, examples: Ints) -> int:
         return max(math.ceil(len(examples) / self.batch_size), min(LEAST_STEPS, math.ceil(len(examples) / 16)))
 
-    def _trainer(self, examples: Ints) -> Trainer[nn.ModuleList]:
+    def _trainer(self, examples: Ints) -> Trainer:
         optimiser = Optimiser(self._trained, LEARNING_RATE, self._steps(examples))
         return Trainer(
-            self._trained, lambda _, own: self._losses(own, self.logits(own)).mean(), optimiser, self._setting
+            self._trained, lambda own, _: self._losses(own, self.logits(own)).mean(), optimiser, self._setting, "heads"
         )
 
     def _tensor(self, array: Floats | Ints) -> Tensor:
@@ -144,7 +153,7 @@ class ChoiceFit(HeadFit):
         nn.init.constant_(self.head.of_user.bias[-1:], math.log(SCORE_GAIN / spec.item_count))
 
     def fitted(self, lengths: range, from_ms: int, until_ms: int) -> Fitted:
-        examples, shift = self.between(from_ms, until_ms)[-4 * MEASURED_AT_ONCE :], 0.0
+        examples, shift = self.between(from_ms, until_ms)[-MOST_LEVELLING:], 0.0
         if len(examples):
             shift = -self._excess(self._corrected(examples, self._all_logits(examples))).mean().item()
         return Fitted(self.head, Calibrator(shift=shift), gives_click_rates=False)
@@ -236,7 +245,7 @@ class ClickFit(LabelledFit):
         base_logit = math.log((self._labels.sum() + 1) / (len(self._labels) - self._labels.sum() + 1))
         self.head = ClickHead(spec, signals, users, choice.head).to(setting.team.device)
         with torch.no_grad():
-            self.head.of_user.bias[-1] = base_logit - self._all_logits(self._usable[-MEASURED_AT_ONCE:]).mean()
+            self.head.of_user.bias[-1] = base_logit - self._all_logits(self._usable[-MOST_LEVELLING:]).mean()
         self._of_position = nn.Embedding(POSITIONS + 1, 1, _weight=torch.zeros(POSITIONS + 1, 1))
         self._trained.append(self._of_position)
 
@@ -260,20 +269,19 @@ def _without_histories(examples: Examples, featuriser: Featuriser) -> Examples:
 
 def _pose_as_new(signals: Tensor, link_places: list[int]) -> None:
     """Some candidates lose their links and pass for unknown, so that the head learns to rank an item by its words."""
-    is_new = torch.rand(signals.shape[:2], device=signals.device) < NEW_SHARE
-    is_new &= signals[..., HAS_FEATURES] > 0
-    kept = torch.ones(signals.shape[-1], device=signals.device)
-    kept[[*link_places, HAS_EMBEDDING]] = 0
-    signals[is_new] *= kept
+    is_new = ~kept(signals.shape[:2], NEW_SHARE, signals.device) & (signals[..., HAS_FEATURES] > 0)
+    stays = torch.ones(signals.shape[-1], device=signals.device)
+    stays[[*link_places, HAS_EMBEDDING]] = 0
+    signals[is_new] *= stays
 
 
 def _drop_features(inputs: Tensors, groups: dict[str, FeatureGroup]) -> None:
     """Prepares a head for requests that lack some values. Tokens go one by one, and a feature's numbers together."""
     for name, group in groups.items():
         if (tokens := inputs.get(f"{name}_tokens")) is not None:
-            inputs[f"{name}_tokens"] = tokens * (torch.rand(tokens.shape, device=tokens.device) >= FEATURE_DROPOUT)
+            inputs[f"{name}_tokens"] = tokens * kept(tokens.shape, FEATURE_DROPOUT, tokens.device)
         if (numbers := inputs.get(f"{name}_numbers")) is not None:
             slots = [feature.number_slots for feature in group.features if feature.number_slots]
             widths = torch.tensor(slots, device=numbers.device)
-            kept = torch.rand((*numbers.shape[:-1], len(slots)), device=numbers.device) >= FEATURE_DROPOUT
-            inputs[f"{name}_numbers"] = numbers * kept.repeat_interleave(widths, dim=-1)
+            flags = kept((*numbers.shape[:-1], len(slots)), FEATURE_DROPOUT, numbers.device)
+            inputs[f"{name}_numbers"] = numbers * flags.repeat_interleave(widths, dim=-1)

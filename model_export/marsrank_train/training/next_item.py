@@ -1,6 +1,7 @@
 """Teaches the sequence model to predict each user's next item."""
 
 import math
+import sys
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,8 @@ SHARPNESS = 8.0
 STOPPING_EXAMPLES, RANKED_FOR_EACH_NEGATIVE, STOPPING_DEPTH = 3000, 8, 50
 # The items of a basket share one history, so an epoch takes on average at most this many examples of each.
 MOST_OF_A_BASKET = 8
+# An epoch of a large log draws about this many examples, so that the time of a run has a bound.
+MOST_AN_EPOCH = 1_500_000
 PULL_TO_START = 0.003
 LEAST_GAIN = 0.0005
 
@@ -35,12 +38,18 @@ class NextItem:
     def __init__(self, model: SequenceModel, dataset: Dataset, setting: Setting) -> None:
         self._model, self._dataset, self._setting, self._config = model, dataset, setting, setting.config
         self._random = np.random.default_rng(setting.config.seed)
-        self._own_random = self._random.spawn(setting.team.size)[setting.team.rank]
         self._batch_size = self._config.batch_size or next(s for n, s in BATCH_SIZES if len(dataset.targets) >= n)
         self._negatives = min(self._config.negatives, *(one.backbone.most_negatives for one in model.networks.values()))
         events = dataset.timeline.events
         baskets = 1 + np.count_nonzero(np.diff(events.time_ms) | np.diff(events.user))
-        self._share = min(1.0, MOST_OF_A_BASKET * baskets / len(events))  # of the examples, in one epoch
+        # Of the examples, in one epoch.
+        self._share = min(1.0, MOST_OF_A_BASKET * baskets / len(events), MOST_AN_EPOCH / max(len(dataset.targets), 1))
+
+    def most_examples(self, from_ms: int, until_ms: int, passes: int) -> int:
+        """What `fit` takes if it never stops early, or from a later time on, what `catch_up` takes."""
+        count = math.ceil(len(self._dataset.targets_between(from_ms, until_ms)) * self._share)
+        most = (self._config.max_steps or sys.maxsize) * self._batch_size
+        return min(3 * count * passes, most) if from_ms else min(count, most) * passes
 
     def fit(self, until_ms: int, checked_until_ms: int) -> int:
         """Learns from all before a time, until the choices just after it show no gain. Gives the best epoch."""
@@ -51,7 +60,7 @@ class NextItem:
         count = math.ceil(len(examples) * self._share)
         trainer = self._trainer(count)
         return trainer.until_no_gain(
-            ", ".join(self._model.networks),
+            f"Training {' and '.join(self._model.networks)}",
             lambda: self._batches(self._draw(examples, count)),
             partial(self._top_of_list, later),
             self._config.epochs,
@@ -65,7 +74,7 @@ class NextItem:
         if count := math.ceil(len(new) * self._share):
             mixed = (np.concatenate([self._draw(new, count), self._draw(known, 2 * count)]) for _ in range(passes))
             batches = [batch for examples in mixed for batch in self._batches(examples)]
-            self._trainer(3 * count * passes).go_through("learning from a later period", batches)
+            self._trainer(3 * count * passes).go_through("Learning from a later period", batches)
 
     def _learn_of_items(self, until_ms: int) -> None:
         events = self._dataset.timeline.events
@@ -74,12 +83,12 @@ class NextItem:
         rates = np.sqrt(counts) / np.sqrt(counts).sum()
         self._cumulative, self._log_rates = np.cumsum(rates), np.log(np.maximum(rates, 1e-30)).astype(np.float32)
 
-    def _trainer(self, examples: int) -> Trainer[SequenceModel]:
+    def _trainer(self, examples: int) -> Trainer:
         # Given per epoch, so that an embedding meets the same pull between two of its events in a log of any size.
         decay = min(self._config.embedding_decay * self._batch_size / len(self._dataset.targets), 0.02)
         steps = math.ceil(examples / self._batch_size)
         optimiser = Optimiser(self._model, self._config.learning_rate, steps, self._model.items.ids, decay)
-        return Trainer(self._model, self._loss, optimiser, self._setting)
+        return Trainer(self._model, self._loss, optimiser, self._setting, "sequence")
 
     def _draw(self, examples: Ints, count: int) -> Ints:
         """`examples` come oldest first. The newest is drawn e^recency times as often as the oldest."""
@@ -94,12 +103,14 @@ class NextItem:
         for start in range(0, len(examples), self._batch_size * POOL_BATCHES):
             pool = examples[start : start + self._batch_size * POOL_BATCHES]
             pool = pool[np.argsort(self._dataset.history_lengths(self._dataset.timeline.events, pool), kind="stable")]
-            parts = np.array_split(pool, math.ceil(len(pool) / self._batch_size))
-            batches += [parts[number] for number in self._random.permutation(len(parts))]
+            pairs = np.array_split(pool, math.ceil(len(pool) / self._batch_size / 2))
+            # Two steps run at once, and neither waits for the other if their histories are of like length.
+            for number in self._random.permutation(len(pairs)):
+                batches += [part for part in np.array_split(pairs[number], 2) if len(part)]
         return batches
 
-    def _loss(self, model: SequenceModel, examples: Ints) -> Tensor:
-        config, random, events = self._config, self._own_random, self._dataset.timeline.events
+    def _loss(self, examples: Ints, random: np.random.Generator) -> Tensor:
+        model, config, events = self._model, self._config, self._dataset.timeline.events
         jitter = random.random(len(examples)) * config.jitter_days if config.t_now == "last_event" else None
         histories, chosen = (
             self._dataset.histories(events, examples, days_after_last_event=jitter),
@@ -129,9 +140,9 @@ class NextItem:
         later = later[self._dataset.first_ms[self._dataset.timeline.events.item[later] + 1] < from_ms]
         return self._random.choice(later, min(len(later), STOPPING_EXAMPLES), replace=False)
 
-    def _top_of_list(self, examples: Ints, model: SequenceModel) -> float:
+    def _top_of_list(self, examples: Ints) -> float:
         """NDCG of the choices, among the items that are most likely to outrank them."""
-        events, gains = self._dataset.timeline.events, []
+        model, events, gains = self._model, self._dataset.timeline.events, []
         count = min(RANKED_FOR_EACH_NEGATIVE * self._negatives, int(model.known.sum()))
         popular = np.argsort(-self._log_rates, kind="stable")[:count]
         [others] = model.vectors(self._dataset, popular)

@@ -1,6 +1,6 @@
 """Updates a network's weights, and keeps their running average."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -23,7 +23,8 @@ class Optimiser:
         self, network: nn.Module, learning_rate: float, steps: int, ids: nn.Embedding | None = None, decay: float = 0.0
     ) -> None:
         """`steps` are those of an epoch. The embeddings `ids` shrink by the share `decay` in each step."""
-        rest = [one for one in network.parameters() if one.requires_grad and (ids is None or one is not ids.weight)]
+        self.parameters = [one for one in network.parameters() if one.requires_grad]
+        rest = [one for one in self.parameters if ids is None or one is not ids.weight]
         groups: list[dict[str, object]] = [{"params": rest, "weight_decay": WEIGHT_DECAY}]
         self._optimisers: list[torch.optim.Optimizer | RowAdam] = []
         self._weights: list[Tensor] = list(rest)
@@ -38,7 +39,10 @@ class Optimiser:
         self._span, self._steps = min(steps / 2, LONGEST_AVERAGE_STEPS), 0
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, gradients: Sequence[Tensor | None]) -> None:
+        """`gradients` are in the order of `parameters`."""
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = gradient
         for optimiser in self._optimisers:
             optimiser.step()
             optimiser.zero_grad()

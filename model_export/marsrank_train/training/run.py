@@ -9,8 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import Progress
 
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.correlation import POSITIONS, Learned
@@ -22,9 +20,11 @@ from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.split import period_starts
 from marsrank_train.models.head import FALLBACK
 from marsrank_train.models.spec import ModelSpec
-from marsrank_train.training.examples import ExampleMaker, Examples
-from marsrank_train.training.heads import CalibratedFit, ChoiceFit, ClickFit, Fitted, HeadFit
+from marsrank_train.training.examples import MOST_CHOICES, ExampleMaker, Examples
+from marsrank_train.training.heads import FINAL_EPOCHS, CalibratedFit, ChoiceFit, ClickFit, Fitted, HeadFit, most_epochs
 from marsrank_train.training.next_item import NextItem
+from marsrank_train.training.pairs import Pairs, prepare_thread
+from marsrank_train.training.progress import shown_progress
 from marsrank_train.training.sequence_model import SequenceModel
 from marsrank_train.training.team import join_team
 from marsrank_train.training.trainer import Setting
@@ -51,10 +51,21 @@ class TrainingRun:
     def fit(self) -> dict[Route, Fitted]:
         """Learns from all that is before the validation period."""
         periods = list(pairwise([*self._starts_ms, LATEST_MS]))
+        progress, config = self._setting.progress, self.config
+        # A run whose epochs are cut short needs no more examples than its heads' epochs take.
+        most = config.max_steps and math.ceil(config.max_steps * ChoiceFit.batch_size / max(len(periods) - 1, 1))
+        examples = sum(min(len(self.dataset.targets_between(*period)), most or MOST_CHOICES) for period in periods)
+        later = sum(self._next_item.most_examples(*period, config.final_epochs) for period in periods)
+        progress.expect("sequence", self._next_item.most_examples(0, periods[0][0], config.epochs) + later)
+        progress.expect("replay", examples)
+        progress.expect("heads", examples * (most_epochs(config) + FINAL_EPOCHS))
+
         self.epochs = self._next_item.fit(*periods[0])
+        progress.expect("sequence", later)
         if len(self.dataset.targets):
             log.info("Trained %s: best after epoch %d", " and ".join(self.model.networks), self.epochs)
-        self._fit_heads(self._replay(periods))
+        self._fit_heads(self._replay(periods, most))
+        progress.expect("heads", examples * FINAL_EPOCHS)
         return self._fitted(self._starts_ms[0] if len(periods) < 3 else periods[-2][0], self.validation_ms)
 
     def finish(self) -> dict[Route, Fitted]:
@@ -76,18 +87,12 @@ class TrainingRun:
 
         return {name: partial(learned, name) for name in self.model.networks}
 
-    def _replay(self, periods: list[tuple[int, int]]) -> dict[str, Examples]:
+    def _replay(self, periods: list[tuple[int, int]], most: int | None) -> dict[str, Examples]:
         """Each period is scored as serving would score it: by a model that has learned from all before it."""
-        # A run whose epochs are cut short needs no more examples than its heads' epochs take.
-        most = self.config.max_steps and math.ceil(
-            self.config.max_steps * ChoiceFit.batch_size / max(len(periods) - 1, 1)
-        )
-        maker = ExampleMaker(self.dataset, periods[0][0], self.config.seed, most)
+        maker = ExampleMaker(self.dataset, periods[0][0], self._setting, most)
         maker.add_period(self.model, 0, periods[0][0], is_seen=True)
         for start_ms, stop_ms in periods:
-            bar = self._setting.progress.add_task("replaying a period", total=None)
             maker.add_period(self.model, start_ms, stop_ms)
-            self._setting.progress.remove_task(bar)
             if start_ms < self.validation_ms:
                 self._next_item.catch_up(start_ms, stop_ms, max(1, self.config.final_epochs))
         self.trend = maker.final_trend()
@@ -117,18 +122,13 @@ class TrainingRun:
 
 @contextmanager
 def training_setting(config: TrainConfig) -> Iterator[Setting]:
-    """Steps are too small to spread over cores. One thread also keeps a seed's result the same on any number."""
-    console, threads = Console(stderr=True), torch.get_num_threads()
+    threads = torch.get_num_threads()
     with join_team(config.device) as team, torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
-        torch.set_num_threads(1)
-        # Without this, decayed weights and vanishing time weights make every product many times slower.
-        torch.set_flush_denormal(True)
+        prepare_thread()
         try:
-            with Progress(
-                console=console, transient=True, disable=team.rank > 0 or not console.is_terminal
-            ) as progress:
-                yield Setting(config, team, progress)
+            with shown_progress(team.rank == 0) as progress, Pairs() as pairs:
+                yield Setting(config, team, pairs, progress)
         finally:
             torch.set_flush_denormal(False)
             torch.set_num_threads(threads)

@@ -11,7 +11,7 @@ from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.model import Inputs
 from marsrank_train.data.dataset import Dataset, Histories
 from marsrank_train.models.encoders import ItemEncoder
-from marsrank_train.models.layers import Tensors
+from marsrank_train.models.layers import Tensors, kept
 from marsrank_train.models.network import Reading, SequenceNetwork
 from marsrank_train.models.spec import ModelSpec
 
@@ -31,11 +31,7 @@ class SequenceModel(nn.Module):
 
     def embeddings(self, rows: Ints, id_dropout: float = 0.0) -> Tensor:
         ids = torch.as_tensor(rows, device=self.known.device).long()
-        known = (
-            self.known[ids] & (torch.rand(ids.shape, device=ids.device) >= id_dropout)
-            if id_dropout
-            else self.known[ids]
-        )
+        known = self.known[ids] & kept(ids.shape, id_dropout, ids.device) if id_dropout else self.known[ids]
         embeddings: Tensor = self.items.ids(ids * known)
         return embeddings
 

@@ -1,12 +1,12 @@
 """The processes that `torchrun` started, or this one alone."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-from torch import distributed, nn
+from torch import Tensor, distributed
 
 from marsrank.errors import MarsrankError
 
@@ -17,10 +17,14 @@ class Team:
     rank: int = 0
     size: int = 1
 
-    def wrap(self, network: nn.Module) -> nn.Module:
+    def averaged(self, gradients: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        """Each one's mean over the processes."""
         if self.size == 1:
-            return network
-        return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False, find_unused_parameters=True)
+            return gradients
+        shares = [None if one is None else one / self.size for one in gradients]
+        for pending in [distributed.all_reduce(one, async_op=True) for one in shares if one is not None]:
+            pending.wait()
+        return shares
 
     def leaders(self, value: float) -> float:
         """The first process's value, so that all take the same decision from it."""

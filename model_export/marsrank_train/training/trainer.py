@@ -3,19 +3,23 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import partial
 
+import numpy as np
 import torch
-from rich.progress import Progress
 from torch import Tensor, nn
 
 from marsrank.arrays import Ints
 from marsrank.errors import MarsrankError
 from marsrank_train.config import TrainConfig
+from marsrank_train.models.layers import step_generator
 from marsrank_train.training.optimisers import Optimiser
+from marsrank_train.training.pairs import Pairs
+from marsrank_train.training.progress import Progress, Work
 from marsrank_train.training.team import Team
 
-Network = TypeVar("Network", bound=nn.Module)
+# The loss of some examples. It draws from the generator that it is given, or through `layers.kept`.
+Loss = Callable[[Ints, np.random.Generator], Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,23 +28,28 @@ class Setting:
 
     config: TrainConfig
     team: Team
+    pairs: Pairs
     progress: Progress
 
 
-class Trainer(Generic[Network]):
-    """Every process plans the same batches, and takes its share of each."""
+class Trainer:
+    """Every process plans the same batches, and takes its share of each.
 
-    def __init__(
-        self, network: Network, loss: Callable[[Network, Ints], Tensor], optimiser: Optimiser, setting: Setting
-    ) -> None:
-        self._network, self._optimiser, self._setting = network, optimiser, setting
-        self._loss = setting.team.wrap(_Loss(network, loss))
+    Steps go in pairs: both gradients are taken at the same weights, on two cores, and then applied in turn. Halving
+    each batch would gain less, since half a batch costs two thirds of a whole one.
+    """
+
+    def __init__(self, network: nn.Module, loss: Loss, optimiser: Optimiser, setting: Setting, work: Work) -> None:
+        self._network, self._loss, self._optimiser, self._setting, self._work = network, loss, optimiser, setting, work
+        self._randoms = np.random.default_rng([int(torch.randint(2**62, ())), setting.team.rank]).spawn(2)
+        device = setting.team.device
+        self._generators = [torch.Generator(device).manual_seed(int(one.integers(2**62))) for one in self._randoms]
 
     def until_no_gain(
         self,
         title: str,
         plan: Callable[[], Sequence[Ints]],
-        quality: Callable[[Network], float],
+        quality: Callable[[], float],
         epochs: int,
         least_gain: float,
     ) -> int:
@@ -50,7 +59,7 @@ class Trainer(Generic[Network]):
         for epoch in range(1, epochs + 1):
             self._run_epoch(f"{title}, epoch {epoch}", plan())
             with self._optimiser.averaged(), torch.no_grad():
-                measured = self._setting.team.leaders(quality(self._network))
+                measured = self._setting.team.leaders(quality())
                 if measured > best_quality + least_gain:
                     gained_at = epoch
                 if measured > best_quality or not best:
@@ -65,26 +74,25 @@ class Trainer(Generic[Network]):
         self._optimiser.take_average()
 
     def _run_epoch(self, title: str, batches: Sequence[Ints]) -> None:
-        team, progress, batches = self._setting.team, self._setting.progress, batches[: self._setting.config.max_steps]
-        bar = progress.add_task(title, total=len(batches))
+        setting, batches = self._setting, batches[: self._setting.config.max_steps]
         self._network.train()
-        for examples in batches:
-            loss = self._loss(examples[team.rank % len(examples) :: team.size])
-            if not math.isfinite(loss.item()):
-                raise MarsrankError(f"training diverged ({title}); lower learning_rate")
-            loss.backward()
-            self._optimiser.step()
-            progress.advance(bar)
+        for start in range(0, len(batches), 2):
+            pair = batches[start : start + 2]
+            steps = [partial(self._gradients, title, side, examples) for side, examples in enumerate(pair)]
+            for gradients in setting.pairs.run(*steps) if len(steps) == 2 else [steps[0]()]:
+                self._optimiser.step(setting.team.averaged(gradients))
+            setting.progress.advance(title, self._work, sum(map(len, pair)))
         self._network.eval()
-        progress.remove_task(bar)
 
-
-class _Loss(nn.Module, Generic[Network]):
-    """DistributedDataParallel needs all of a step to be one module's `forward`."""
-
-    def __init__(self, network: Network, loss: Callable[[Network, Ints], Tensor]) -> None:
-        super().__init__()
-        self.network, self.loss = network, loss
-
-    def forward(self, examples: Ints) -> Tensor:
-        return self.loss(self.network, examples)
+    def _gradients(self, title: str, side: int, examples: Ints) -> Sequence[Tensor | None]:
+        team = self._setting.team
+        before = step_generator.set(self._generators[side])
+        try:
+            loss = self._loss(examples[team.rank % len(examples) :: team.size], self._randoms[side])
+        finally:
+            step_generator.reset(before)
+        if not math.isfinite(loss.item()):
+            raise MarsrankError(f"training diverged ({title}); lower learning_rate")
+        gradients = torch.autograd.grad(loss, self._optimiser.parameters, allow_unused=True)
+        # The fused optimiser reads a gradient's memory in its weight's order.
+        return [one if one is None or one.is_sparse else one.contiguous() for one in gradients]

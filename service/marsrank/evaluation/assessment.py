@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from marsrank.arrays import Floats, Ints
 from marsrank.evaluation.clicks import ClickResults, later_slates, slate_query
-from marsrank.evaluation.measuring import Measurement, measure
+from marsrank.evaluation.measuring import Measurement
 from marsrank.evaluation.metrics import calibration_error, reliability
 from marsrank.evaluation.sample import QUERIES_AT_ONCE, Routing, Sample, later_events, query_at, route_group
 from marsrank.evaluation.timeline import Timeline
@@ -77,9 +77,9 @@ class Traffic:
                 yield route, tiers, rates, mixing
 
 
-def assess(checked: Path, timeline: Timeline, start_ms: int, final: Path | None = None) -> Assessment:
-    """`checked` has seen nothing from `start_ms` on. `final` is the version that will serve, if that is another."""
-    measured = measure([checked], timeline, start_ms)
+def assess(measured: Measurement, timeline: Timeline, final: Path | None = None) -> Assessment:
+    """`final` is the version that will serve, if that is another than the measured one."""
+    start_ms = measured.start_ms
     [ranker], [card] = measured.rankers, measured.cards
     serving = load_ranker(final, ranker.catalog) if final else ranker
     traffic = _traffic(serving, timeline, start_ms, measured.routing, card.labelled and measured.clicks is not None)
