@@ -15,6 +15,7 @@ from marsrank_train.models import encoders
 from marsrank_train.models.dnn import Dnn
 from marsrank_train.models.layers import Interest
 from marsrank_train.pipeline import train
+from marsrank_train.training import pairs
 from marsrank_train.training.row_adam import RowAdam
 from tests.redis_servers import free_port
 from tests.shops import END, generate, publish
@@ -31,6 +32,17 @@ def log():
 def test_one_seed_gives_one_result(log, tmp_path):
     first, second, other = (publish(log, tmp_path, **QUICK, seed=seed) / "manifest.json" for seed in (0, 0, 1))
     assert first.read_text() == second.read_text() != other.read_text()
+
+
+@pytest.mark.parametrize("sparse_from", [1, encoders.SPARSE_FROM])
+def test_the_number_of_cores_changes_no_result(sparse_from, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoders, "SPARSE_FROM", sparse_from)
+    log, manifests = generate(users=300), []
+    for cores in (1, 2):
+        monkeypatch.setattr(pairs, "cores", lambda cores=cores: cores)
+        version = publish(log, tmp_path, epochs=2, final_epochs=1, features={"item": {"title": "text"}})
+        manifests.append((version / "manifest.json").read_text())
+    assert manifests[0] == manifests[1]
 
 
 def test_a_frozen_axis_fails_the_export_and_leaves_no_version(log, tmp_path, monkeypatch):

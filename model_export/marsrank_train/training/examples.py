@@ -68,22 +68,24 @@ class _Job:
 
 
 class ExampleMaker:
-    def __init__(self, dataset: Dataset, from_ms: int, setting: Setting, most: int | None = None) -> None:
-        """Also fits the featuriser to the traffic from `from_ms` on. `most` limits each kind of choice in a period."""
+    def __init__(self, dataset: Dataset, periods: list[tuple[int, int]], setting: Setting, most: int | None) -> None:
+        """Also fits the featuriser to the periods' traffic. `most` limits each kind of choice in a period."""
         self._most_warm, self._most_cold = (min(usual, most or usual) for usual in (MOST_CHOICES, MOST_COLD_CHOICES))
         timeline, seed, self._setting, self.catalog = dataset.timeline, setting.config.seed, setting, Catalog()
-        dataset.featuriser = with_traffic(dataset.featuriser, _totals(dataset, from_ms))
+        dataset.featuriser = with_traffic(dataset.featuriser, _totals(dataset, periods[0][0]))
         self.catalog.add(timeline.item_ids)  # so that rows are the dataset's
         self._dataset, self._replay, self._random = dataset, Replay(timeline, self.catalog), np.random.default_rng(seed)
         blank = np.zeros((1, 2, RATES), np.float32), np.zeros(1, np.int32)
         self._signals = Signals(dataset.featuriser, self.catalog, *blank, lambda: dataset.item_features)
         self._negatives = Negatives(timeline, dataset.first_ms, self.catalog, seed)
         self._made: dict[str, list[Examples]] = {"warm": [], "cold": [], "clicks": []}
+        self._chosen = {period: self._choose(*period) for period in [(0, periods[0][0]), *periods]}
+        self.count = sum(len(places) for chosen in self._chosen.values() for places in chosen.values())
 
     @torch.no_grad()
-    def add_period(self, model: SequenceModel, start_ms: int, stop_ms: int, *, is_seen: bool = False) -> None:
-        """If the model has learned from the period, its matches there are too good to be true, and are left out."""
-        chosen = self._choose(start_ms, stop_ms, is_seen)
+    def add_period(self, model: SequenceModel, start_ms: int, stop_ms: int) -> None:
+        """The model has learned the log's start, so its matches there are too good to be true, and are left out."""
+        chosen, is_seen = self._chosen[start_ms, stop_ms], not start_ms
         times_ms = {kind: self._table(kind).time_ms[places] for kind, places in chosen.items()}
         popular = self._popular(model)
         edges = np.unique(np.sort(np.concatenate([[start_ms], *times_ms.values()]))[::AT_ONCE]).tolist()
@@ -122,8 +124,8 @@ class ExampleMaker:
         shown = self._dataset.timeline.impressions
         return shown.rows if kind == "clicks" and shown else self._dataset.timeline.events
 
-    def _choose(self, start_ms: int, stop_ms: int, is_seen: bool) -> dict[str, Ints]:
-        dataset, events = self._dataset, self._dataset.timeline.events
+    def _choose(self, start_ms: int, stop_ms: int) -> dict[str, Ints]:
+        dataset, events, is_seen = self._dataset, self._dataset.timeline.events, not start_ms
 
         def some(places: Ints, most: int) -> Ints:
             return self._random.choice(places, most, replace=False) if len(places) > most else places

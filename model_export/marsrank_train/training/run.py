@@ -20,7 +20,7 @@ from marsrank_train.data.dataset import Dataset
 from marsrank_train.data.split import period_starts
 from marsrank_train.models.head import FALLBACK
 from marsrank_train.models.spec import ModelSpec
-from marsrank_train.training.examples import MOST_CHOICES, ExampleMaker, Examples
+from marsrank_train.training.examples import ExampleMaker, Examples
 from marsrank_train.training.heads import FINAL_EPOCHS, CalibratedFit, ChoiceFit, ClickFit, Fitted, HeadFit, most_epochs
 from marsrank_train.training.next_item import NextItem
 from marsrank_train.training.pairs import Pairs, prepare_thread
@@ -54,7 +54,8 @@ class TrainingRun:
         progress, config = self._setting.progress, self.config
         # A run whose epochs are cut short needs no more examples than its heads' epochs take.
         most = config.max_steps and math.ceil(config.max_steps * ChoiceFit.batch_size / max(len(periods) - 1, 1))
-        examples = sum(min(len(self.dataset.targets_between(*period)), most or MOST_CHOICES) for period in periods)
+        maker = ExampleMaker(self.dataset, periods, self._setting, most)
+        examples = maker.count
         later = sum(self._next_item.most_examples(*period, config.final_epochs) for period in periods)
         progress.expect("sequence", self._next_item.most_examples(0, periods[0][0], config.epochs) + later)
         progress.expect("replay", examples)
@@ -64,7 +65,9 @@ class TrainingRun:
         progress.expect("sequence", later)
         if len(self.dataset.targets):
             log.info("Trained %s: best after epoch %d", " and ".join(self.model.networks), self.epochs)
-        self._fit_heads(self._replay(periods, most))
+        made = self._replay(maker, periods)
+        del maker  # its catalogue is large
+        self._fit_heads(made)
         progress.expect("heads", examples * FINAL_EPOCHS)
         return self._fitted(self._starts_ms[0] if len(periods) < 3 else periods[-2][0], self.validation_ms)
 
@@ -87,10 +90,9 @@ class TrainingRun:
 
         return {name: partial(learned, name) for name in self.model.networks}
 
-    def _replay(self, periods: list[tuple[int, int]], most: int | None) -> dict[str, Examples]:
+    def _replay(self, maker: ExampleMaker, periods: list[tuple[int, int]]) -> dict[str, Examples]:
         """Each period is scored as serving would score it: by a model that has learned from all before it."""
-        maker = ExampleMaker(self.dataset, periods[0][0], self._setting, most)
-        maker.add_period(self.model, 0, periods[0][0], is_seen=True)
+        maker.add_period(self.model, 0, periods[0][0])
         for start_ms, stop_ms in periods:
             maker.add_period(self.model, start_ms, stop_ms)
             if start_ms < self.validation_ms:
