@@ -10,7 +10,7 @@ import orjson
 
 from loadtest.bench.measuring import Server, print_table, take_client_core, take_turns, times
 from loadtest.bench.peers.histories import key_of
-from loadtest.bench.servers import CURRENT, Release, ask, earlier_release, peer, require_whole_job
+from loadtest.bench.servers import CURRENT, Release, ask, peer, require_whole_job
 from loadtest.bench.world import SIZES, Size, World, bodies, requests, size_name
 from tests.redis_servers import RedisServer
 
@@ -22,7 +22,7 @@ PEERS_SIZES = ((8, 20), (8, 100), (50, 500))
 
 def prepare(folder: Path, *_: str) -> None:
     world = World.generated(folder)
-    world.models(), world.models(earlier_release(folder)), world.models(TEXTBOOK, MODEL)
+    world.models(), world.models(TEXTBOOK, MODEL)
 
 
 def main(folder: Path, *_: str) -> None:
@@ -31,7 +31,7 @@ def main(folder: Path, *_: str) -> None:
     take_client_core()
     with RedisServer() as redis:
         world.load(redis.url)
-        beside_the_earlier_release(world, redis, folder)
+        with_default_models(world, redis)
         beside_the_peers(world, redis)
 
 
@@ -41,18 +41,11 @@ def rates_of(servers: dict[str, Server], sizes: tuple[Size, ...]) -> dict[str, n
     return {name: np.array([rates[name, size] for size in sizes]) for name in servers}
 
 
-def beside_the_earlier_release(world: World, redis: RedisServer, folder: Path) -> None:
-    earlier = earlier_release(folder)
-    world.load(redis.url, earlier, earlier.name)
-    with (
-        CURRENT.serve(world.models(), redis.url) as ours,
-        earlier.serve(world.models(earlier), redis.url, namespace=earlier.name) as theirs,
-    ):
-        rates = rates_of({CURRENT.name: ours, earlier.name: theirs}, SIZES)
-        require_whole_job(ours)
-    rows = [[name, *values] for name, values in rates.items()]
-    rows.append(["**ratio**", *map(times, rates[CURRENT.name] / rates[earlier.name])])
-    print_table(["requests per CPU second, default models", *map(size_name, SIZES)], rows)
+def with_default_models(world: World, redis: RedisServer) -> None:
+    with CURRENT.serve(world.models(), redis.url) as server:
+        [rates] = rates_of({CURRENT.name: server}, SIZES).values()
+        require_whole_job(server)
+    print_table(["", *map(size_name, SIZES)], [["requests per CPU second, default models", *rates]])
 
 
 def beside_the_peers(world: World, redis: RedisServer) -> None:
