@@ -8,8 +8,8 @@ from pathlib import Path
 
 # What `speed` runs. `prepare` makes their logs and models ahead of time.
 SPEED = {
-    "serving": "/v1/score beside the earlier release, FastAPI, Mosec, BentoML and LitServe",
-    "recommend": "/v1/recommend beside the earlier release and ALS, up to a million items; takes a split's folder",
+    "serving": "/v1/score beside FastAPI, Mosec, BentoML and LitServe",
+    "recommend": "/v1/recommend beside ALS, up to a million items; takes a split's folder",
     "tails": "latency on a schedule, beside a large request, and past capacity",
     "interfaces": "rank, similar, rules, explain, the journal, the library, the clients and /metrics",
     "writes": "import, POST /v1/events, Redis's memory, and eight workers that follow one namespace",
@@ -24,7 +24,7 @@ BENCHMARKS = SPEED | {
     "similar": "similar items beside cosine over baskets; takes a split's folder, and validation or test",
     "loop": "clicks of simulated users, with and without fatigue and exploration; takes splits' folders",
     "drift": "false alarms while a split's later events are replayed; takes its folder and a models folder",
-    "scale": "import and training on a large generated log; takes events, items and options for `train`",
+    "scale": "import and a whole training run on a large generated log; takes events, items and options for `train`",
 }
 
 

@@ -1,4 +1,4 @@
-"""Starts and stops this marsrank, the earlier release and the peers, each on a free loopback port."""
+"""Starts and stops marsrank and the peers, each on a free loopback port."""
 
 import os
 import subprocess
@@ -19,7 +19,6 @@ from loadtest.bench.measuring import ON_ALL_CORES, ON_SERVER_CORE, Server, famil
 from tests.redis_servers import free_port, wait_until
 from tests.running import COMMAND, environment
 
-EARLIER_COMMIT = "efa88b4"
 PACKAGE = "loadtest.bench.peers"
 PEERS = {
     "FastAPI": f"{PACKAGE}.with_fastapi {{port}}",
@@ -34,14 +33,13 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 @dataclass(frozen=True)
 class Release:
     name: str
-    code: Path | None = None  # an unpacked commit; None for this checkout
     module: str = "marsrank"
 
     def run(self, *words: object) -> tuple[float, float]:
         """Runs a command on all cores. Gives its seconds, and its peak memory in GB."""
         command, start = [*ON_ALL_CORES, sys.executable, "-m", self.module, *map(str, words)], time.perf_counter()
         with tempfile.TemporaryFile("w+") as log:
-            with subprocess.Popen(command, env=self._environment(), stdout=log, stderr=log) as process:
+            with subprocess.Popen(command, env=environment(), stdout=log, stderr=log) as process:
                 _, status, usage = os.wait4(process.pid, 0)
             if status:
                 log.seek(0)
@@ -52,27 +50,11 @@ class Release:
         self, models: Path, store: str, cores: list[str] = ON_SERVER_CORE, **settings: object
     ) -> AbstractContextManager[Server]:
         port = free_port()
-        variables = self._environment(port=port, models=models, store=store, **settings)
+        variables = environment(port=port, models=models, store=store, **settings)
         return _running(self.name, [*cores, *COMMAND, "serve"], variables, port, "/readyz", None)
-
-    def _environment(self, **settings: object) -> dict[str, str]:
-        code = {"PYTHONPATH": f"{self.code}/service:{self.code}/model_export"} if self.code else {}
-        return environment(**settings) | code
 
 
 CURRENT = Release("marsrank")
-
-
-def earlier_release(folder: Path) -> Release:
-    code = folder / EARLIER_COMMIT
-    if not code.exists():
-        archive = subprocess.run(
-            ["git", "archive", f"--prefix={code.name}/", code.name], capture_output=True, check=False
-        )
-        if archive.returncode:
-            raise SystemExit(f"this benchmark needs a clone with its history: {archive.stderr.decode()}")
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return Release(EARLIER_COMMIT, code)
 
 
 def peer(name: str, path: str, body: Any, **variables: object) -> AbstractContextManager[Server]:

@@ -16,7 +16,6 @@ Size = tuple[int, int]
 SIZES: tuple[Size, ...] = ((8, 20), (8, 100), (25, 250), (50, 500), (50, 5000))
 
 VALIDATED_EVENTS = 1000
-EARLIER_TRAINING = "epochs = 1\nfinal_epochs = 0\n"
 TRAINING = "max_steps = 1\nfinal_epochs = 0\n"
 
 
@@ -58,8 +57,7 @@ class World:
         """With one model on both warm routes, or the defaults."""
         out = self.folder / f"{release.name}-{model or 'default'}"
         if not (out / "active.json").exists():
-            settings = EARLIER_TRAINING if release.code else TRAINING
-            settings += f"validation_share = {self.validation_share}\n"
+            settings = TRAINING + f"validation_share = {self.validation_share}\n"
             if model:
                 settings += f'sparse_model = "{model}"\ndense_model = "{model}"\n'
             (config := self.folder / "config.toml").write_text(settings)
