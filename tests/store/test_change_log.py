@@ -44,16 +44,18 @@ async def test_a_worker_sees_its_own_writes_at_once_and_follows_the_others(worke
     assert_same_counts(reader.catalog, as_trained(log, skips))
 
 
-async def test_a_busy_worker_leaves_counting_to_a_read_and_then_to_the_poll(own_redis, open_store, monkeypatch):
-    for name, value in {"WRITES_IN_A_ROW": 2, "READS_IN_A_ROW": 1, "ONE_MORE_EVERY_S": 1000}.items():
+async def test_a_busy_worker_leaves_counting_to_the_next_read(own_redis, open_store, monkeypatch):
+    for name, value in {"WRITES_IN_A_ROW": 2, "ONE_MORE_EVERY_S": 1000}.items():
         monkeypatch.setattr(own_writes, name, value)
+    monkeypatch.setattr("marsrank.store.store._CATCH_UP_WAIT_S", 10)
     await (store := open_store()).refresh()
     for number in range(5):
         await store.add_events({"u": events(1, number)})
     assert store.catalog.trend.totals[-1] == 2 and store.own_writes.read_waits()
     await store.catch_up_for_read()
-    await store.add_events({"u": events(1, 5)})
     assert store.catalog.trend.totals[-1] == 5 and not store.own_writes.read_waits()
+    await store.add_events({"u": events(1, 5)})
+    assert store.own_writes.read_waits()
     assert (await stored(store, "u"), await counted(store)) == (events(6), 6)
 
 

@@ -41,6 +41,7 @@ USERS_AT_ONCE = 500  # a few milliseconds of work, so that requests are served i
 _WRITE_WAIT_S = 1.5
 _POLL_S = 0.5
 _PURGE_EVERY_S = 60.0
+_CATCH_UP_WAIT_S = 0.025  # it comes on top of a score's deadline, if the store freezes just after a write
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Store:
         self._event_writes: dict[tuple[str, bool], Rounds[_Rows, Added | StoreError]] = {}
         self._write_deadline = Deadline(_WRITE_WAIT_S)
         self._late = Unreachable(f"the store {self.description} timed out: no answer within {_WRITE_WAIT_S} s")
-        self.own_writes, self._read_deadline = OwnWrites(self.replica), Deadline(deadline_ms / 1000)
+        self.own_writes, self._read_deadline = OwnWrites(self.replica), Deadline(_CATCH_UP_WAIT_S)
 
     async def __aenter__(self) -> Self:
         return self
@@ -136,7 +137,6 @@ class Store:
         return added
 
     async def catch_up_for_read(self) -> None:
-        """Within a score's deadline."""
         await self.own_writes.catch_up(self._read_deadline.limit(self._late))
 
     async def set_items(self, ids: list[str], records: list[dict[str, Any]], delivery: Delivery | None = None) -> None:

@@ -1,7 +1,7 @@
 """Lets a worker's answers show what was written through it, without waiting for the next poll of the change log.
 
 Counting one request's events costs more than storing them. So a write waits for that only while writes are few. After
-many, the next read waits. A worker that is busy with both leaves it to the poll, which counts many together.
+many, the next read waits, and counts them together. If none comes, the poll does.
 """
 
 from contextlib import suppress
@@ -12,35 +12,25 @@ from marsrank.store.catalog.replica import Replica
 from marsrank.store.deadline import Limit
 from marsrank.store.errors import StoreError
 
-WRITES_IN_A_ROW, READS_IN_A_ROW, ONE_MORE_EVERY_S = 20, 300, 0.1
-
-
-class Allowance:
-    """A bucket of tokens."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._spent_until = most, -inf
-
-    def take(self) -> bool:
-        now = monotonic()
-        spent_until = max(self._spent_until + ONE_MORE_EVERY_S, now - (self._most - 1) * ONE_MORE_EVERY_S)
-        if spent_until <= now:
-            self._spent_until = spent_until
-        return spent_until <= now
+WRITES_IN_A_ROW, ONE_MORE_EVERY_S = 20, 0.1
 
 
 class OwnWrites:
     def __init__(self, replica: Replica) -> None:
         self.written = self.counted = 0  # requests
-        self._replica, self._writes, self._reads = replica, Allowance(WRITES_IN_A_ROW), Allowance(READS_IN_A_ROW)
+        self._replica, self._spent_until = replica, -inf
 
     def write_waits(self) -> bool:
-        """Notes a write."""
+        """Notes a write, and takes a token from a bucket if there is one."""
         self.written += 1
-        return self._writes.take()
+        now = monotonic()
+        spent_until = max(self._spent_until + ONE_MORE_EVERY_S, now - (WRITES_IN_A_ROW - 1) * ONE_MORE_EVERY_S)
+        if spent_until <= now:
+            self._spent_until = spent_until
+        return spent_until <= now
 
     def read_waits(self) -> bool:
-        return self.counted < self.written and self._reads.take()
+        return self.counted < self.written
 
     async def catch_up(self, limit: Limit) -> None:
         """If it fails or is slow, the poll makes up for it."""
