@@ -9,7 +9,7 @@ from pathlib import Path
 # What `speed` runs. `prepare` makes their logs and models ahead of time.
 SPEED = {
     "serving": "/v1/score beside FastAPI, Mosec, BentoML and LitServe",
-    "recommend": "/v1/recommend beside ALS, up to a million items; takes a split's folder",
+    "recommend": "/v1/recommend beside ALS, on a real log and up to a million items; takes a split's folder",
     "tails": "latency on a schedule, beside a large request, and past capacity",
     "interfaces": "rank, similar, rules, explain, the journal, the library, the clients and /metrics",
     "writes": "import, POST /v1/events, Redis's memory, and eight workers that follow one namespace",

@@ -9,7 +9,6 @@ from loadtest.bench.quality.protocol import Answers, Split, judge
 
 BENCHMARKS = {
     "marsrank": "trains marsrank, then asks `recommend`, and scores every item",
-    "marsrank-brief": "marsrank after a few steps of training, with their CPU time",
     "lists": "live trending, neighbour and buy-again lists",
     "lambdamart": "LightGBM's LambdaMART over live counts and links",
     "ease": "RecTools' EASE",
@@ -26,10 +25,6 @@ def rankers(split: Split, given: argparse.Namespace) -> Iterator[tuple[str, Answ
         from loadtest.bench.quality import with_marsrank
 
         return with_marsrank.rankers(split, given.models, given.config)
-    if given.name == "marsrank-brief":
-        from loadtest.bench.quality import with_marsrank
-
-        return with_marsrank.briefly_trained(split)
     if given.name == "lists":
         from loadtest.bench.quality import lists
 

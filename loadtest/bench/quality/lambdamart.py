@@ -6,7 +6,7 @@ import lightgbm
 import numpy as np
 from scipy import sparse
 
-from loadtest.bench.quality.live import DAY_S, HISTORY, TREND_HALF_LIVES_DAYS, LiveCounts, history_weights
+from loadtest.bench.quality.live import HISTORY, TREND_HALF_LIVES_DAYS, LiveCounts, history_weights
 from loadtest.bench.quality.protocol import TOP, Answers, Request, Split, best
 
 EACH_SOURCE, NEGATIVES = 150, 80
@@ -35,7 +35,6 @@ class Featuriser:
         where = tuple(np.array(cells, int).reshape(-1, 2).T)
         self.categories = sparse.csr_array((shares, where), shape=(len(split.item_ids), len(codes) + 1))
         self.category_rows = self.categories.toarray()
-        self.actions = np.unique(split.action)
 
     def shortlist(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         """The candidates, and their inputs."""
@@ -74,17 +73,11 @@ class Featuriser:
             request.at_s - live.last_s[items],
             np.repeat(of_user[:, None], len(items), axis=1),
         ]
-        for action in self.actions if len(self.actions) > 1 else ():
-            own = split.action[events] == action
-            for counted in (own, own * 0.5 ** (ages_s / (7 * DAY_S))):
-                inputs.append(np.bincount(had, counted, len(allowed))[items])
         return items, np.vstack(inputs).T.astype(np.float32)
 
 
 def training_requests(split: Split, random: np.random.Generator) -> list[Request]:
-    events = np.flatnonzero(split.is_wanted[: split.trained])
-    # Where few events are wanted, such as purchases among clicks, the older ones are needed too.
-    events = events[-int(split.trained * NEWEST_SHARE) :]
+    events = np.arange(int(split.trained * (1 - NEWEST_SHARE)), split.trained)
     first_s = np.array([split.time_s[own[0]] for own in split.events_of_user])
     events = events[split.time_s[events] > first_s[split.user[events]]]
     events = np.sort(random.permutation(events)[:EXAMPLES])

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loadtest.bench.splits import events_of, requests_of, rows_of, wanted_actions
+from loadtest.bench.splits import events_of, requests_of, rows_of
 
 TOP = 10
 TIERS = {"1-4": 1, "5-9": 5, "10-29": 10, "30-99": 30, "100+": 100}
@@ -39,7 +39,6 @@ class Split:
     item: np.ndarray
     time_s: np.ndarray
     action: np.ndarray
-    is_wanted: np.ndarray  # the event is of a kind that requests ask for
     trained: int  # how many events are open to training
     requests: list[Request]
 
@@ -52,14 +51,13 @@ class Split:
         user = np.array([users.setdefault(event["user_id"], len(users)) for event in events])
         item = np.array([items.setdefault(event["item_id"], len(items)) for event in events])
         time_s = np.array([event["timestamp"] for event in events])
-        action, wanted = np.array([event.get("action", "") for event in events]), wanted_actions(folder)
-        is_wanted = np.isin(action, wanted) if wanted else np.ones(len(events), bool)
+        action = np.array([event.get("action", "") for event in events])
         requests = [
             Request(users[one["user_id"]], one["at"], items[one["positive"]], int(np.searchsorted(time_s, one["at"])))
             for one in requests_of(folder)
             if one["history_length"]
         ]
-        return cls(folder, list(users), list(items), user, item, time_s, action, is_wanted, len(train), requests)
+        return cls(folder, list(users), list(items), user, item, time_s, action, len(train), requests)
 
     @cached_property
     def repeats(self) -> bool:

@@ -34,7 +34,6 @@ from marsrank.versions.pointer import Versions
 
 # Where times say nothing but the order, each user's events are an hour apart and end at this time.
 ORDER_END_S, ORDER_STEP_S = 1_700_000_000, 3600
-BRIEF_STEPS = (10, 30, 100)
 
 
 def items_of(folder: Path) -> Path | None:
@@ -104,16 +103,6 @@ def rankers(split: Split, models: Path | None, config: Path | None) -> Iterator[
             scored.append(best(scores, split.allowed(request)))
     yield "marsrank, recommend", iter(recommended)
     yield "marsrank, every item scored", iter(scored)
-
-
-def briefly_trained(split: Split) -> Iterator[tuple[str, Answers]]:
-    for steps in BRIEF_STEPS:
-        with tempfile.TemporaryDirectory(prefix="marsrank-bench-") as models:
-            files = filter(None, (split.folder / "train.csv.gz", items_of(split.folder)))
-            command = [sys.executable, "-m", f"{__package__}.brief_training", str(steps), models, *files]
-            fit, whole = map(float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-2:])
-            _, recommended = next(rankers(split, Path(models), None))
-        yield f"marsrank, {steps} steps in {fit:.1f} s of CPU, {whole:.1f} s in all", recommended
 
 
 def clicks(folder: Path, models: Path | None, config: Path | None) -> dict[str, float]:
