@@ -247,14 +247,18 @@ class ClickFit(LabelledFit):
         with torch.no_grad():
             self.head.of_user.bias[-1] = base_logit - self._all_logits(self._usable[-MOST_LEVELLING:]).mean()
         self._of_position = nn.Embedding(POSITIONS + 1, 1, _weight=torch.zeros(POSITIONS + 1, 1))
-        self._trained.append(self._of_position)
+        # The lack of a match has an effect of its own too. The head would take that step for a trend, and carry it on.
+        self._lacks_match = (self._signals[:, 0, MATCH] == 0).long().numpy()
+        self._of_no_match = nn.Embedding(2, 1, padding_idx=0, _weight=torch.zeros(2, 1))
+        self._trained.extend([self._of_position, self._of_no_match])
 
     def fitted(self, lengths: range, from_ms: int, until_ms: int) -> Fitted:
         return Fitted(self.head, self._calibrator(lengths, self.between(from_ms, until_ms)), gives_click_rates=True)
 
     def _losses(self, examples: Ints, logits: Tensor) -> Tensor:
-        # The factor lets a position's one weight learn as quickly as the head's many weights do together.
-        logits = logits + 5 * self._of_position(self._tensor(self._positions[examples]))
+        beside = self._of_position(self._tensor(self._positions[examples]))
+        beside = beside + self._of_no_match(self._tensor(self._lacks_match[examples]))
+        logits = logits + 5 * beside  # so that one weight learns as quickly as the head's many weights do together
         labels = self._tensor(self._labels[examples]).float()
         return functional.binary_cross_entropy_with_logits(logits[:, 0], labels, reduction="none")
 
