@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -62,20 +63,19 @@ def train_and_publish(
             run = TrainingRun(timeline, setting)
             setting.progress.expect("measuring", len(timeline.events) + MEASURING_ANY_LOG)
             routes, validation_ms = run.fit(), run.validation_ms
-            finish = run.finish if config.final_epochs else lambda: routes
             if setting.team.rank:
-                finish()
+                _final_routes(run, routes)
                 return None
             write_version(Path(checked), run, routes, is_final=False)
             maps = heat_maps(timeline, validation_ms, run.learned_correlations())
             measured, card = setting.pairs.run(
-                lambda: measure([Path(checked)], timeline, validation_ms),
-                lambda: write_version(folder, run, finish(), is_final=True),
+                partial(measure, [Path(checked)], timeline, validation_ms), partial(_write_final, folder, run, routes)
             )
             setting.progress.advance("Measuring", "measuring", len(timeline.events))
-            assessment = assess(measured, timeline, final=folder)
+            assessment, has_returns = assess(measured, timeline, final=folder), len(run.dataset.targets) > 0
+        del run, routes  # a review needs their memory
         card.quality, card.reference = assessment.quality, assessment.reference
-        if not len(run.dataset.targets):
+        if not has_returns:
             card.quality.warnings.append(NO_RETURNS)
         if review:
             review(Path(checked), validation_ms, card)
@@ -85,6 +85,14 @@ def train_and_publish(
             write_card(folder, card)
 
         return versions.add(folder, complete)
+
+
+def _final_routes(run: TrainingRun, checked: Mapping[Route, Fitted]) -> Mapping[Route, Fitted]:
+    return run.finish() if run.config.final_epochs else checked
+
+
+def _write_final(folder: Path, run: TrainingRun, checked: Mapping[Route, Fitted]) -> ModelCard:
+    return write_version(folder, run, _final_routes(run, checked), is_final=True)
 
 
 def train_checked(timeline: Timeline, config: TrainConfig, folder: Path) -> tuple[int, dict[str, Learned]]:

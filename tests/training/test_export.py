@@ -126,13 +126,32 @@ def test_cuda_is_used_or_refused_with_the_cause(log, tmp_path):
             publish(log, tmp_path, **QUICK, device="cuda")
 
 
+def torchrun(*command):
+    words = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    subprocess.run([*words, f"--master-port={free_port()}", *command], check=True, timeout=300)
+
+
+AVERAGING = """
+import torch
+from marsrank_train.training.team import join_team
+
+with join_team("cpu") as team:
+    own = torch.eye(2)[team.rank]
+    dense, unused, sparse = team.averaged([own, None, own.to_sparse()])
+    assert dense.tolist() == sparse.to_dense().tolist() == [0.5, 0.5] and unused is None
+"""
+
+
+def test_processes_average_the_gradients_of_large_tables_too(tmp_path):
+    (script := tmp_path / "averaging.py").write_text(AVERAGING)
+    torchrun(script)
+
+
 def test_two_processes_on_gloo_match_one(tmp_path):
     log = generate(users=1000)
     events, items = log.write(tmp_path)
     alone = read_card(publish(log, tmp_path / "alone", epochs=2))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = ["-m", "marsrank", "train", events, "--items", items, "--epochs=2", "--out", tmp_path / "team"]
-    subprocess.run([*torchrun, f"--master-port={free_port()}", *command], check=True, timeout=300)
+    torchrun("-m", "marsrank", "train", events, "--items", items, "--epochs=2", "--out", tmp_path / "team")
     assert [path.name for path in (tmp_path / "team").glob("v*")] == ["v1"]
     together, single = (card.quality.top[0] for card in (read_card(tmp_path / "team" / "v1"), alone))
     assert together.model.ndcg == pytest.approx(single.model.ndcg, rel=0.08)

@@ -25,8 +25,8 @@ SHARPNESS = 8.0
 STOPPING_EXAMPLES, RANKED_FOR_EACH_NEGATIVE, STOPPING_DEPTH = 3000, 8, 50
 # The items of a basket share one history, so an epoch takes on average at most this many examples of each.
 MOST_OF_A_BASKET = 8
-# An epoch of a large log draws about this many examples, so that the time of a run has a bound.
-MOST_AN_EPOCH = 1_500_000
+# An epoch of a larger log is as long as that of a log with this many examples, so that a run's time has a bound.
+MOST_EXAMPLES = 1_500_000
 PULL_TO_START = 0.003
 LEAST_GAIN = 0.0005
 
@@ -43,7 +43,7 @@ class NextItem:
         events = dataset.timeline.events
         baskets = 1 + np.count_nonzero(np.diff(events.time_ms) | np.diff(events.user))
         # Of the examples, in one epoch.
-        self._share = min(1.0, MOST_OF_A_BASKET * baskets / len(events), MOST_AN_EPOCH / max(len(dataset.targets), 1))
+        self._share = min(1.0, MOST_OF_A_BASKET * baskets / len(events), MOST_EXAMPLES / max(len(dataset.targets), 1))
 
     def most_examples(self, from_ms: int, until_ms: int, passes: int) -> int:
         """What `fit` takes if it never stops early, or from a later time on, what `catch_up` takes."""
