@@ -98,6 +98,18 @@ def test_a_first_start_says_once_that_it_compiles_and_other_cores_go_ahead(tmp_p
     assert not subprocess.run(command, env=settings, input=b"\n", capture_output=True, check=True).stderr
 
 
+@pytest.mark.skipif(cores() < 2, reason="a helper needs a core")
+def test_a_first_warm_up_leaves_to_the_helpers_what_a_plain_list_does_not_need(tmp_path):
+    program = """import asyncio
+from marsrank.ranker.catalog import links
+from marsrank.store.catalog.counting import warm_up
+asyncio.run(warm_up())
+print(len(links._merge.signatures), len(links._count_links.signatures))"""
+    for alone, loaded in ({}, b"1 0\n"), ({usual_kernels.ALONE: "1"}, b"1 1\n"):
+        settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)} | alone
+        assert subprocess.check_output([sys.executable, "-c", program], env=settings) == loaded
+
+
 def test_the_list_of_usual_kernels_is_up_to_date_and_names_what_a_start_compiles(tmp_path):
     script = Path(__file__).parents[2] / "scripts/compile-kernels"
     subprocess.run([sys.executable, script, "--list", tmp_path / "list"], check=True)

@@ -172,6 +172,9 @@ def test_random_rules_hold_while_the_catalogue_changes():
 
 def test_no_request_compiles_a_kernel_after_the_warm_up():
     script = """
+import os
+from marsrank.ranker.usual_kernels import ALONE
+os.environ[ALONE] = "1"
 from tests.ranker import test_rules, test_shortlist, test_similar
 from tests.ranker.shelf import Shelf
 from marsrank.ranker.lists import candidates

@@ -67,7 +67,12 @@ def ids_at(ids: Sequence[str], places: Ints) -> list[str]:
 
 
 def hash_ids(ids: Sequence[str]) -> Ints:
-    return _hash_texts(orjson.dumps(ids if isinstance(ids, list) else list(ids)) + _PADDING, SEED, _NO_BOUNDS)
+    return hash_json(orjson.dumps(ids if isinstance(ids, list) else list(ids)))
+
+
+def hash_json(json: bytes) -> Ints:
+    """Of an array of ids, spelled as orjson would."""
+    return _hash_texts(json + _PADDING, SEED, _NO_BOUNDS)
 
 
 class IdIndex(Mapping[str, int]):

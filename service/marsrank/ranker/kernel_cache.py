@@ -20,6 +20,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.runtime.nrt import rtsys
 from numba.core.serialize import dumps
 
 from marsrank.ranker.usual_kernels import note_miss
@@ -42,7 +43,8 @@ class KernelCache(NullCache):
             self._numba = FunctionCache(kernel.py_func)  # type: ignore[no-untyped-call]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # numba would set up its whole compiler here, which takes a fifth of a second and which loading does not need.
+        rtsys.initialize(target_context)  # type: ignore[no-untyped-call]
         for target in _targets(target_context.codegen()) if self._numba else ():
             with suppress(OSError):
                 stored = self._path(sig, target).read_bytes()

@@ -1,8 +1,9 @@
 """The kernels that a start needs, with their arguments' types, so that they can be compiled before they are called.
 
-numba compiles on one core. So while a start compiles kernels as it calls them, helper processes go down the list, which
-begins with those that it will call last, and leave them in the cache. `scripts/compile-kernels` writes the list. If the
-list is stale, a start is only slower.
+numba compiles on one core. So while a start compiles kernels as it calls them, helper processes go down the list and
+leave them in the cache. The list begins with the kernels of a plain score or list, from the one that a start calls
+last. The start does not wait for the others. `scripts/compile-kernels` writes the list. If it is stale, a start is only
+slower.
 """
 
 import atexit
@@ -27,10 +28,12 @@ from marsrank.files import locked
 
 LIST = Path(__file__).with_suffix(".jsonl")
 MOST_HELPERS = 2  # each takes about 300 MB, and a container may have little
-_HELPER = "_MARSRANK_KERNEL_HELPER"  # set in a helper, which starts none of its own
+ALONE = "_MARSRANK_COMPILES_ALONE"  # a process with this variable starts no helpers, and so waits for every kernel
 types: Any = numba.types
 _BYTES = types.Bytes(types.uint8, 1, "C", readonly=True)
 _SCALARS = {str(kind): kind for kind in (*types.number_domain, types.boolean, types.none, _BYTES)}
+
+_helpers: list[subprocess.Popen[bytes]] = []
 
 logger = logging.getLogger("marsrank")
 
@@ -51,6 +54,11 @@ def note_miss(kernel: Any, signature: Any, is_kept: bool) -> None:
         _begin(is_kept)
 
 
+def helpers_compile() -> bool:
+    """While they do, a warm-up leaves out the kernels that a plain score or list does not need."""
+    return any(helper.returncode is None for helper in _helpers)
+
+
 @cache
 def _lines() -> list[bytes]:
     return LIST.read_bytes().splitlines()
@@ -61,7 +69,7 @@ def _begin(is_kept: bool) -> None:
     once = "This is done once." if is_kept else "Set NUMBA_CACHE_DIR to a folder that can be written, to keep them."
     logger.warning("marsrank is compiling its kernels for this machine, which takes some seconds. %s", once)
     # In a program that embeds Python, `sys.executable` is that program.
-    if is_kept and Path(sys.executable or "").name.startswith("python") and _HELPER not in os.environ:
+    if is_kept and Path(sys.executable or "").name.startswith("python") and ALONE not in os.environ:
         helpers = min(cores() - 1, MOST_HELPERS)
         for helper in range(helpers):
             with suppress(OSError):
@@ -70,9 +78,10 @@ def _begin(is_kept: bool) -> None:
 
 def _start(helper: int, helpers: int) -> None:
     command = [sys.executable, "-P", "-c", f"from {__name__} import take_share; take_share({helper}, {helpers})"]
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), _HELPER: "1"}
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), ALONE: "1"}
     nowhere = subprocess.DEVNULL
     process = subprocess.Popen(command, env=variables, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+    _helpers.append(process)
     atexit.register(process.kill)
     threading.Thread(target=process.wait, daemon=True).start()
 

@@ -25,6 +25,7 @@ from marsrank.ranker.requests.history import History
 from marsrank.ranker.requests.messages import DEFAULT_TOP_K, ListRequest
 from marsrank.ranker.requests.query import Query
 from marsrank.ranker.spelling import CATEGORY
+from marsrank.ranker.usual_kernels import helpers_compile
 from marsrank.ranker.word_numbers import WordNumbers
 
 # How many rows each source adds to those of the sources before it, for a list of up to QUOTAS_SERVE items.
@@ -102,6 +103,19 @@ class Shortlister:
         WordNumbers().of([""], 1)
         yield from self.titles.build()
         yield from self._popular.warm_up()
+        rows = self._all_rows[:1]
+        self._popular.of_categories(rows, CATEGORIES)
+        _closeness(rows, weights := _link_weights(np.zeros(1, np.float32)), self._catalog.trend.counts)
+        self._candidates.linked(rows, weights, LINKS)
+        self._candidates.start(rows[:0])
+        self._candidates.take_best(rows, weights, 1, items.listed)
+        if (vectors := self._model.item_vectors) is not None:
+            interest = np.zeros(vectors.shape[1], np.float32)
+            self._matches(rows, interest)
+            CompactVectors(len(interest)).matches(interest, 0)
+        yield
+        if helpers_compile():
+            return
         history = History.of((0, item, "") for item in items.ids[1:3])
         history.skipped = history[:]
         request = ListRequest(fatigue=True, variety=1, max_per_category=1)
@@ -116,15 +130,6 @@ class Shortlister:
         self.explorer.warm_up()
         yield
         Filter.parse("", {CATEGORY: {"not": "", "gt": 0}}).mask(ItemTable())
-        rows = self._all_rows[:1]
-        self._popular.of_categories(rows, CATEGORIES)
-        _closeness(rows, weights := _link_weights(np.zeros(1, np.float32)), self._catalog.trend.counts)
-        self._candidates.linked(rows, weights, LINKS)
-        if (vectors := self._model.item_vectors) is not None:
-            interest = np.zeros(vectors.shape[1], np.float32)
-            self._matches(rows, interest)
-            CompactVectors(len(interest)).matches(interest, 0)
-        yield
 
     def close(self) -> None:
         self._popular.close()

@@ -13,9 +13,11 @@ from marsrank.events import EARLIEST_MS
 from marsrank.ranker.catalog.activity import NEW, Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.fatigue import Lesson
+from marsrank.ranker.ids import find_rows
+from marsrank.ranker.usual_kernels import helpers_compile
 from marsrank.store.changes import ActionsUsed, Change, Clicked, Run, Skipped, Taught
 from marsrank.store.errors import StoreError
-from marsrank.store.packed import PackedIds, RowCache, unpack_ids, unpack_times
+from marsrank.store.packed import hash_packed_ids, packed_ids_at, unpack_times
 from marsrank.store.users.record import Track
 
 _EVENTS_IN_STEP, _EVENTS_IN_BULK_STEP = 512, 200_000
@@ -30,7 +32,7 @@ class RunCounter:
     """It works in short steps, so that requests are served in between. Its callers must take turns."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._row_cache = catalog, RowCache()
+        self._catalog = catalog
 
     async def add_items(self, ids: Sequence[str]) -> Ints:
         """As `Catalog.add`, but tables that must grow are copied on a thread."""
@@ -106,11 +108,11 @@ class RunCounter:
             await asyncio.gather(*jobs, *([] if only_links else [asyncio.to_thread(catalog.trend.count, part, rows)]))
 
     async def _rows(self, runs: Sequence[Run]) -> Ints:
-        ids = PackedIds(b"".join([run.ids for run in runs]))
-        rows, missing = self._row_cache.find(ids)
-        if len(missing):
-            rows[missing] = await self.add_items(unpack_ids(ids.take(missing)))
-            self._row_cache.keep(ids, missing, rows[missing])
+        packed = b"".join([run.ids for run in runs])
+        rows = find_rows(self._catalog.items.rows.slots, hash_packed_ids(packed))
+        if len(absent := np.flatnonzero(rows < 0)):
+            _, first, numbers = np.unique(-rows[absent], return_index=True, return_inverse=True)
+            rows[absent] = (await self.add_items(packed_ids_at(packed, absent[first])))[numbers]
         if len(runs) == _RUNS_AT_ONCE:
             await asyncio.sleep(0)
         return rows
@@ -120,7 +122,10 @@ async def warm_up() -> None:
     """Runs each kernel that following uses, so that no request waits for one to be compiled or loaded."""
     catalog, run = Catalog(), Track.of([(EARLIEST_MS, "a", ""), (EARLIEST_MS, "b", "")]).newest(bytes([NEW, NEW]))
     counter, rows = RunCounter(catalog), np.arange(3, dtype=np.int32)
+    catalog.add(["a", "b"])
+    catalog.links.merge(rows, catalog.links.export(rows), rows)
+    if helpers_compile():
+        return
     await counter.count(*await counter.activity([run]))
     catalog.fatigue.learn(Lesson(False, True, bytes(1), [], [], b"", []), catalog.showings.click_rate)
-    catalog.links.merge(rows, catalog.links.export(rows), rows)
     catalog.delete(["a"])
