@@ -44,7 +44,7 @@ class KernelCache(NullCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # numba would set up its whole compiler here, which takes a fifth of a second and which loading does not need.
-        rtsys.initialize(target_context)  # type: ignore[no-untyped-call]
+        rtsys.initialize(target_context)
         for target in _targets(target_context.codegen()) if self._numba else ():
             with suppress(OSError):
                 stored = self._path(sig, target).read_bytes()
