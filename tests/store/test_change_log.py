@@ -59,6 +59,19 @@ async def test_a_busy_worker_leaves_counting_to_the_next_read(own_redis, open_st
     assert (await stored(store, "u"), await counted(store)) == (events(6), 6)
 
 
+async def test_a_read_among_other_requests_waits_for_counting_only_now_and_then(own_redis, open_store, monkeypatch):
+    for name, value in {"WRITES_IN_A_ROW": 1, "ONE_MORE_EVERY_S": 1000, "BUSY_READ_WAITS_EVERY_S": 1000}.items():
+        monkeypatch.setattr(own_writes, name, value)
+    await (store := open_store()).refresh()
+    for number in range(2):
+        await store.add_events({"u": events(1, number)})
+    assert store.own_writes.read_waits(is_alone=False) and store.own_writes.read_waits(is_alone=False)
+    await store.catch_up_for_read()
+    await store.add_events({"u": events(1, 2)})
+    assert not store.own_writes.read_waits(is_alone=False)
+    assert store.own_writes.read_waits(is_alone=True)
+
+
 async def test_a_process_that_only_writes_keeps_no_catalogue(worker):
     async with PlainStore(worker.url, worker.namespace) as store:
         await store.add_events({"u": events(3)})

@@ -1,5 +1,6 @@
 """Every request's way in and out: the guard, the body, the endpoint, and one path for errors, counts and logs."""
 
+import asyncio
 import logging
 import re
 import time
@@ -9,9 +10,10 @@ from msgspec import Struct
 from starlette.types import Message, Receive, Scope, Send
 
 from marsrank.server.access import Guard, check_read_only
-from marsrank.server.bodies import BodyReader
+from marsrank.server.bodies import SMALL_BYTES, BodyReader
 from marsrank.server.endpoints import Api
 from marsrank.server.errors import Headers, HTTPError, bad_body, past_capacity, to_http_error
+from marsrank.server.exchange import Exchange
 from marsrank.server.posts import POSTS, PostContext, PostEndpoint, post_path_of
 from marsrank.server.service import Service
 from marsrank.store.errors import StoreError
@@ -34,33 +36,38 @@ class Reply(Struct, gc=False):
 
 
 class App:
-    """An ASGI application. POSTs skip FastAPI, whose routing would add a third to a small score under load."""
+    """POSTs skip ASGI and FastAPI, which would add a third to a small score under load."""
 
     def __init__(self, service: Service) -> None:
         self.service, self.api = service, Api(service)
         self._guard, self._bodies = Guard(service.settings), BodyReader(service.settings.max_body_mb)
+        self._open = 0  # requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.api(scope, receive, send)
-        arrived_ns, method, path, headers = time.time_ns(), scope["method"], scope["path"], dict(scope["headers"])
+        """uvicorn calls this for the lifespan. The protocol brings requests to `answer`."""
+        await self.api(scope, receive, send)
+
+    async def answer(self, exchange: Exchange) -> Reply:
+        arrived_ns, method, path, headers = time.time_ns(), exchange.method, exchange.path, dict(exchange.headers)
         trace = trace_of(headers)
+        self._open += 1
         try:
             read_only = path.startswith("/v1/") and self._guard.check(path, headers)
             if "\ufffd" in path:
-                _check_decodable(scope["raw_path"])
+                _check_decodable(exchange.raw_path)
             if method == "POST" and (post := POSTS.get(path) or POSTS.get(post_path_of(path) or "")):
                 trace_id = b" ".join([value for _, value in trace]).decode() if trace else None
                 context = PostContext(self.service, path, arrived_ns // 1_000_000, read_only, trace_id)
-                body = await self._post(post, context, receive, int(headers.get(b"content-length", 0)))
+                body = await self._post(post, context, exchange, int(headers.get(b"content-length", 0)))
                 reply = Reply(200, [JSON, (b"content-length", b"%d" % len(body))], body)
             else:
-                reply = await self._through_fastapi(scope, receive, read_only)
+                reply = await self._through_fastapi(exchange, read_only)
         except Exception as error:
             reply = self._report(error)
+        finally:
+            self._open -= 1
         self.conclude(reply, method, path, trace, arrived_ns)
-        await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
-        return await send({"type": "http.response.body", "body": reply.body})
+        return reply
 
     def _report(self, error: Exception) -> Reply:
         """Logs a failure that is not the caller's, and gives the reply to any failure."""
@@ -79,36 +86,46 @@ class App:
         if access_log := self.service.access_log:
             access_log.add(method, self.api.template_of(path), reply.status, len(reply.body), arrived_ns, trace)
 
-    async def _post(self, post: PostEndpoint, context: PostContext, receive: Receive, declared_bytes: int) -> bytes:
+    async def _post(self, post: PostEndpoint, context: PostContext, exchange: Exchange, declared_bytes: int) -> bytes:
         if post.scores and self.service.scorer.admission.overloaded:
             raise past_capacity()
-        if post.scores and self.service.store.own_writes.read_waits():
+        if post.scores and self.service.store.own_writes.read_waits(is_alone=self._open == 1):
             await self.service.store.catch_up_for_read()
         if declared_bytes > self._bodies.max_bytes:
             raise self._bodies.too_large()
-        first = await receive()
-        if first.get("more_body") is False and len(first["body"]) <= self._bodies.small_bytes:
-            return await post.handle(context, _parse(post, context, first["body"]))
-        async with self._bodies.reading(first, receive, declared_bytes, writes=not post.scores) as body:
-            answer = await post.handle(context, _parse(post, context, body))
-            if self.service.journal:
-                self.service.journal.count_body(len(body))
-            return answer
+        if exchange.more_body:
+            await exchange.arrival()
+        if not exchange.more_body and self._bodies.needs_no_turn(size := exchange.unread_bytes, not post.scores):
+            answer = await post.handle(context, _parse(post, context, exchange.take()))
+        else:
+            async with self._bodies.reading(exchange, declared_bytes, writes=not post.scores) as body:
+                answer, size = await post.handle(context, _parse(post, context, body)), len(body)
+        if size > SMALL_BYTES and self.service.journal:
+            self.service.journal.count_body(size)
+        return answer
 
-    async def _through_fastapi(self, scope: Scope, receive: Receive, read_only: bool) -> Reply:
-        """Collects FastAPI's reply without sending it, so that `__call__` answers its errors like any other."""
-        method = "GET" if scope["method"] == "HEAD" else scope["method"]  # the protocol leaves out the body
-        if (allowed := self.api.methods_of(scope["path"])) and method not in allowed:
+    async def _through_fastapi(self, exchange: Exchange, read_only: bool) -> Reply:
+        """Collects FastAPI's reply without sending it, so that `answer` treats its errors like any other."""
+        method = "GET" if exchange.method == "HEAD" else exchange.method  # the protocol leaves out the body
+        if (allowed := self.api.methods_of(exchange.path)) and method not in allowed:
             listed = ", ".join(allowed)
             raise HTTPError(405, f"this endpoint takes {listed}", headers=[(b"allow", listed.encode())])
-        if scope["path"].startswith("/v1/") and self.service.store.own_writes.read_waits():
+        if exchange.path.startswith("/v1/") and self.service.store.own_writes.read_waits(is_alone=self._open == 1):
             await self.service.store.catch_up_for_read()
         messages: list[Message] = []
 
         async def keep(message: Message) -> None:
             messages.append(message)
 
-        await self.api({**scope, "method": method, "state": {"read_only": read_only}}, receive, keep)
+        scope = {
+            "type": "http",
+            "method": method,
+            "path": exchange.path,
+            "query_string": exchange.query,
+            "headers": exchange.headers,
+            "state": {"read_only": read_only},
+        }
+        await self.api(scope, asyncio.Future, keep)  # none of its endpoints reads a body, so none ever arrives
         start, *parts = messages
         reply = Reply(start["status"], list(start["headers"]), b"".join(part["body"] for part in parts))
         if reply.status != 304 and b"content-length" not in dict(reply.headers):

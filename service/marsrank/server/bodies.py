@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from starlette.types import Message, Receive
-
 from marsrank.server.errors import HTTPError, past_capacity
+from marsrank.server.exchange import Exchange
 
 KB, MB = 2**10, 2**20
 # A body up to this size waits for nothing.
@@ -46,33 +45,29 @@ class ByteBudget:
 class BodyReader:
     def __init__(self, max_body_mb: float) -> None:
         self.max_bytes = int(max_body_mb * MB)
-        self.small_bytes = min(SMALL_BYTES, self.max_bytes)
         # Separate, so that neither a slow sender nor a slow store holds up the scores that have arrived.
         self._buffered, self._scoring, self._writing = map(ByteBudget, (BUFFERED_BYTES, SCORING_BYTES, WRITING_BYTES))
 
     def too_large(self) -> HTTPError:
         return HTTPError(413, f"is larger than the limit of {self.max_bytes:,} bytes", "body")
 
+    def needs_no_turn(self, size: int, writes: bool) -> bool:
+        return size <= (SMALL_BYTES if writes else LARGE_BYTES) and size <= self.max_bytes
+
     @asynccontextmanager
-    async def reading(
-        self, message: Message, receive: Receive, declared: int, writes: bool
-    ) -> AsyncIterator[bytearray]:
-        """The body that starts with `message`. It counts against the budgets until the block ends."""
+    async def reading(self, exchange: Exchange, declared: int, writes: bool) -> AsyncIterator[bytearray]:
+        """The whole body. It counts against the budgets until the block ends."""
         async with AsyncExitStack() as budgets:
             body, is_large = bytearray(), False
-            while True:
-                if message["type"] != "http.request":
-                    raise HTTPError(400, "ended early", "body")
-                body += message["body"]
+            while exchange.more_body or exchange.parts:
+                await exchange.arrival()
+                body += exchange.take()
                 if len(body) > self.max_bytes:
                     raise self.too_large()
                 if not is_large and len(body) > LARGE_BYTES:
                     is_large = True
                     # All at once: half-read bodies that wait for each other would never finish.
                     await budgets.enter_async_context(self._buffered.holding(declared or self.max_bytes))
-                if not message.get("more_body"):
-                    break
-                message = await receive()
-            if is_large or (writes and len(body) > SMALL_BYTES):
+            if not self.needs_no_turn(len(body), writes):
                 await budgets.enter_async_context((self._writing if writes else self._scoring).holding(len(body)))
             yield body

@@ -4,14 +4,17 @@ import asyncio
 import heapq
 import resource
 import time
+from collections import deque
 from typing import Any, cast
+from urllib.parse import unquote
 
 import httptools
-from starlette.types import Message
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from marsrank.server.app import App, Reply, error_reply, trace_of
-from marsrank.server.errors import Headers, HTTPError, past_capacity
+from marsrank.server.errors import HTTPError, past_capacity
+from marsrank.server.exchange import Exchange
 from marsrank.server.posts import POSTS
 
 MAX_HEAD_BYTES = 32 * 1024
@@ -27,12 +30,16 @@ SLOWEST_BODY_BYTES_PER_S = 8192
 IDLE_TIMEOUT_S = 650.0
 CHECK_EVERY_S = 4.0
 
-_SCORING_PATHS = {path.encode(): path for path, post in POSTS.items() if post.scores}
+_POST_PATHS = {path.encode(): path for path in POSTS}
+_SCORING_PATHS = {url for url, path in _POST_PATHS.items() if POSTS[path].scores}
 _PAST_CAPACITY = error_reply(past_capacity())
 
 
 class HttpProtocol(HttpToolsProtocol):
     """A connection has one deadline, which a slow timer checks. That is cheaper than uvicorn's timer a request."""
+
+    cycle: Exchange  # type: ignore[assignment]
+    pipeline: deque[Exchange]  # type: ignore[assignment]
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -43,7 +50,8 @@ class HttpProtocol(HttpToolsProtocol):
         self._idle_since = self.loop.time()
         self._expires = self._idle_since + CALLER_TIMEOUT_S
         self._timer = self.loop.call_later(CHECK_EVERY_S, self._check_deadline)
-        self._next_cycle: asyncio.Future[RequestResponseCycle | None] = self.loop.create_future()
+        self.url, self._news = b"", asyncio.Event()
+        self._next_cycle: asyncio.Future[Exchange | None] = self.loop.create_future()
         task = self.loop.create_task(self._serve())
         task.add_done_callback(self.tasks.discard)
         self.tasks.add(task)
@@ -71,8 +79,7 @@ class HttpProtocol(HttpToolsProtocol):
                 return
 
     def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._in_request = True
+        self.url, self.headers, self.expect_100_continue, self._in_request = b"", [], False, True
         self._expires = min(self._expires, self.loop.time() + CALLER_TIMEOUT_S)
 
     def on_headers_complete(self) -> None:
@@ -87,16 +94,26 @@ class HttpProtocol(HttpToolsProtocol):
             return
         self._buffered_bytes = 0
         if self._admission.overloaded and self._can_shed():
-            # Through ASGI a refusal costs a third of a small score, so a flood would use up the capacity.
+            # Through the application a refusal costs a third of a small score, so a flood would use up the capacity.
             reply = Reply(_PAST_CAPACITY.status, _PAST_CAPACITY.headers.copy(), _PAST_CAPACITY.body)
-            self._write_error(reply, "POST", _SCORING_PATHS[self.url], keep_alive=True)
+            self._write_error(reply, "POST", _POST_PATHS[self.url], keep_alive=True)
+            return
+        last, self.cycle = self.cycle, self._new_exchange()
+        if last is None or last.response_complete:
+            self._next_cycle.set_result(self.cycle)
         else:
-            super().on_headers_complete()
+            self.flow.pause_reading()
+            self.pipeline.appendleft(self.cycle)
 
     def on_body(self, body: bytes) -> None:
-        self._buffered_bytes = 0
+        self._buffered_bytes, exchange = 0, self.cycle
         self._expires = min(self._expires + len(body) / SLOWEST_BODY_BYTES_PER_S, self.loop.time() + CALLER_TIMEOUT_S)
-        super().on_body(body)
+        if not exchange.response_complete:
+            exchange.parts.append(body)
+            exchange.unread_bytes += len(body)
+            if exchange.unread_bytes > HIGH_WATER_LIMIT:
+                self.flow.pause_reading()
+            self._news.set()
 
     def on_message_complete(self) -> None:
         if self._has_upgrade:
@@ -105,7 +122,8 @@ class HttpProtocol(HttpToolsProtocol):
         if self.cycle.response_complete:
             self._wait_for_caller()
         else:
-            super().on_message_complete()
+            self.cycle.more_body = False
+            self._news.set()
 
     def on_response_complete(self) -> None:
         if self.transport.is_closing():
@@ -113,55 +131,54 @@ class HttpProtocol(HttpToolsProtocol):
         self.flow.resume_reading()
         self._wait_for_caller()
         if self.pipeline:
-            self._start_asgi_task(*self.pipeline.pop())
+            self._next_cycle.set_result(self.pipeline.pop())
 
     def resume_writing(self) -> None:
         super().resume_writing()
         self._wait_for_caller()
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._next_cycle.set_result(cycle)
+    def _new_exchange(self) -> Exchange:
+        parser, raw_path, query = self.parser, self.url, b""
+        if not (path := _POST_PATHS.get(raw_path)):
+            url = httptools.parse_url(raw_path)
+            path, raw_path, query = unquote(url.path.decode("ascii")), url.path, url.query or b""
+        keep_alive = parser.should_keep_alive() and parser.get_http_version() != "1.0"
+        request = parser.get_method().decode(), path, raw_path, query, self.headers
+        return Exchange(*request, keep_alive, self.expect_100_continue, self.transport, self.flow, self._news)
 
     async def _serve(self) -> None:
         """One task serves all of a connection's requests, and sends each reply in one write. uvicorn takes a task and
-        two writes for each, which adds a fifth to a small score.
-
-        The application answers every error itself, and sends each body whole, with its length.
-        """
-        messages: list[Message] = []
-
-        async def send(message: Message) -> None:
-            messages.append(message)
-
+        two writes for each, which adds a fifth to a small score."""
         try:
-            while cycle := await self._next_cycle:
+            while exchange := await self._next_cycle:
                 self._next_cycle = self.loop.create_future()
-                await self._app(cycle.scope, cycle.receive, send)  # type: ignore[arg-type]
+                reply = await self._app.answer(exchange)
                 if self.flow.write_paused:
                     await self.flow.drain()
                 if self.transport.is_closing():
                     break
-                if not cycle.disconnected:
-                    self._reply(cycle, *messages)
-                messages.clear()
+                if not exchange.disconnected:
+                    self._reply(exchange, reply)
+                del reply  # an idle connection must not keep it in memory
                 if self._next_cycle.done():  # requests that are pipelined must not keep other connections waiting
                     await asyncio.sleep(0)
         finally:
             self.transport.close()
 
-    def _reply(self, cycle: RequestResponseCycle, start: Message, end: Message) -> None:
-        body = b"" if cycle.scope["method"] == "HEAD" else end["body"]
-        self._write(start["status"], start["headers"], body, cycle.keep_alive)
-        cycle.response_started = cycle.response_complete = True
-        if cycle.keep_alive:
+    def _reply(self, exchange: Exchange, reply: Reply) -> None:
+        if exchange.method == "HEAD":
+            reply.body = b""
+        self._write(reply, exchange.keep_alive)
+        exchange.response_started = exchange.response_complete = True
+        if exchange.keep_alive:
             self.on_response_complete()
         else:
             self.transport.close()
 
-    def _write(self, status: int, headers: Headers, body: bytes, keep_alive: bool) -> None:
-        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
+    def _write(self, reply: Reply, keep_alive: bool) -> None:
+        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + reply.headers))
         end = b"\r\n\r\n" if keep_alive else b"\r\nconnection: close\r\n\r\n"
-        self.transport.write(b"".join((STATUS_LINE[status], lines, end, body)))
+        self.transport.write(b"".join((STATUS_LINE[reply.status], lines, end, reply.body)))
 
     def _decline_upgrade(self) -> bytes:
         """The parser skips the body of a request that offers an upgrade, so a new one reads it without the offer."""
@@ -178,7 +195,7 @@ class HttpProtocol(HttpToolsProtocol):
         """Whether an overload can be refused here. If not, the application gives the same refusal later."""
         return (
             self.url in _SCORING_PATHS
-            # Replies keep their order, and uvicorn drops a body that arrives when the last reply is complete.
+            # Replies keep their order, and `on_body` drops a body that arrives when the last reply is complete.
             and self.cycle is not None
             and self.cycle.response_complete
             and self.parser.get_method() == b"POST"
@@ -189,7 +206,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _write_error(self, reply: Reply, method: str, path: str, keep_alive: bool) -> None:
         self._app.conclude(reply, method, path, trace_of(dict(self.headers or ())), time.time_ns())
-        self._write(reply.status, reply.headers, reply.body, keep_alive)
+        self._write(reply, keep_alive)
 
     def _refuse(self, error: HTTPError) -> None:
         """Ends the connection. Until its deadline what arrives is dropped: closing now could destroy the reply."""
@@ -201,7 +218,7 @@ class HttpProtocol(HttpToolsProtocol):
             if self.pipeline or not self.cycle.more_body:
                 self.transport.close()
                 return
-        path = self.url.decode("latin-1") if self.scope else ""
+        path = self.url.decode("latin-1")
         self._write_error(error_reply(error), self.parser.get_method().decode() if path else "", path, keep_alive=False)
         self.transport.write_eof()
         self.flow.resume_reading()

@@ -1,7 +1,8 @@
 """Lets a worker's answers show what was written through it, without waiting for the next poll of the change log.
 
 Counting one request's events costs more than storing them. So a write waits for that only while writes are few. After
-many, the next read waits, and counts them together. If none comes, the poll does.
+many, the next read waits, and counts them together. If none comes, the poll does. A worker that is busy
+with other requests does this only now and then, since each time breaks up its batches and outdates its popular lists.
 """
 
 from contextlib import suppress
@@ -13,12 +14,14 @@ from marsrank.store.deadline import Limit
 from marsrank.store.errors import StoreError
 
 WRITES_IN_A_ROW, ONE_MORE_EVERY_S = 20, 0.1
+BUSY_READ_WAITS_EVERY_S = 0.1
 
 
 class OwnWrites:
     def __init__(self, replica: Replica) -> None:
         self.written = self.counted = 0  # requests
         self._replica, self._spent_until = replica, -inf
+        self._due, self._due_at = 0, -inf  # the writes that reads must see, and when that was set
 
     def write_waits(self) -> bool:
         """Notes a write, and takes a token from a bucket if there is one."""
@@ -29,8 +32,10 @@ class OwnWrites:
             self._spent_until = spent_until
         return spent_until <= now
 
-    def read_waits(self) -> bool:
-        return self.counted < self.written
+    def read_waits(self, is_alone: bool = True) -> bool:
+        if self.counted < self.written and (is_alone or monotonic() > self._due_at + BUSY_READ_WAITS_EVERY_S):
+            self._due, self._due_at = self.written, monotonic()
+        return self.counted < self._due
 
     async def catch_up(self, limit: Limit) -> None:
         """If it fails or is slow, the poll makes up for it."""
