@@ -85,6 +85,18 @@ def test_the_table_agrees_with_a_dict_of_dicts(monkeypatch, shared):
         assert one.columns["x"].present == sum("x" in (record or {}) for record in expected.values())
 
 
+def test_a_loaded_column_has_the_numbers_and_dates_of_the_dumped_one():
+    table, copy, values = ItemTable(), ItemTable(), ["word", "$5.50", "2024-01-02", 7, "word", None, True]
+    rows = table.merge(list("abcdefg"), [{"x": value} for value in values])
+    for part in rows[3:5], rows:  # so some values are held already
+        copy.load(msgpack.decode(msgpack.encode(table.dump(part)), type=ItemChunk))
+    own, loaded = table.columns["x"], copy.columns["x"]
+    codes, loaded_codes = own.codes_of(rows), loaded.codes_of(copy.find(list("abcdefg")))
+    np.testing.assert_array_equal(loaded.numbers[loaded_codes], own.numbers[codes])
+    np.testing.assert_array_equal(loaded.dates_ms[loaded_codes], own.dates_ms[codes])
+    assert loaded.had_numbers and loaded.had_dates
+
+
 def test_repeated_syncs_take_no_more_memory():
     table, ids, sizes = ItemTable(), [f"i{n}" for n in range(1000)], []
     tracemalloc.start()

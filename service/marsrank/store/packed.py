@@ -49,7 +49,7 @@ def unpack_times(packed: bytes, counts: Ints, sizes: bytes) -> Ints:
 
 @kernel
 def _unpack_times(packed: NDArray[np.uint8], counts: Ints, sizes: NDArray[np.uint8]) -> Ints:
-    times_ms, event, start = np.empty(counts.sum(), np.int64), 0, 0
+    times_ms, event, start = np.empty(len(packed) // SECONDS_SIZE, np.int64), 0, 0
     for user, size in enumerate(sizes):
         for _ in range(counts[user]):
             time = 0
@@ -57,4 +57,4 @@ def _unpack_times(packed: NDArray[np.uint8], counts: Ints, sizes: NDArray[np.uin
                 time |= int(packed[start + byte]) << 8 * byte
             times_ms[event] = time * 1000 if size == SECONDS_SIZE else time
             event, start = event + 1, start + size
-    return times_ms
+    return times_ms[:event]

@@ -55,8 +55,9 @@ def read_item_array(folder: Path, name: str) -> NDArray[Any]:
 
 
 def release_pages(array: Any) -> None:
-    """Of an array from `read_item_array`. They leave this process's memory, and come back if they are read again."""
-    array.base.base.madvise(mmap.MADV_DONTNEED)
+    """Of an array from `read_items`. They leave this process's memory, and come back if they are read again."""
+    if array.base is not None:
+        array.base.base.madvise(mmap.MADV_DONTNEED)
 
 
 def read_items(folder: Path) -> ItemArrays:

@@ -62,7 +62,7 @@ def open_version(folder: Path, is_verified: bool = False) -> Version:
     if is_format_1:
         return Version(folder.name, card, ids_json, _open_format_1(folder))
     trained = _open_trained(folder, card)
-    mapped = trained.embeddings, trained.trend, *trained.features
+    mapped = trained.embeddings, trained.trend, trained.age_ms, *trained.features
     return Version(folder.name, card, ids_json, partial(GraphModel, trained), mapped)
 
 

@@ -86,15 +86,16 @@ class Column:
             self._narrow()
         return self._steady_ms
 
-    def encode(self, texts: list[str]) -> Ints:
-        """The codes of some JSON texts. They hold until the next `write`."""
+    def encode(self, texts: list[str], measures: Floats | None = None) -> Ints:
+        """The codes of some JSON texts. They hold until the next `write`. `measures` spare it reading the texts."""
         codes = np.fromiter(map(self._shared.get, texts, repeat(NOT_GIVEN)), np.int32, len(texts))
         places = np.flatnonzero(codes == NOT_GIVEN)
         if len(places):
             absent = [texts[place] for place in places.tolist()]
             new = {text: code for code, text in enumerate(dict.fromkeys(absent), self.size)}
             codes[places] = np.fromiter(map(new.__getitem__, absent), np.int32, len(absent))
-            self._append(list(new))
+            first = places[np.unique(codes[places], return_index=True)[1]]
+            self._append(list(new), None if measures is None else measures[:, first])
             if len(self._shared) < SHARED_VALUES:
                 self._share(new.items())
         return codes
@@ -127,8 +128,10 @@ class Column:
         self._after_ms = min(self._after_ms, times_ms.min(initial=math.inf, where=times_ms >= self._steady_ms))
         self._steady_codes = self.size
 
-    def _append(self, texts: list[str]) -> None:
+    def _append(self, texts: list[str], measures: Floats | None) -> None:
         values = _from_json(texts)
+        if measures is None:
+            measures = np.array([list(map(number_or_none, values)), list(map(date_ms_or_none, values))], np.float64)
         types = set(map(type, values))
         self.had_vectors |= dict in types
         if self.name == CATEGORY or list in types:
@@ -141,9 +144,8 @@ class Column:
         self.json, self.numbers = with_room(self.json, stop), with_room(self.numbers, stop)
         self.key_starts, self.keys = with_room(self.key_starts, stop + 1), with_room(self.keys, first_key + len(keys))
         self.json[start:stop] = texts
-        self.numbers[start:stop] = np.array(list(map(number_or_none, values)), np.float64)
         self.dates_ms = with_room(self.dates_ms, stop)
-        self.dates_ms[start:stop] = np.array(list(map(date_ms_or_none, values)), np.float64)
+        self.numbers[start:stop], self.dates_ms[start:stop] = measures
         self.had_numbers = self.had_numbers or not np.isnan(self.numbers[start:stop]).all()
         self.had_dates = self.had_dates or not np.isnan(self.dates_ms[start:stop]).all()
         self.key_starts[start + 1 : stop + 1] = first_key + np.cumsum(key_counts)
@@ -175,6 +177,12 @@ _EMPTY_COLUMN = Column("")
 class ColumnChunk(Struct, array_like=True):
     json: list[str]  # the distinct values
     places: bytes  # int32 [items]: each item's place in `json`, from 1; 0 if it was never given one
+    measures: bytes = b""  # float64 [2, values]: each one as a number, and as a date. Earlier formats have none.
+
+    def codes_in(self, column: Column) -> Ints:
+        measures = np.frombuffer(self.measures, "<f8").reshape(2, -1) if self.measures else None
+        codes: Ints = np.append(NOT_GIVEN, column.encode(self.json, measures))[np.frombuffer(self.places, "<i4")]
+        return codes
 
 
 class ItemChunk(Struct, array_like=True):
@@ -307,18 +315,16 @@ class ItemTable:
         columns = {}
         for name, column in self.columns.items():
             codes, places = np.unique(np.append(NOT_GIVEN, column.codes_of(rows)), return_inverse=True)
-            if len(codes) > 1:
-                columns[name] = ColumnChunk(column.json[codes[1:]].tolist(), places[1:].astype("<i4").tobytes())
+            if len(codes := codes[1:]):
+                measures = np.array([column.numbers[codes], column.dates_ms[codes]], "<f8").tobytes()
+                columns[name] = ColumnChunk(column.json[codes].tolist(), places[1:].astype("<i4").tobytes(), measures)
         ids = [self.ids[row] for row in rows.tolist()]
         return ItemChunk(ids, self.deleted[rows].tobytes(), columns, self.posted[rows].tobytes())
 
     def load(self, chunk: ItemChunk) -> Ints:
         """Gives the chunk's items exactly the state that was dumped, and returns their rows."""
         rows = self.add(chunk.ids)
-        codes = {
-            name: np.append(NOT_GIVEN, self._column(name).encode(part.json))[np.frombuffer(part.places, "<i4")]
-            for name, part in chunk.columns.items()
-        }
+        codes = {name: part.codes_in(self._column(name)) for name, part in chunk.columns.items()}
         posted = np.frombuffer(chunk.posted or bytes(len(rows)), bool)
         self.posted[rows] = np.any([posted, *(own != NOT_GIVEN for own in codes.values())], axis=0)
         self._replace(rows, codes, deleted=np.frombuffer(chunk.deleted, bool))

@@ -99,10 +99,13 @@ class GraphModel:
         outputs, size = self._run_items(rows, self.item_features.take(rows)), len(self._catalog.items.ids)
         self.item_vectors = self._vectors = with_room(self._vectors, size)
         self._vectors[rows] = outputs["vectors"]
-        for route in ROUTES:
-            terms = outputs[f"{route}_terms"]
-            self._terms[route] = with_room(self._terms.get(route, terms[:0]), size)
-            self._terms[route][rows] = terms
+        for route in reversed(ROUTES):
+            if route == "sparse" and self.has_one_warm_model:
+                self._terms[route] = self._terms["dense"]
+            else:
+                terms = outputs[f"{route}_terms"]
+                self._terms[route] = with_room(self._terms.get(route, terms[:0]), size)
+                self._terms[route][rows] = terms
 
     def known(self, rows: Ints) -> Flags:
         known: Flags = self._known.take(rows, mode="clip")

@@ -15,7 +15,7 @@ mend_after_usearch()  # the program may have imported it first
 
 EXACT_UP_TO = 20_000
 SEARCH_BREADTH = 40
-_LENGTH, _ROWS_AT_ONCE = 127, 4096  # of compact vectors
+_LENGTH, _LARGEST_SUM, _ROWS_AT_ONCE = 127, 32_767, 4096  # of compact vectors
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _compact_matches(whole: Ints, scales: Floats, interest: Floats, size: int) -
     rounding, squares = np.sqrt(len(interest)) / 2, 1e-60
     for value in interest:
         squares += np.float64(value) ** 2
-    gain = (np.iinfo(np.int16).max / (_LENGTH + rounding) - rounding) / np.sqrt(squares)
+    gain = (_LARGEST_SUM / (_LENGTH + rounding) - rounding) / np.sqrt(squares)
     products, sums = np.empty(size, np.float32), np.empty(_ROWS_AT_ONCE, np.int16)
     for start in range(0, size, _ROWS_AT_ONCE):
         own, own_scales = products[start : start + _ROWS_AT_ONCE], scales[start:]

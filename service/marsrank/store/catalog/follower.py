@@ -14,7 +14,7 @@ from marsrank.events import CLOCK_SLACK_MS, now_ms
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
 from marsrank.store.backends.backend import Entry
-from marsrank.store.catalog.chunks import ITEMS_IN_CHUNK, ItemsChunk
+from marsrank.store.catalog.chunks import ITEMS_IN_CHUNK, ItemsChunk, LinksChunk
 from marsrank.store.catalog.counting import RunCounter
 from marsrank.store.catalog.snapshots import Snapshot, Snapshots
 from marsrank.store.changes import Change, Chosen, Described, ItemsDeleted, UserErased, changes_in
@@ -55,7 +55,8 @@ class Follower:
         if not snapshot.name and await self._snapshots.had_head() and not await self._accept_gap():
             return
         await asyncio.to_thread(self.catalog.reserve, snapshot.items + 1)
-        touching = asyncio.get_running_loop().run_in_executor(None, self.catalog.links.touch, snapshot.items + 1)
+        on_thread = partial(asyncio.get_running_loop().run_in_executor, None)
+        of_links = on_thread(self.catalog.links.touch, snapshot.items + 1)
         rows = np.arange(snapshot.items + 1, dtype=np.int32)
         async for chunk in self._snapshots.read(snapshot):
             if chunk is None:
@@ -63,10 +64,13 @@ class Follower:
                     return
                 break
             if not isinstance(chunk, ItemsChunk):
-                await touching
-            chunk.add_to(self.catalog, rows)
+                await of_links
+            if isinstance(chunk, LinksChunk):  # most of a snapshot, so the next one is read meanwhile
+                of_links = on_thread(chunk.add_to, self.catalog, rows)
+            else:
+                chunk.add_to(self.catalog, rows)
             await asyncio.sleep(0)
-        await touching
+        await of_links
         self.catalog.hide_only_shown(np.flatnonzero(self.catalog.skips.first_ms[: self.catalog.skips.size]))
         self.is_following = True
         await self.catch_up()
