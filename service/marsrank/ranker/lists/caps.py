@@ -53,19 +53,24 @@ def new_tally(values: CappedValues, count: int) -> Tally:
 
 
 @inner_kernel
-def admit(values: CappedValues, tally: Tally, candidates: int, place: int) -> bool:
-    """Counts a candidate in, unless one of its values is at its limit."""
+def fits(values: CappedValues, tally: Tally, candidates: int, place: int) -> bool:
+    """Whether none of a candidate's values is at its limit."""
     (limits, starts, keys), (held, counts) = values, tally
     for cap in range(len(limits)):
         for key in range(starts[cap * candidates + place], starts[cap * candidates + place + 1]):
             if counts[slot_in(held, keys[key])] >= limits[cap]:
                 return False
+    return True
+
+
+@inner_kernel
+def count_in(values: CappedValues, tally: Tally, candidates: int, place: int) -> None:
+    (limits, starts, keys), (held, counts) = values, tally
     for cap in range(len(limits)):
         for key in range(starts[cap * candidates + place], starts[cap * candidates + place + 1]):
             slot = slot_in(held, keys[key])
             held[slot] = keys[key]
             counts[slot] += 1
-    return True
 
 
 @kernel
@@ -92,7 +97,8 @@ def _within_caps(values: CappedValues, candidates: int, count: int) -> Ints:
     for place in range(candidates):
         if found == count:
             break
-        if admit(values, tally, candidates, place):
+        if fits(values, tally, candidates, place):
+            count_in(values, tally, candidates, place)
             places[found] = place
             found += 1
     return places[:found]

@@ -66,6 +66,7 @@ class Leaders:
     complete: bool  # no row of the selection was cut
     read_at: int = -1
     built_length: int = 0
+    boosted: dict[object, Floats] = field(default_factory=dict)  # the rows' popularity under some boosts
 
 
 @dataclass(slots=True)
@@ -153,7 +154,7 @@ class Popular:
             rows, is_whole = self._most_popular(
                 np.unique(np.concatenate((leaders.rows, changed))), selection, depth, caps
             )
-            leaders.rows, leaders.complete = rows, leaders.complete and is_whole
+            leaders.rows, leaders.complete, leaders.boosted = rows, leaders.complete and is_whole, {}
         if not leaders or changed is None or (not leaders.complete and len(leaders.rows) < leaders.built_length // 2):
             if len(selection.leaders) >= MOST_LISTS_A_FILTER:
                 selection.leaders.popitem()

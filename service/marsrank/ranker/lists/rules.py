@@ -131,7 +131,8 @@ class Rules:
             places = best_places(rows, scores, top_k)
             listed = scores[places]
         else:
-            for count in max(_USUALLY_ENOUGH * top_k, MOST_CANDIDATES * bool(self.request.variety)), len(rows):
+            enough = max(_USUALLY_ENOUGH * top_k, MOST_CANDIDATES * bool(self.request.variety))
+            for count in (enough, len(rows)) if len(rows) > 2 * enough else (len(rows),):
                 best = best_places(rows, scores, min(count, len(rows)))
                 places, listed = self._spread(items, described, rows, best, scores[best], tried, top_k)
                 if len(places) == top_k or len(best) < count:

@@ -14,7 +14,7 @@ from marsrank.ranker.lists.candidates import Candidates, LinkWeighting, Scored
 from marsrank.ranker.lists.exploration import PROVEN, SAMPLED, Explorer
 from marsrank.ranker.lists.filters import NO_FILTER, Filter
 from marsrank.ranker.lists.plain import PlainLists
-from marsrank.ranker.lists.popular import DEEP, Popular, Selection
+from marsrank.ranker.lists.popular import DEEP, MOST_LISTS_A_FILTER, Popular, Selection
 from marsrank.ranker.lists.reasons import reasons
 from marsrank.ranker.lists.rules import Rules
 from marsrank.ranker.lists.similar import FILLER_SCORE, Similar
@@ -232,15 +232,22 @@ class Shortlister:
 
     def _gather_boosted(self, sources: UserSources, selection: Selection, rules: Rules, scale: float) -> None:
         """Draws on the links and the popular items again, as a boost by an attribute reorders them."""
-        items, popular = self._catalog.items, self._popular
-        deep = popular.leaders(popular.select(NO_FILTER), DEEP).rows
-        offers = [(sources.linked, sources.closeness), (deep, popular.popularity(deep))]
-        if selection.filter != NO_FILTER:
-            offers.append((leaders := popular.leaders(selection).rows, popular.popularity(leaders)))
+        items, popular, boosts = self._catalog.items, self._popular, rules.boosts
+
+        def boosted(rows: Ints, scores: Floats) -> Floats:
+            scores = scores * boosts.attribute_factors(items, items, rows)
+            return (scores / scores.max(initial=1e-300)).astype(np.float32)
+
+        offers = [(sources.linked, boosted(sources.linked, sources.closeness))]
+        deep = popular.leaders(popular.select(NO_FILTER), DEEP)
+        for leaders in [deep] if selection.filter == NO_FILTER else [deep, popular.leaders(selection)]:
+            if boosts.by_attribute not in leaders.boosted:
+                if len(leaders.boosted) >= MOST_LISTS_A_FILTER:
+                    leaders.boosted.popitem()
+                leaders.boosted[boosts.by_attribute] = boosted(leaders.rows, popular.popularity(leaders.rows))
+            offers.append((leaders.rows, leaders.boosted[boosts.by_attribute]))
         for rows, scores in offers:
-            boosted = scores * rules.boosts.attribute_factors(items, items, rows)
-            boosted = (boosted / boosted.max(initial=1e-300)).astype(np.float32)
-            self._candidates.take_best(rows, boosted, round(BY_ATTRIBUTE * scale), popular.mask(selection, rows))
+            self._candidates.take_best(rows, scores, round(BY_ATTRIBUTE * scale), popular.mask(selection, rows))
 
     def _matches_of_all(self, interest: Floats, size: int) -> Floats:
         edits = self._popular.edits

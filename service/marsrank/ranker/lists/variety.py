@@ -5,7 +5,7 @@ import numpy as np
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog.items import ItemTable
 from marsrank.ranker.kernels import inner_kernel, kernel
-from marsrank.ranker.lists.caps import CappedValues, Caps, admit, capped_values, new_tally
+from marsrank.ranker.lists.caps import CappedValues, Caps, capped_values, count_in, fits, new_tally
 from marsrank.ranker.lists.titles import TitleWords, compare_titles
 from marsrank.ranker.spelling import CATEGORY
 
@@ -65,6 +65,8 @@ def _choose(
         for place in range(size):
             if scores[place] <= best_score:
                 break
+            if current[place] > best_score and not fits(capped, tally, size, place):
+                current[place] = gone
             if current[place] > best_score and compared[place] < found and not is_explored[place]:
                 for above in range(compared[place], found):
                     crowding[place] += _likeness(words, vectors, categories, place, chosen[above])
@@ -74,10 +76,9 @@ def _choose(
                 best, best_score = place, current[place]
         if best < 0:
             break
-        current[best] = gone
-        if admit(capped, tally, size, best):
-            chosen[found], sunk[found] = best, best_score
-            found += 1
+        count_in(capped, tally, size, best)
+        current[best], chosen[found], sunk[found] = gone, best, best_score
+        found += 1
     return chosen[:found], sunk[:found]
 
 
