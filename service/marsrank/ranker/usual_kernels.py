@@ -55,8 +55,8 @@ def note_miss(kernel: Any, signature: Any, is_kept: bool) -> None:
 
 
 def helpers_compile() -> bool:
-    """While they do, a warm-up leaves out the kernels that a plain score or list does not need."""
-    return any(helper.returncode is None for helper in _helpers)
+    """Whether this process has left the list to helpers. A warm-up then waits only for a plain score's or list's."""
+    return bool(_helpers)
 
 
 @cache

@@ -31,10 +31,10 @@ key_of: Callable[[str], int] = hash
 
 
 def with_room(table: NDArray[Any], rows: int) -> NDArray[Any]:
-    """The table itself, or a longer copy that is padded with zeros."""
+    """The table itself, or a longer copy that is padded with zeros. Spare rows take no memory until written."""
     if rows <= len(table):
         return table
-    longer = np.zeros((max(rows, len(table) * 3 // 2), *table.shape[1:]), table.dtype)
+    longer = np.zeros((max(rows * 5 // 4, len(table) * 3 // 2), *table.shape[1:]), table.dtype)
     longer[: len(table)] = table
     return longer
 
