@@ -197,8 +197,8 @@ class Rules:
         if self.rests and (skipped := history.skipped):
             places = np.frombuffer(bytearray(places_of(skipped.actions)), np.uint8)
             passes = find(skipped.items).astype(np.int32), skipped.times_ms, places
-            since = history[int(history.times_ms.searchsorted(skipped.times_ms[0])) :]
-            events = find(since.items).astype(np.int32), since.times_ms
+            since_ms = history.times_ms[history.times_ms.searchsorted(skipped.times_ms[0]) :]
+            events = self.event_rows(len(since_ms)), since_ms[::-1].copy()
             factors = self._catalog.fatigue.factors(np.asarray(rows, np.int32), passes, events, self._query.t_now_ms)
         if self.request.boost:
             boosted = self.boosts.factors(self._items, items, described)

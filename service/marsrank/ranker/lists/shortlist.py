@@ -235,8 +235,8 @@ class Shortlister:
         items, popular, boosts = self._catalog.items, self._popular, rules.boosts
 
         def boosted(rows: Ints, scores: Floats) -> Floats:
-            scores = scores * boosts.attribute_factors(items, items, rows)
-            return (scores / scores.max(initial=1e-300)).astype(np.float32)
+            raised = scores * boosts.attribute_factors(items, items, rows)
+            return np.asarray(raised / raised.max(initial=1e-300), np.float32)
 
         offers = [(sources.linked, boosted(sources.linked, sources.closeness))]
         deep = popular.leaders(popular.select(NO_FILTER), DEEP)
