@@ -48,7 +48,7 @@ class _KernelCompiler(_Compiler):  # type: ignore[misc]
         state.library.enable_object_caching()
         usual, generator._library_class = generator._library_class, _NumbasPartCode
         thresholds = gc.get_threshold()
-        gc.set_threshold(*thresholds[:2], 1 << 30)  # full collections would take a tenth of the time
+        gc.set_threshold(50_000, thresholds[1], 1 << 30)  # the usual collections would take an eighth of the time
         try:
             return super().compile_extra(function)
         finally:

@@ -47,9 +47,10 @@ def nth_highest(scores: Floats, number: int) -> np.float32:
 @kernel
 def levels_of(scores: Floats) -> Ints:
     """int32 that sort as the float32 scores do."""
-    bits, levels = scores.view(np.int32), np.empty(len(scores), np.int32)
+    levels = np.empty(len(scores), np.int32)
     for place in range(len(scores)):
-        levels[place] = bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF)
+        bits = np.float32(scores[place]).view(np.int32)  # a view of the whole array is slow to compile
+        levels[place] = bits ^ ((bits >> 31) & 0x7FFFFFFF)
     return levels
 
 
