@@ -49,7 +49,10 @@ def unpack_times(packed: bytes, counts: Ints, sizes: bytes) -> Ints:
 
 @kernel
 def _unpack_times(packed: NDArray[np.uint8], counts: Ints, sizes: NDArray[np.uint8]) -> Ints:
-    times_ms, event, start = np.empty(len(packed) // SECONDS_SIZE, np.int64), 0, 0
+    events = 0
+    for count in counts:  # numba's `sum` would make every start import much of its compiler
+        events += count
+    times_ms, event, start = np.empty(events, np.int64), 0, 0
     for user, size in enumerate(sizes):
         for _ in range(counts[user]):
             time = 0
@@ -57,4 +60,4 @@ def _unpack_times(packed: NDArray[np.uint8], counts: Ints, sizes: NDArray[np.uin
                 time |= int(packed[start + byte]) << 8 * byte
             times_ms[event] = time * 1000 if size == SECONDS_SIZE else time
             event, start = event + 1, start + size
-    return times_ms[:event]
+    return times_ms
