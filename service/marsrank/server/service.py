@@ -1,6 +1,7 @@
 """One worker's parts, and their life cycle."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 from collections.abc import AsyncIterator, Coroutine, Iterator
@@ -21,6 +22,9 @@ from marsrank.store.errors import StoreError
 from marsrank.versions.copies import SharedCopies
 from marsrank.versions.pointer import POINTER
 from marsrank.versions.shelves import SHELVES
+
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, each with the highest value that glibc would choose by itself.
+_MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20}
 
 log = logging.getLogger("marsrank")
 
@@ -52,6 +56,7 @@ class Service:
                 stack.callback(asyncio.create_task(job).cancel)
             # What exists by now stays, and a full collection over it would pause requests for tens of milliseconds.
             gc.freeze()
+            _keep_freed_memory()
             yield
 
     async def watched(self) -> list[Watched]:
@@ -105,3 +110,11 @@ class Service:
         if self.access_log:
             await self.access_log.flush()
         self.monitor.flush()
+
+
+def _keep_freed_memory() -> None:
+    """By the luck of the heap's layout, glibc may give back a batch's arrays after each batch. Mapping their pages
+    again adds a third to a large score."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, size in _MALLOC_OPTIONS.items():
+            mallopt(option, size)
