@@ -148,6 +148,15 @@ def test_embedding_neighbours_old_and_new(monkeypatch, with_index):
     assert set(nearest) <= set(shelf.candidates(interest=interest))
 
 
+def test_an_index_gives_each_of_many_interests_what_it_gets_alone(monkeypatch):
+    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 10)
+    vectors = np.random.default_rng(0).normal(size=(200, 8)).astype(np.float32)
+    index = ItemIndex(build_index(vectors, threads=1), np.arange(1, 201))
+    for count in 20, 300:  # fewer than it holds, and more
+        alone = [index.search(vectors[user : user + 1], count)[0].tolist() for user in range(3)]
+        assert [rows.tolist() for rows in index.search(vectors[:3], count)] == alone
+
+
 def test_random_rules_hold_while_the_catalogue_changes():
     rng, shelf = random.Random(3), big_shelf(3000)
     for step in range(60):

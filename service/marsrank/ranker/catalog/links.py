@@ -241,6 +241,13 @@ def prefetch_links(table: LinkTable, row: int) -> None:
 
 
 @inner_kernel
+def prefetch_counts(table: LinkTable, row: int) -> None:
+    size = table.neighbours.shape[1] * KINDS
+    for value in range(0, size if row > 0 else 0, LINE):
+        prefetch(table.counts, row * size + value)
+
+
+@inner_kernel
 def _count_links(
     table: LinkTable, rows: Ints, entries: tuple[Any, ...], share: int, shares: int, earlier_rows: Ints
 ) -> None:

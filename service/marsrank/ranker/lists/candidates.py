@@ -7,7 +7,17 @@ import numpy as np
 from marsrank.arrays import Flags, Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.items import with_room
-from marsrank.ranker.catalog.links import KINDS, WIDEST, LinkSums, LinkTable, add_links, link_total, links_left
+from marsrank.ranker.catalog.links import (
+    KINDS,
+    WIDEST,
+    LinkSums,
+    LinkTable,
+    add_links,
+    link_total,
+    links_left,
+    prefetch_counts,
+    prefetch_links,
+)
 from marsrank.ranker.kernels import kernel
 from marsrank.ranker.lists.caps import Caps, within_caps
 from marsrank.ranker.lists.ordering import BEYOND_HIGHEST, LOWEST, falling_order, floor_for, levels_of, places_between
@@ -15,6 +25,7 @@ from marsrank.ranker.lists.popular import DEPTH, Popular, Selection
 from marsrank.ranker.lists.rules import Rules
 
 Scored = tuple[Ints, Floats]  # rows, and their scores
+_SAMPLED = 8  # `take_best` finds its floor in a sample that holds about this many of the rows that it takes
 
 
 class LinkWeighting(NamedTuple):
@@ -124,19 +135,32 @@ def _take_best(
         for place in range(len(rows) if ceiling < BEYOND_HIGHEST else 0):
             row = np.uint32(rows[place])
             levels[place] = levels[place] if (row > 0) & mask[row] & (marks[row] != mark) else LOWEST
-        floor = max(floor_for(levels, (stop - found) * 2, count // 2), LOWEST + 1)
+        wanted = stop - found
+        step = max(1, wanted // _SAMPLED)
+        floor = max(floor_for(_every(step, levels), 5 * wanted // (2 * step), wanted // (2 * step)), LOWEST + 1)
         band, size = places_between(levels, floor, ceiling), 0
-        keys, offered = np.empty(len(band), np.int64), np.empty(len(band), np.int32)
+        offered, offered_levels = np.empty(len(band), np.int32), np.empty(len(band), np.int32)
         for place in band:
-            # Ties go by the id's hash, so that all workers break them alike.
             row = offered[size] = rows[place]
-            keys[size] = (np.int64(levels[place]) << 32) | hashes[row]
-            size += (row > 0) & mask[row] & (marks[row] != mark)
-        for at in falling_order(keys[:size])[: stop - found]:
-            marks[offered[at]], taken[found] = mark, offered[at]
+            offered_levels[size] = levels[place]
+            size += (row > 0) & mask[np.uint32(row)] & (marks[np.uint32(row)] != mark)
+        best = places_between(offered_levels[:size], floor_for(offered_levels[:size], wanted, 4), BEYOND_HIGHEST)
+        keys = np.empty(len(best), np.int64)
+        for at, place in enumerate(best):  # ties go by the id's hash, so that all workers break them alike
+            keys[at] = (np.int64(offered_levels[place]) << 32) | hashes[offered[place]]
+        for at in falling_order(keys)[:wanted]:
+            marks[offered[best[at]]], taken[found] = mark, offered[best[at]]
             found += 1
         ceiling = floor
     return found
+
+
+@kernel
+def _every(step: int, levels: Ints) -> Ints:
+    sample = np.empty(len(levels) // step, np.int32)
+    for place in range(len(sample)):
+        sample[place] = levels[np.uint64(place * step)]
+    return sample
 
 
 @kernel
@@ -147,6 +171,9 @@ def _linked(
     rows, found, gains = np.empty(len(sources) * WIDEST + 1, np.int32), 0, np.empty(KINDS, np.float32)
     sums = LinkSums(values, rows)
     for place, source in enumerate(sources):
+        if place + 1 < len(sources):
+            prefetch_links(table, sources[place + 1])
+            prefetch_counts(table, sources[place + 1])
         if source <= 0 or weights[place] <= 0:
             continue
         for kind in range(KINDS):
@@ -155,5 +182,6 @@ def _linked(
         found = add_links(table, source, (gains[0], gains[1], gains[2]), np.float32(1), sums, found)
     scores = np.empty(found, np.float32)
     for place in range(found):
-        scores[place], values[rows[place]] = values[rows[place]], 0
+        row = np.uint32(rows[place])
+        scores[place], values[row] = values[row], 0
     return rows[:found], scores

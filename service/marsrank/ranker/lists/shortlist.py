@@ -76,7 +76,17 @@ class Shortlister:
 
     def shortlist(self, users: UserStates, queries: Sequence[Query], rules: Sequence[Rules]) -> Ints:
         """int32 [B, N], padded with 0: distinct rows that each query's rules allow, and enough to fill its list."""
-        lists = [self._for_user(users, user, query, rules[user]) for user, query in enumerate(queries)]
+        selections = [self._popular.select(own.filter) for own in rules]
+        scales = {
+            user: max(1, top_k / QUOTAS_SERVE)
+            for user, top_k in enumerate(query.top_k or DEFAULT_TOP_K for query in queries)
+            if rules[user].only is None and not self._is_whole(selections[user], max(WHOLE_UP_TO, top_k))
+        }
+        sources = self._sources(users, queries, rules, scales)
+        lists = [
+            self._for_user(query, rules[user], selections[user], sources.get(user), scales.get(user, 0))
+            for user, query in enumerate(queries)
+        ]
         rows = np.zeros((len(lists), max(1, *map(len, lists))), np.int32)
         for user, chosen in enumerate(lists):
             rows[user, : len(chosen)] = chosen
@@ -136,19 +146,20 @@ class Shortlister:
         self.titles.close()
         self.plain_lists.close()
 
-    def _for_user(self, users: UserStates, user: int, query: Query, rules: Rules) -> Ints:
+    def _for_user(
+        self, query: Query, rules: Rules, selection: Selection, sources: UserSources | None, scale: float
+    ) -> Ints:
         top_k, candidates = query.top_k or DEFAULT_TOP_K, self._candidates
-        selection = self._popular.select(rules.filter)
         candidates.start(rules.excluded)
-        if rules.only is not None:
-            candidates.take(rules.only, len(rules.only), self._popular.mask(selection, rules.only))
-        elif not self._take_whole(selection, max(WHOLE_UP_TO, top_k)):
-            scale = max(1, top_k / QUOTAS_SERVE)
-            sources = self._sources(users, user, query, rules, scale)
+        if sources is None:
+            self._take_all(self._popular.leaders(selection).rows if rules.only is None else rules.only, selection)
+        else:
             self._gather(sources, selection, scale)
             for boost, factor in rules.boosts.by_filter:
                 favoured = self._popular.select(rules.filter.favoured_by(boost, factor))
-                if not self._take_whole(favoured, round(WHOLE_BOOSTED_UP_TO * scale)):
+                if self._is_whole(favoured, round(WHOLE_BOOSTED_UP_TO * scale)):
+                    self._take_all(self._popular.leaders(favoured).rows, favoured)
+                else:
                     self._gather(sources, favoured, scale * BOOSTED_SHARE)
             if rules.boosts.by_attribute:
                 self._gather_boosted(sources, selection, rules, scale)
@@ -170,27 +181,44 @@ class Shortlister:
         if self.alike and taste is not None:
             self._candidates.take_best(offered[1], self.alike.to(taste, offered[1]), SAMPLED // 2, mask)
 
-    def _take_whole(self, selection: Selection, most: int) -> bool:
+    def _is_whole(self, selection: Selection, most: int) -> bool:
         leaders = self._popular.leaders(selection)
-        if is_small := leaders.complete and len(leaders.rows) <= most:
-            self._candidates.take(leaders.rows, most, self._popular.mask(selection, leaders.rows))
-        return is_small
+        return leaders.complete and len(leaders.rows) <= most
 
-    def _sources(self, users: UserStates, user: int, query: Query, rules: Rules, scale: float) -> UserSources:
-        events = np.ascontiguousarray(users.event_rows[user], np.int32)
-        weights = _link_weights(np.ascontiguousarray(users.event_weights[user, :LINKED_EVENTS], np.float32))
-        linked, strength = self._candidates.linked(events[:LINKED_EVENTS], weights, LINKS)
-        own = events[:0] if rules.leaves_seen_out else rules.event_rows(len(query.history.items))
-        interest = None if users.interest is None else np.ascontiguousarray(users.interest[user], np.float32)
-        size, index, of_all, neighbours = len(self._catalog.items.ids), self._model.item_index, None, None
-        if interest is not None and size <= len(self._all_rows):
-            of_all = self._matches_of_all(interest, size)
-        elif interest is not None and index is not None:
-            neighbours = index.search(interest, round(SEARCH_BREADTH * scale))
-        closeness = _closeness(linked, strength, self._catalog.trend.counts)
-        of_categories = self._popular.of_categories(events, CATEGORIES)
-        taste = self.alike.taste(events) if self.alike else None
-        return UserSources(own, linked, strength, closeness, of_categories, interest, of_all, neighbours, taste)
+    def _take_all(self, rows: Ints, selection: Selection) -> None:
+        self._candidates.take(rows, len(rows), self._popular.mask(selection, rows))
+
+    def _sources(
+        self, users: UserStates, queries: Sequence[Query], rules: Sequence[Rules], scales: dict[int, float]
+    ) -> dict[int, UserSources]:
+        """Of the users who have a scale. The vectors are searched for all of them in a row, while they are cached."""
+        size, index, sources = len(self._catalog.items.ids), self._model.item_index, {}
+        interests = None if users.interest is None else np.ascontiguousarray(users.interest, np.float32)
+        of_all, neighbours = dict[int, Floats](), dict[int, Ints]()
+        if interests is not None and size <= len(self._all_rows):
+            of_all = {user: self._matches_of_all(interests[user], size) for user in scales}
+        elif interests is not None and index is not None:
+            for scale in set(scales.values()):
+                alike = [user for user in scales if scales[user] == scale]
+                neighbours.update(
+                    zip(alike, index.search(interests[alike], round(SEARCH_BREADTH * scale)), strict=True)
+                )
+        for user in scales:
+            events = np.ascontiguousarray(users.event_rows[user], np.int32)
+            weights = _link_weights(np.ascontiguousarray(users.event_weights[user, :LINKED_EVENTS], np.float32))
+            linked, strength = self._candidates.linked(events[:LINKED_EVENTS], weights, LINKS)
+            sources[user] = UserSources(
+                events[:0] if rules[user].leaves_seen_out else rules[user].event_rows(len(queries[user].history.items)),
+                linked,
+                strength,
+                _closeness(linked, strength, self._catalog.trend.counts),
+                self._popular.of_categories(events, CATEGORIES),
+                None if interests is None else interests[user],
+                of_all.get(user),
+                neighbours.get(user),
+                self.alike.taste(events) if self.alike else None,
+            )
+        return sources
 
     def _gather(self, sources: UserSources, selection: Selection, scale: float) -> None:
         candidates, size = self._candidates, len(self._catalog.items.ids)

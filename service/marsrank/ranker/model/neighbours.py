@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numba  # noqa: F401  # It starts the C++ runtime before USearch can upset it: see cpp_runtime.py.
 import numpy as np
 from usearch.index import Index as Index
+from usearch.index import Matches
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.items import with_room
@@ -26,17 +27,18 @@ class ItemIndex:
     def __post_init__(self) -> None:
         self.index.expansion_search = SEARCH_BREADTH  # type: ignore[misc]
 
-    def search(self, interest: Floats, count: int) -> Ints:
-        """int32 rows, best first."""
-        rows: Ints = self.rows[self.index.search(interest, count, threads=1).keys].astype(np.int32)
-        return rows
+    def search(self, interests: Floats, count: int) -> list[Ints]:
+        """For each of [B, D], int32 rows, best first. Searches that follow each other find the index in the cache."""
+        found = self.index.search(interests, count, threads=1)
+        keys, counts = ([found.keys], [len(found)]) if isinstance(found, Matches) else (found.keys, found.counts)
+        return [self.rows[own[:size]].astype(np.int32) for own, size in zip(keys, counts, strict=True)]
 
 
 class CompactVectors:
     """Vectors in eight bits, axis by axis. So products are summed in 16 bits, many at once, and err by about 2%."""
 
     def __init__(self, width: int) -> None:
-        self._whole: Ints = np.zeros((width, 0), np.int8)
+        self._whole: Ints = np.zeros((width + -width % 4, 0), np.int8)
         self._scales: Floats = np.zeros(0, np.float32)
 
     def update(self, vectors: Floats, rows: Ints) -> None:
@@ -44,7 +46,7 @@ class CompactVectors:
         if more := len(self._scales) - self._whole.shape[1]:
             self._whole = np.pad(self._whole, ((0, 0), (0, more)))
         self._scales[rows] = np.linalg.norm(vectors[rows].astype(np.float64), axis=1) / _LENGTH + 1e-30
-        self._whole[:, rows] = np.rint(vectors[rows] / self._scales[rows, None]).T
+        self._whole[: vectors.shape[1], rows] = np.rint(vectors[rows] / self._scales[rows, None]).T
 
     def matches(self, interest: Floats, size: int) -> Floats:
         """With each of the first rows, times a factor that depends on the interest alone."""
@@ -80,13 +82,17 @@ def _compact_matches(whole: Ints, scales: Floats, interest: Floats, size: int) -
         squares += np.float64(value) ** 2
     gain = (_LARGEST_SUM / (_LENGTH + rounding) - rounding) / np.sqrt(squares)
     products, sums = np.empty(size, np.float32), np.empty(_ROWS_AT_ONCE, np.int16)
+    wanted = np.zeros(len(whole), np.int16)
+    for axis, value in enumerate(interest):
+        wanted[axis] = np.rint(value * gain)
     for start in range(0, size, _ROWS_AT_ONCE):
         own, own_scales = products[start : start + _ROWS_AT_ONCE], scales[start:]
         sums[:] = 0
-        for axis, value in enumerate(interest):
-            wanted, values = np.int16(np.rint(value * gain)), whole[axis, start:]
+        for axis in range(0, len(whole), 4):  # with one axis a pass, loading and storing the sums takes most of it
+            a, b, c, d = whole[axis, start:], whole[axis + 1, start:], whole[axis + 2, start:], whole[axis + 3, start:]
+            of_a, of_b, of_c, of_d = wanted[axis], wanted[axis + 1], wanted[axis + 2], wanted[axis + 3]
             for row in range(len(own)):
-                sums[row] += values[row] * wanted
+                sums[row] += a[row] * of_a + b[row] * of_b + c[row] * of_c + d[row] * of_d
         for row in range(len(own)):
             own[row] = np.float32(sums[row]) * own_scales[row]
     return products
