@@ -12,7 +12,7 @@ SPEED = {
     "recommend": "/v1/recommend beside ALS, on a real log and up to a million items; takes a split's folder",
     "tails": "latency on a schedule, beside a large request, and past capacity",
     "interfaces": "rank, similar, rules, explain, the journal, the library, the clients and /metrics",
-    "writes": "import, POST /v1/events, Redis's memory, and eight workers that follow one namespace",
+    "writes": "import, POST /v1/events alone and among lists, Redis's memory, and eight workers on one namespace",
     "starts": "the first answer with and without compiled kernels, and time and memory up to a million items",
 }
 BENCHMARKS = SPEED | {

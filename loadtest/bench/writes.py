@@ -1,11 +1,12 @@
-"""Import, POST /v1/events and Redis memory, beside the usual JSON list and a FastAPI service that fills it."""
+"""Import, POST /v1/events and Redis memory, beside the usual JSON list and a FastAPI service that fills it.
+Also lists, reports and events together, as a shop sends them."""
 
 import csv
 import random
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import count, islice, product
+from itertools import chain, count, islice, product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -28,6 +29,7 @@ from loadtest.bench.measuring import (
     times,
 )
 from loadtest.bench.peers.histories import key_of
+from loadtest.bench.recommend import report_lists
 from loadtest.bench.servers import CURRENT, ask, peer
 from loadtest.bench.world import ITEMS, LENGTHS, World
 from loadtest.client import closed_loop, encode
@@ -115,10 +117,10 @@ def new_reports(requests: int, is_rested: bool) -> list[bytes]:
     return made
 
 
-def rate(server: Server, load: Load, connections: int) -> float:
+def rate(server: Server, load: Load, connections: int, seconds: float = SECONDS) -> float:
     """Requests per CPU second, with what the server still has to count after its last answer."""
     before = cpu_seconds(server.pid)
-    replies = uvloop.run(closed_loop(server.port, load, SECONDS, connections))
+    replies = uvloop.run(closed_loop(server.port, load, seconds, connections))
     # An event that is already stored would cost less.
     if len(replies) > len(load) or any(reply.status != 200 for reply in replies):
         raise SystemExit("some requests failed, or were sent twice")
@@ -150,6 +152,27 @@ def posts(folder: Path) -> None:
             ours, theirs = map(median, zip(*rounds, strict=True))
             rows.append([name, connections, ours, theirs, times(ours / theirs)])
     print_table(["requests per CPU second", "connections", "`POST /v1/events`", "FastAPI with `RPUSH`", "ratio"], rows)
+
+
+def mixed(folder: Path) -> None:
+    world, rows, most = World.generated(folder), [], int(8000 * SECONDS)
+
+    def costs(server: Server, connections: int) -> list[float]:
+        lists = [encode("/v1/recommend", {"user_id": user}) for user in random.choices(USERS, k=most)]
+        parts = lists, new_reports(most, is_rested=True), new_events(most, 1)
+        apart = [1e6 / rate(server, load, connections, SECONDS / 4) for load in parts]
+        visits = zip(lists, new_reports(most // 2, is_rested=True), new_events(most // 2, 1), strict=False)
+        return [*apart, sum(apart), 3e6 / rate(server, list(chain.from_iterable(visits)), connections)]
+
+    with RedisServer() as redis:
+        world.load(redis.url)
+        with CURRENT.serve(world.models(), redis.url) as server:
+            report_lists(server, [{"user_id": f"u{user:07}"} for user in range(1000, 1200)])
+            for connections in 1, 16:
+                rounds = [costs(server, connections) for _ in range(ROUNDS)]
+                *parts, apart, together = map(median, zip(*rounds, strict=True))
+                rows.append([connections, *parts, apart, together, times(together / apart)])
+    print_table(["µs of CPU, by connections", "a list", "a report", "an event", "their sum", "mixed", "ratio"], rows)
 
 
 def followers(folder: Path) -> None:
@@ -204,4 +227,5 @@ def main(folder: Path, *_: str) -> None:
     memory(folder)
     take_client_core()
     posts(folder)
+    mixed(folder)
     followers(folder)
