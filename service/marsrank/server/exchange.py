@@ -8,7 +8,7 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from marsrank.server.errors import Headers, HTTPError
 
 
-class Exchange(Struct, gc=False):
+class Exchange(Struct):
     """It takes the place of uvicorn's cycle and ASGI's messages, and has the fields that uvicorn's protocol uses."""
 
     method: str
