@@ -68,9 +68,11 @@ def train_and_publish(
                 return None
             write_version(Path(checked), run, routes, is_final=False)
             maps = heat_maps(timeline, validation_ms, run.learned_correlations())
-            measured, card = setting.pairs.run(
-                partial(measure, [Path(checked)], timeline, validation_ms), partial(_write_final, folder, run, routes)
+            measured, routes = setting.pairs.run(
+                partial(measure, [Path(checked)], timeline, validation_ms), partial(_final_routes, run, routes)
             )
+            # Not beside other work: an export silences warnings, and all threads share Python's filters.
+            card = write_version(folder, run, routes, is_final=True)
             setting.progress.advance("Measuring", "measuring", len(timeline.events))
             assessment, has_returns = assess(measured, timeline, final=folder), len(run.dataset.targets) > 0
         del run, routes  # a review needs their memory
@@ -87,12 +89,8 @@ def train_and_publish(
         return versions.add(folder, complete)
 
 
-def _final_routes(run: TrainingRun, checked: Mapping[Route, Fitted]) -> Mapping[Route, Fitted]:
+def _final_routes(run: TrainingRun, checked: dict[Route, Fitted]) -> dict[Route, Fitted]:
     return run.finish() if run.config.final_epochs else checked
-
-
-def _write_final(folder: Path, run: TrainingRun, checked: Mapping[Route, Fitted]) -> ModelCard:
-    return write_version(folder, run, _final_routes(run, checked), is_final=True)
 
 
 def train_checked(timeline: Timeline, config: TrainConfig, folder: Path) -> tuple[int, dict[str, Learned]]:
