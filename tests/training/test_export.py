@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from marsrank.errors import MarsrankError
 from marsrank.logs.options import ReadOptions
 from marsrank.versions.bundle import read_card
 from marsrank.versions.loading import load_ranker
+from marsrank_train import pipeline
 from marsrank_train.config import TrainConfig
 from marsrank_train.generated.shop import GeneratedLog
 from marsrank_train.models import encoders
@@ -27,6 +30,31 @@ QUICK = {"epochs": 1, "final_epochs": 1, "sparse_model": "dnn+mars", "dense_mode
 @pytest.fixture(scope="module")
 def log():
     return generate(users=150)
+
+
+def test_an_export_shows_no_warning_when_measuring_resets_the_filters(log, tmp_path, monkeypatch):
+    measure, export = pipeline.measure, torch.onnx.export
+    measuring, exporting, measured = (threading.Event() for _ in range(3))
+
+    def measure_as_if_compiling(*arguments):
+        with warnings.catch_warnings():  # as numba does
+            measuring.set()
+            exporting.wait(2)
+        measured.set()
+        return measure(*arguments)
+
+    def export_meanwhile(*arguments, **options):
+        if measuring.is_set():
+            exporting.set()
+            measured.wait(2)
+        export(*arguments, **options)
+
+    monkeypatch.setattr(pipeline, "measure", measure_as_if_compiling)
+    monkeypatch.setattr(torch.onnx, "export", export_meanwhile)
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always")
+        publish(log, tmp_path, **QUICK)
+    assert exporting.is_set() and not shown
 
 
 def test_one_seed_gives_one_result(log, tmp_path):
