@@ -64,10 +64,9 @@ class Head(nn.Module):
         self.register_buffer("user_range", torch.stack(users))
         self.request = RequestEncoder(spec, len(users.high), HIDDEN_WIDTH, 0.1)
         self.of_user = nn.Linear(HIDDEN_WIDTH, FIRST_WIDTH + 1)
-        self.gains = nn.Linear(HIDDEN_WIDTH, self.signal_count)
         self.first, self.second = nn.Linear(self.width, FIRST_WIDTH, bias=False), nn.Linear(FIRST_WIDTH, SECOND_WIDTH)
         self.last, self.direct = nn.Parameter(torch.zeros(1, SECOND_WIDTH)), nn.Parameter(torch.zeros(1, self.width))
-        for parameter in *self.of_user.parameters(), *self.gains.parameters():
+        for parameter in self.of_user.parameters():
             nn.init.zeros_(parameter)
 
     def item_terms(self, inputs: Tensors) -> Tensor:
@@ -75,34 +74,29 @@ class Head(nn.Module):
         return terms
 
     def user_terms(self, inputs: Tensors) -> Tensor:
-        """For each user, the first layer's bias, their level, and how much each signal counts for them.
-
-        A signal's worth depends on the user: links from an event of a minute ago say more than those of last year.
-        """
+        """The first layer's bias for each user, and then their level: [B, 1, FIRST_WIDTH + 1]."""
         low, high, mean, scale = self.user_range
         signals = (torch.minimum(torch.maximum(inputs["user_signals"], low), high) - mean) * scale
-        user = torch.relu(self.request(signals, inputs))
-        gains = 1 + self.gains(user)
         # The candidates' means are taken off here, once for a request.
-        means = (torch.cat([self.first.weight, self.direct]) * self.mean * self.scale)[:, : self.signal_count]
-        return torch.cat([self.of_user(user) - gains @ swap(means), gains], dim=-1)
+        means = torch.cat([self.first.weight, self.direct]) @ (self.mean * self.scale)
+        terms: Tensor = self.of_user(torch.relu(self.request(signals, inputs))) - means
+        return terms
 
     def forward(self, signals: Tensor, user_terms: Tensor, item_terms: Tensor | None = None) -> Tensor:
         """Serving has the item's terms among the signals. Training keeps them apart: only they need a gradient."""
         # ONNX Runtime is several times quicker at expanding and then adding than at broadcasting along a short axis.
         signals = torch.minimum(signals, widened(self.high, signals, NO_CEILING).expand_as(signals))
-        bias, level, gains = torch.split(user_terms, [FIRST_WIDTH, 1, self.signal_count], dim=-1)
-        gains = widened(gains, signals, 1.0)
-        hidden = with_bias(signals, swap(widened(self.first.weight * self.scale, signals)) * swap(gains), bias)
+        first = swap(widened(self.first.weight * self.scale, signals))
+        hidden = with_bias(signals, first, user_terms[..., :FIRST_WIDTH])
         # [1, H] @ [H, N] is tens of times quicker in ONNX Runtime than [N, H] @ [H].
-        logits = (widened(self.direct * self.scale, signals) * gains) @ swap(signals)
+        logits = widened(self.direct * self.scale, signals) @ swap(signals)
         if item_terms is not None:
             own = item_terms[..., : self.width - self.signal_count]
             hidden = hidden + own @ swap(self.first.weight[:, self.signal_count :])
             logits = logits + self.direct[:, self.signal_count :] @ swap(own)
         hidden = torch.relu(hidden) @ swap(self.second.weight)
         hidden = torch.relu(hidden + self.second.bias.expand_as(hidden[:1]))
-        return (self.last @ swap(hidden) + logits + level).flatten(1)
+        return (self.last @ swap(hidden) + logits + user_terms[..., FIRST_WIDTH:]).flatten(1)
 
 
 def widened(weights: Tensor, signals: Tensor, filler: float = 0.0) -> Tensor:
@@ -113,7 +107,7 @@ def widened(weights: Tensor, signals: Tensor, filler: float = 0.0) -> Tensor:
 def with_bias(signals: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     """A served graph takes each user's bias for the weights of its last column, which spares it two passes."""
     if torch.onnx.is_in_onnx_export():
-        return signals @ (weights + torch.eye(int(weights.shape[-2]), device=bias.device)[:, -1:] @ bias)
+        return signals @ (weights + torch.eye(int(weights.shape[0]), device=bias.device)[:, -1:] @ bias)
     return signals @ weights + bias
 
 
@@ -158,6 +152,6 @@ class ClickHead(Head):
         return torch.cat([super().user_terms(inputs), self.choice.user_terms(inputs)], dim=-1)
 
     def forward(self, signals: Tensor, user_terms: Tensor, item_terms: Tensor | None = None) -> Tensor:
-        own, of_choice = torch.split(user_terms, FIRST_WIDTH + 1 + self.signal_count, dim=-1)
+        own, of_choice = torch.split(user_terms, FIRST_WIDTH + 1, dim=-1)
         choice = Head.forward(self.choice, signals, of_choice, item_terms)
         return super().forward(signals, own, item_terms) + self.of_choice * choice
