@@ -42,13 +42,14 @@ def first_answers(world: World, store: str) -> None:
     """An image's cache has nothing for the CPU of another machine but the code for its level. So this one has only the
     lowest level's."""
     level = list(LEVELS)[-1]
-    with tempfile.TemporaryDirectory() as own, tempfile.TemporaryDirectory() as portable:
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as portable:
         variables = {"NUMBA_CACHE_DIR": portable, "NUMBA_CPU_NAME": level, "NUMBA_CPU_FEATURES": ""}
         subprocess.run(COMPILE, env=os.environ | variables, check=True, stderr=subprocess.DEVNULL)
         rows = []
-        for title, cache in ("none", own), (f"from another CPU, for {level}", portable), ("from the last start", own):
+        for title, cache in ("none", empty), (f"from another CPU, for {level}", portable):
             with patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
                 rows.append([title, start(world, store, ITEMS)[0]])
+    rows.append(["all, for this CPU", start(world, store, ITEMS)[0]])
     print_table(["compiled kernels", "seconds until the first answer"], rows)
 
 
