@@ -8,7 +8,7 @@ from marsrank.ranker.catalog import links as links_module
 from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import FOLLOWS, FRESH, KINDS, NEAR, Links, links_left
-from marsrank.ranker.catalog.trend import Trend
+from marsrank.ranker.catalog.trend import FIRST_RATES, Trend
 from marsrank.ranker.requests.history import History
 
 START = 1_760_000_000_000
@@ -52,6 +52,9 @@ class Counter:
     def counts(self):
         return self.trend.counts[: self.trend.size] * self.trend.left()
 
+    def first_choices(self):
+        return self.trend.first_choices[: self.trend.size] * self.trend.left().take(FIRST_RATES)
+
 
 def random_log(seed, ids, users=12, events=40, days=200):
     random = np.random.default_rng(seed)
@@ -88,7 +91,16 @@ def test_events_posted_in_any_order_count_as_the_whole_log_does(seed):
     for place in np.random.default_rng(seed).permutation(len(singly)):
         posted.post(singly[place][0], [singly[place][1]])
     np.testing.assert_allclose(posted.counts(), whole.counts(), atol=1e-5)
+    np.testing.assert_allclose(posted.first_choices(), whole.first_choices(), atol=1e-5)
     np.testing.assert_allclose(posted.dense(), whole.dense(), atol=2e-3)
+
+
+def test_first_choices_are_those_of_a_users_first_moment_though_it_arrives_late():
+    counter = Counter(list("abcd"))
+    counter.post("u", [(START, "a", ""), (START, "b", ""), (START + 1, "c", "")])
+    assert counter.first_choices()[1:, 0] == pytest.approx([1, 1, 0, 0])
+    counter.post("u", [(START - 14 * DAY_MS, "d", "")])
+    assert counter.first_choices()[1:, 0] == pytest.approx([0, 0, 0, 0.5])
 
 
 def test_one_user_cannot_flood_the_trend_or_the_links():

@@ -178,6 +178,18 @@ def test_the_trend_is_the_decayed_counts_at_the_training_logs_traffic(shop, read
     np.testing.assert_allclose(expanded(values[0], listed), np.column_stack([events, has_events, skipped]), 1e-4, 1e-6)
 
 
+def test_an_items_first_choices_are_set_against_those_that_its_events_would_give(shop):
+    catalog, past = Catalog(), one_past([0], [0])
+    # Long ago, so that the counts are brought forward. Then ten users start with a, and go on to b.
+    users, items = np.array([0, *np.repeat(np.arange(1, 11), 2)]), np.array([2, *[0, 1] * 10])
+    times_ms = np.array([NOW_MS - 3000 * DAY_MS, *[NOW_MS - 1, NOW_MS] * 10])
+    own_shop = SimpleNamespace(**vars(shop) | {"catalog": catalog})
+    assert by_name(own_shop, [Family.NEWCOMERS], past, [1])["first_lift_14d"] == pytest.approx([1], rel=1e-3)
+    catalog.count(Activity.of_log(list("abc"), users, items, times_ms))
+    for lifts in by_name(own_shop, [Family.NEWCOMERS], past, [1, 2, 3, -1]).values():
+        assert lifts == pytest.approx([10.5 / 5.5, 0.5 / 5.5, 1, 1], rel=1e-3)
+
+
 def test_a_card_gets_the_signals_that_it_lists_in_its_own_order_and_no_other_family_runs(shop, monkeypatch):
     every, past = default_signals(True), any_past(np.random.default_rng(4), [20, 3])
     whole = filled(signals_of(shop, every), past, past.rows)

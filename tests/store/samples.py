@@ -14,7 +14,7 @@ from marsrank.events import DAY_MS
 from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
 from marsrank.ranker.catalog.links import KINDS, links_left
-from marsrank.ranker.catalog.trend import decay
+from marsrank.ranker.catalog.trend import FIRST_RATES, decay
 from marsrank.store.backends.backend import Write
 from marsrank.store.backends.sqlite import SqliteBackend
 from marsrank.store.store import Store, StoreError
@@ -105,6 +105,8 @@ def counts_of(catalog: Catalog, ids: list[str]) -> dict:
     return {
         "newest": newest_ms - T0,
         "trend": catalog.trend.counts[rows] * catalog.trend.left(),
+        "firsts": catalog.trend.first_choices[rows] * catalog.trend.left().take(FIRST_RATES),
+        "first totals": catalog.trend.first_totals * catalog.trend.left().take(FIRST_RATES),
         "skips": catalog.skips.counts[rows, -1],
         "links": links[:, rows],
     }

@@ -63,6 +63,8 @@ class HeadFit:
         self._usable: Ints = np.arange(len(examples.places))
         self._has_texts = any(feature.kind in ("text", "vector") for feature in dataset.featuriser.item.features)
         self._link_places = dataset.featuriser.candidate_signals.places(Family.LINKS)
+        # First choices add nothing to a history, and a store that was upgraded lacks the older ones.
+        self._unread_places = [] if name == FALLBACK else dataset.featuriser.candidate_signals.places(Family.NEWCOMERS)
         listed = dataset.featuriser.user_signals
         self._skip_places = [place for place in listed.places(Family.CLICKS) if "skip" in listed.names[place]]
         self._groups = {name: getattr(dataset.featuriser, name) for name in ("item", "user", "context")}
@@ -95,7 +97,9 @@ class HeadFit:
 
     def _ranges(self) -> tuple[Range, Range]:
         users = torch.as_tensor(self.examples.request["user_signals"][self._usable])
-        return Range.of(self._signals.flatten(0, 1)), Range.of(users)
+        signals = Range.of(self._signals.flatten(0, 1))
+        signals.scale[self._unread_places] = 0
+        return signals, Range.of(users)
 
     def logits(self, examples: Ints) -> Tensor:
         places, of_candidate = np.unique(self._feature_places[examples], return_inverse=True)

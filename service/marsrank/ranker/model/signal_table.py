@@ -24,6 +24,7 @@ class Family(IntEnum):
     OWN_TREND = auto()
     LIFE = auto()
     OWN_LIFE = auto()
+    NEWCOMERS = auto()
     SKIP_TREND = auto()
     SKIPPED = auto()
     # Of a user. A signal x reaches a model as scale · x.
@@ -95,6 +96,8 @@ SIGNALS = {
     "item_age": Signal(Family.LIFE, 1),  # days since its first event
     "own_item_age": Signal(Family.OWN_LIFE, 1),  # the same of the user's items when chosen, as a geometric mean
     "own_item_youth": Signal(Family.OWN_LIFE, 32),  # about the share of those that were in their first week
+    # The item's first choices / as many as an item with its events usually has. It is 1 where that is not known.
+    **{f"first_lift_{span}": Signal(Family.NEWCOMERS, 32) for span in ("14d", "120d")},
     **{f"skip_trend_{span}": Signal(Family.SKIP_TREND, 4) for span in TREND_SPANS},  # the item's decayed skips
     "skipped": Signal(Family.SKIPPED, 4),  # how often this user skipped it
     # Logarithms: of the newest, the mean and the oldest age that a network reads, and of two counts.

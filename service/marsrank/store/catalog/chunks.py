@@ -38,10 +38,11 @@ class TrendChunk(Struct, array_like=True, tag=2):
     first_ms: Ints
     as_of_ms: int
     newest_ms: int
+    first_choices: Floats | None = None
 
     def add_to(self, catalog: Catalog, rows: Ints) -> None:
         trend = catalog.skips if self.of_skips else catalog.trend
-        trend.merge(rows[self.numbers], self.counts, self.first_ms, self.as_of_ms, self.newest_ms)
+        trend.merge(rows[self.numbers], self.counts, self.first_ms, self.as_of_ms, self.newest_ms, self.first_choices)
 
 
 class LinksChunk(Struct, array_like=True, tag=3):
@@ -98,10 +99,7 @@ def frozen(catalog: Catalog) -> Catalog:
     """A copy of the counts. It shares the items, whose attributes may therefore be newer when their chunks are made.
     That does no harm: applying the later changes again ends in the same state."""
     still = copy(catalog)
-    still.trend, still.skips, still.links = copy(catalog.trend), copy(catalog.skips), catalog.links.copy()
-    for one in still.trend, still.skips:
-        one.counts, one.first_ms = one.counts[: one.size].copy(), one.first_ms[: one.size].copy()
-        one.totals = one.totals.copy()
+    still.trend, still.skips, still.links = catalog.trend.copy(), catalog.skips.copy(), catalog.links.copy()
     still.showings, still.fatigue, still.actions = deepcopy((catalog.showings, catalog.fatigue, catalog.actions))
     return still
 
@@ -138,7 +136,8 @@ def chunks_of(catalog: Catalog, kept: Flags) -> list[ChunkMaker]:
 def _trend_chunks(trend: Trend, of_skips: bool, numbers: Ints) -> list[ChunkMaker]:
     def make(rows: Ints) -> Chunk:
         counts, first_ms = trend.counts[rows], trend.first_ms[rows]
-        return TrendChunk(of_skips, numbers[rows], counts, first_ms, trend.reference_ms, trend.newest_ms)
+        firsts = None if of_skips else trend.first_choices[rows]
+        return TrendChunk(of_skips, numbers[rows], counts, first_ms, trend.reference_ms, trend.newest_ms, firsts)
 
     return _in_chunks(make, np.flatnonzero(trend.first_ms[: len(numbers)] * (numbers > 0)), TREND_ROWS_IN_CHUNK)
 

@@ -52,6 +52,7 @@ class Signals:
             Family.OWN_TREND: trend.of_history,
             Family.LIFE: life.of_candidates,
             Family.OWN_LIFE: life.of_history,
+            Family.NEWCOMERS: trend.of_first_choices,
             Family.SKIP_TREND: trend.of_skips,
             Family.SKIPPED: repeats.of_skips,
         }

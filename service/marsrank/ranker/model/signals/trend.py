@@ -1,17 +1,18 @@
-"""Signals of the trend: the candidate's decayed events and skips, and the mean trend of the user's own items."""
+"""Signals of the trend: the candidate's decayed events, first choices and skips, and the trend of the user's items."""
 
 import numpy as np
 
 from marsrank.arrays import Floats, Ints
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.catalog.trend import RATES, RATES_PER_MS
+from marsrank.ranker.catalog.trend import FIRST_RATES, RATES, RATES_PER_MS
 from marsrank.ranker.kernels import AHEAD, inner_kernel, kernel, prefetch
 from marsrank.ranker.model.featuriser import Featuriser
 from marsrank.ranker.model.signal_table import TREND_SPANS, columns
 from marsrank.ranker.model.signals.inputs import Offer, Past
 from marsrank.ranker.model.signals.scaling import compressed
 
-TREND, HAS_EVENTS, SKIP_TREND = columns("trend_1h", "has_events", "skip_trend_1h")
+TREND, HAS_EVENTS, FIRST_LIFT, SKIP_TREND = columns("trend_1h", "has_events", "first_lift_14d", "skip_trend_1h")
+LIFT_PRIOR = 0.5  # first choices, added to both sides of a lift so that a rare item's stays near 1
 _OWN_NAMES = {f"own_trend_{span}": TREND_SPANS.index(span) for span in ("8h", "14d", "ever")}
 OWN_TREND, OWN_TREND_RATES = columns(*_OWN_NAMES), tuple(_OWN_NAMES.values())
 
@@ -40,6 +41,11 @@ class TrendSignals:
 
     def of_history(self, past: Past, _: Offer, raw: Floats) -> None:
         _of_history(self._counts(), past.rows, past.read_events, self._own_scales, raw)
+
+    def of_first_choices(self, _: Past, offer: Offer, raw: Floats) -> None:
+        trend = self._catalog.trend
+        tables = trend.counts, trend.totals, trend.first_choices, trend.first_totals
+        _of_first_choices(*tables, trend.newest_ms - trend.reference_ms, offer.rows, raw)
 
     def of_skips(self, _: Past, offer: Offer, raw: Floats) -> None:
         _of_skips(self._counts(of_skips=True), offer.rows, raw)
@@ -103,6 +109,20 @@ def _of_candidates(counts: _Counts, rows: Ints, raw: Floats) -> None:
             if _is_taken_for_usual(counts, own[TREND + RATES - 1]):
                 for rate in range(RATES):
                     own[TREND + rate] = gains[_USUAL, rate]
+
+
+@inner_kernel
+def _of_first_choices(
+    counts: Floats, totals: Floats, firsts: Floats, first_totals: Floats, age_ms: int, rows: Ints, raw: Floats
+) -> None:
+    for column, rate in enumerate(FIRST_RATES):
+        share = first_totals[column] / max(totals[rate], 1e-9)
+        prior = LIFT_PRIOR * np.exp(age_ms * RATES_PER_MS[rate])  # as of the same time as the counts
+        for user in range(len(rows)):
+            for place in range(rows.shape[1]):
+                row = max(rows[user, place], 0)
+                lift = (firsts[row, column] + prior) / (counts[row, rate] * share + prior)
+                raw[user, place, FIRST_LIFT + column] = lift
 
 
 @inner_kernel
