@@ -186,8 +186,10 @@ def test_an_items_first_choices_are_set_against_those_that_its_events_would_give
     own_shop = SimpleNamespace(**vars(shop) | {"catalog": catalog})
     assert by_name(own_shop, [Family.NEWCOMERS], past, [1])["first_lift_14d"] == pytest.approx([1], rel=1e-3)
     catalog.count(Activity.of_log(list("abc"), users, items, times_ms))
-    for lifts in by_name(own_shop, [Family.NEWCOMERS], past, [1, 2, 3, -1]).values():
-        assert lifts == pytest.approx([10.5 / 5.5, 0.5 / 5.5, 1, 1], rel=1e-3)
+    found = by_name(own_shop, [Family.NEWCOMERS], past, [1, 2, 3, -1])
+    # At the training log's traffic, those ten events are 15 and 20. Half of all events are first choices.
+    assert found["first_lift_14d"] == pytest.approx([15.5 / 8, 0.5 / 8, 1, 1], rel=1e-3)
+    assert found["first_lift_120d"] == pytest.approx([20.5 / 10.5, 0.5 / 10.5, 1, 1], rel=1e-3)
 
 
 def test_a_card_gets_the_signals_that_it_lists_in_its_own_order_and_no_other_family_runs(shop, monkeypatch):

@@ -13,7 +13,7 @@ from marsrank.evaluation.replay import Replay
 from marsrank.evaluation.timeline import TimelineRows
 from marsrank.ranker.catalog.activity import Activity
 from marsrank.ranker.catalog.catalog import Catalog
-from marsrank.ranker.catalog.trend import RATES, Trend
+from marsrank.ranker.catalog.trend import FIRST_RATES, RATES, Trend
 from marsrank.ranker.model.features import Encoded
 from marsrank.ranker.model.featuriser import feature_inputs
 from marsrank.ranker.model.model import Inputs
@@ -110,10 +110,13 @@ class ExampleMaker:
         return {kind: Examples.joined(parts or [self._no_examples()]) for kind, parts in self._made.items()}
 
     def final_trend(self) -> Floats:
-        """Choices and skips at the end of the log: [rows, 2, RATES]."""
+        """Choices, skips and first choices at the end of the log: [rows, 3, RATES]."""
         self._replay.advance()
-        both, newest_ms = (self.catalog.trend, self.catalog.skips), self._dataset.timeline.newest_ms
-        return np.stack([(one.counts[: one.size] * one.left(newest_ms)).astype(np.float32) for one in both], axis=1)
+        trend, skips, newest_ms = self.catalog.trend, self.catalog.skips, self._dataset.timeline.newest_ms
+        firsts = np.zeros_like(trend.counts)
+        firsts[:, FIRST_RATES] = trend.first_choices
+        tables = (trend, trend.counts), (skips, skips.counts), (trend, firsts)
+        return np.stack([(own[: one.size] * one.left(newest_ms)).astype(np.float32) for one, own in tables], axis=1)
 
     def _no_examples(self) -> Examples:
         signals: Inputs = {FALLBACK: np.zeros((0, 1, self._signals.width - MATCH), np.float16)}

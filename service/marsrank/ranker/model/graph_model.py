@@ -48,7 +48,7 @@ class Trained(NamedTuple):
     embeddings: Floats  # zero for an item that training never saw chosen
     known: Flags  # training saw it chosen or shown
     features: Encoded
-    trend: Floats  # float32 [items, 2, RATES]: choices and skips at the end of the log
+    trend: Floats  # float32 [items, 2 or 3, RATES]: choices, skips and first choices at the end of the log
     age_ms: Ints  # since the first event, just after the end of the log; 0 for none
     item_index: Index | None
     indexed: Ints  # the row of each of the index's keys

@@ -35,7 +35,7 @@ class Signals:
         features: Callable[[], Encoded],
         first_ms: Ints | None = None,
     ) -> None:
-        """`trained` is the trend and the skips at the end of training, float32 [rows, 2, RATES], with row 0 blank.
+        """`trained` is the counts at the end of training, float32 [rows, any, RATES], with row 0 blank.
         By catalogue row, `features` gives the encoded features, and `first_ms` has the first event in training."""
         self._listed = listed = featuriser.candidate_signals
         self.width, self._scales = len(listed), listed.scales.copy()

@@ -16,10 +16,12 @@ LIFT_PRIOR = 0.5  # first choices, added to both sides of a lift so that a rare 
 _OWN_NAMES = {f"own_trend_{span}": TREND_SPANS.index(span) for span in ("8h", "14d", "ever")}
 OWN_TREND, OWN_TREND_RATES = columns(*_OWN_NAMES), tuple(_OWN_NAMES.values())
 
+# What training saves of an item, in this order. Older versions lack the first choices, and read no signal of them.
+SAVED_EVENTS, SAVED_SKIPS, SAVED_FIRSTS = range(3)
 # The rows of the gains: what to multiply live counts by, and training's; and the counts of an item with no events.
 _LIVE, _TRAINED, _USUAL = range(3)
-# Of events or of skips: the live counts [rows, RATES], training's [trained rows, 2, RATES], each row's trained row, and
-# the gains [3, RATES].
+# Of events or of skips: the live counts [rows, RATES], training's [trained rows, any, RATES], each row's trained row,
+# and the gains [3, RATES].
 _Counts = tuple[Floats, Floats, Ints, Floats]
 
 
@@ -28,7 +30,8 @@ class TrendSignals:
         self._catalog, self._trained, self._trained_rows = catalog, trained.view(), trained_rows
         self._trained.flags.writeable = False  # as a mapped file is, so that one compiled kernel serves both
         traffic, least = np.array(featuriser.traffic), np.array(featuriser.least_traffic or [0.0] * RATES)
-        self._training_totals = np.stack([trained[:, 0].sum(axis=0, dtype=np.float64), traffic, least])
+        self._training_totals = np.stack([trained[:, SAVED_EVENTS].sum(axis=0, dtype=np.float64), traffic, least])
+        self._trained_firsts = trained[:, SAVED_FIRSTS:].sum(axis=(0, 1), dtype=np.float64)
         self._own_scales = np.array([featuriser.signals.get(name, 0) for name in _OWN_NAMES], np.float32)
         self._gains = np.zeros((2, 3, RATES))  # of events, and of skips
         if not featuriser.reads_skips:  # a log of choices shows no item with no events, so it is taken for a usual one
@@ -44,8 +47,8 @@ class TrendSignals:
 
     def of_first_choices(self, _: Past, offer: Offer, raw: Floats) -> None:
         trend = self._catalog.trend
-        tables = trend.counts, trend.totals, trend.first_choices, trend.first_totals
-        _of_first_choices(*tables, trend.newest_ms - trend.reference_ms, offer.rows, raw)
+        totals = trend.totals, self._training_totals, trend.first_totals, self._trained_firsts
+        _of_first_choices(self._counts(), trend.first_choices, totals, offer.rows, raw)
 
     def of_skips(self, _: Past, offer: Offer, raw: Floats) -> None:
         _of_skips(self._counts(of_skips=True), offer.rows, raw)
@@ -80,11 +83,11 @@ def _set_gains(age_ms: int, skips_age_ms: int, totals: Floats, training_totals: 
 
 
 @inner_kernel
-def _count(counts: _Counts, row: int, rate: int, of_skips: int) -> np.float32:
+def _count(counts: _Counts, row: int, rate: int, saved: int) -> np.float32:
     live, trained, trained_rows, gains = counts
     count = live[row, rate] * gains[_LIVE, rate]
     if gains[_TRAINED, rate]:
-        count += trained[trained_rows[min(row, len(trained_rows) - 1)], of_skips, rate] * gains[_TRAINED, rate]
+        count += trained[trained_rows[min(row, len(trained_rows) - 1)], saved, rate] * gains[_TRAINED, rate]
     return np.float32(count)
 
 
@@ -104,7 +107,7 @@ def _of_candidates(counts: _Counts, rows: Ints, raw: Floats) -> None:
                 prefetch(live, max(rows[user, place + AHEAD], 0) * RATES + RATES - 1)
             row, own = max(rows[user, place], 0), raw[user, place]
             for rate in range(RATES):
-                own[TREND + rate] = _count(counts, row, rate, 0)
+                own[TREND + rate] = _count(counts, row, rate, SAVED_EVENTS)
             own[HAS_EVENTS] = own[TREND + RATES - 1] > 0
             if _is_taken_for_usual(counts, own[TREND + RATES - 1]):
                 for rate in range(RATES):
@@ -112,17 +115,20 @@ def _of_candidates(counts: _Counts, rows: Ints, raw: Floats) -> None:
 
 
 @inner_kernel
-def _of_first_choices(
-    counts: Floats, totals: Floats, firsts: Floats, first_totals: Floats, age_ms: int, rows: Ints, raw: Floats
-) -> None:
+def _of_first_choices(counts: _Counts, firsts: Floats, totals: tuple[Floats, ...], rows: Ints, raw: Floats) -> None:
+    _, trained, trained_rows, gains = counts
+    live_totals, training_totals, live_firsts, trained_firsts = totals
     for column, rate in enumerate(FIRST_RATES):
-        share = first_totals[column] / max(totals[rate], 1e-9)
-        prior = LIFT_PRIOR * np.exp(age_ms * RATES_PER_MS[rate])  # as of the same time as the counts
+        of_live, of_trained = gains[_LIVE, rate], gains[_TRAINED, rate]
+        events = live_totals[rate] * of_live + training_totals[0, rate] * of_trained
+        share = (live_firsts[column] * of_live + trained_firsts[rate] * of_trained) / max(events, 1e-9)
         for user in range(len(rows)):
             for place in range(rows.shape[1]):
                 row = max(rows[user, place], 0)
-                lift = (firsts[row, column] + prior) / (counts[row, rate] * share + prior)
-                raw[user, place, FIRST_LIFT + column] = lift
+                found, expected = firsts[row, column] * of_live, _count(counts, row, rate, SAVED_EVENTS) * share
+                if of_trained and trained_firsts[rate]:
+                    found += trained[trained_rows[min(row, len(trained_rows) - 1)], SAVED_FIRSTS, rate] * of_trained
+                raw[user, place, FIRST_LIFT + column] = (found + LIFT_PRIOR) / (expected + LIFT_PRIOR)
 
 
 @inner_kernel
@@ -130,7 +136,7 @@ def _of_skips(counts: _Counts, rows: Ints, raw: Floats) -> None:
     for user in range(len(rows)):
         for place in range(rows.shape[1]):
             for rate in range(RATES):
-                raw[user, place, SKIP_TREND + rate] = _count(counts, max(rows[user, place], 0), rate, 1)
+                raw[user, place, SKIP_TREND + rate] = _count(counts, max(rows[user, place], 0), rate, SAVED_SKIPS)
 
 
 @inner_kernel
@@ -142,9 +148,9 @@ def _of_history(counts: _Counts, event_rows: Ints, read_events: int, scales: Flo
         for back, event in enumerate(event_rows[user, :read_events]):
             if event:
                 row, weight = max(event, 0), np.float32(1 / (1 + back))
-                is_usual = _is_taken_for_usual(counts, _count(counts, row, RATES - 1, 0))
+                is_usual = _is_taken_for_usual(counts, _count(counts, row, RATES - 1, SAVED_EVENTS))
                 for number, rate in enumerate(OWN_TREND_RATES):
-                    count = np.float32(gains[_USUAL, rate]) if is_usual else _count(counts, row, rate, 0)
+                    count = np.float32(gains[_USUAL, rate]) if is_usual else _count(counts, row, rate, SAVED_EVENTS)
                     first[OWN_TREND[number]] += weight * compressed(count, scales[number])
                 weights += weight
         for column in OWN_TREND:
